@@ -1,0 +1,28 @@
+#pragma once
+
+#include "tensorhold/core/export.h"
+
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+
+namespace tensorhold
+{
+
+//! A failed precondition or CUDA call. The text names the operation, the values and the limit.
+class TENSORHOLD_API Error : public std::runtime_error
+{
+public:
+    explicit Error(std::string const& message);
+    //! The text is `message (file:line)`.
+    Error(char const* file, std::size_t line, std::string const& message);
+};
+
+//! GPU or pinned memory ran out. The next request that fits succeeds.
+class TENSORHOLD_API OutOfMemory : public Error
+{
+public:
+    using Error::Error;
+};
+
+} // namespace tensorhold

@@ -1,0 +1,146 @@
+#pragma once
+
+#include "tensorhold/core/export.h"
+#include "tensorhold/device/cudaStream.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+
+namespace tensorhold
+{
+
+//! What a DevicePool's pages are made of.
+enum class PageKind : std::int32_t
+{
+    kGPU,  //!< CUDA virtual memory, or plain driver allocations on a device without it.
+    kHOST, //!< Linux `memfd` pages. Needs no driver, and ignores streams.
+};
+
+//! Names a part of a pool that has addresses and whole pages of its own.
+enum class ArenaId : std::uint32_t
+{
+    kDEFAULT = 0
+};
+
+struct PoolOptions
+{
+    static constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
+
+    PageKind pages = PageKind::kGPU;
+    //! The current device if absent.
+    std::optional<int> device{};
+    //! The most bytes to reserve. If absent: `TENSORHOLD_LIMIT`, or no limit.
+    std::optional<std::size_t> limit{};
+};
+
+struct PoolStats
+{
+    std::size_t liveBytes{};     //!< What live blocks asked for.
+    std::size_t usedBytes{};     //!< The same, with each block rounded up to DevicePool::kAlignment.
+    std::size_t heldBytes{};     //!< Freed, but kept for a graph, a hold or a recorded stream.
+    std::size_t reservedBytes{}; //!< All pages.
+    std::size_t peakLiveBytes{};
+    std::size_t peakReservedBytes{};
+    std::uint64_t allocations{};
+    std::uint64_t frees{};
+    std::uint64_t misses{}; //!< Allocations that the stream's own free blocks could not serve.
+    std::uint64_t pagesCreated{};
+    std::uint64_t pagesMoved{};
+    std::uint64_t pagesReleased{};
+    std::uint64_t streamWaits{}; //!< Times that a stream was made to wait for another's memory, at the limit.
+};
+
+//! A stream-ordered, thread-safe pool that moves idle pages to the addresses where they are needed.
+//!
+//! A block may be used on the stream that allocated it at once. Its last use must be ordered before the stream that
+//! frees it, or be announced with recordStream or hold. Live data never moves.
+class TENSORHOLD_API DevicePool
+{
+    class Impl;
+
+public:
+    static constexpr std::size_t kAlignment = 256;
+
+    //! Keeps a block's address and pages from reuse, even after the block is freed. Must not outlive the pool.
+    class TENSORHOLD_API Hold
+    {
+    public:
+        Hold() = default;
+        Hold(Hold&& other) noexcept;
+        Hold& operator=(Hold&& other) noexcept;
+        Hold(Hold const&) = delete;
+        Hold& operator=(Hold const&) = delete;
+        ~Hold();
+
+        //! Lets go. Whatever the hold stood for must be done with the block.
+        void reset() noexcept;
+
+    private:
+        friend class DevicePool;
+
+        Impl* mPool{};
+        std::uint32_t mBlock{};
+    };
+
+    //! The process's pool for `device`, made on first use and never destroyed.
+    [[nodiscard]] static DevicePool& forDevice(int device);
+
+    //! The process's pool, among those of forDevice, whose addresses include `address`. Null if there is none.
+    [[nodiscard]] static DevicePool* owning(void const* address) noexcept;
+
+    //! A pool of the caller's own. Reserves nothing until first use.
+    explicit DevicePool(PoolOptions const& options = {});
+    DevicePool(DevicePool const&) = delete;
+    DevicePool& operator=(DevicePool const&) = delete;
+    //! Waits for the work queued before each free, then releases all pages, those of live blocks too.
+    ~DevicePool();
+
+    //! Null for 0 bytes. Throws OutOfMemory at the limit or when the device is full.
+    [[nodiscard]] void* allocate(std::size_t bytes, StreamRef stream = {}, ArenaId arena = ArenaId::kDEFAULT);
+
+    //! Null does nothing. Throws Error unless `block` is what allocate returned and is still live.
+    void free(void* block, StreamRef stream = {});
+
+    //! Says that `stream` uses the live block that contains `address`. Once freed, the block is not reused until the
+    //! work queued on `stream` by then is done. If `stream` is capturing, the block is kept until the graph is gone.
+    void recordStream(void const* address, StreamRef stream);
+
+    //! As recordStream, for work that is already queued on `stream`. Cheaper for a foreign stream, whose later work
+    //! need not be waited for. Returns false, and does nothing, if no live block contains `address`.
+    bool recordUse(void const* address, StreamRef stream);
+
+    //! For uses that the pool cannot see, such as a kernel argument in a graph or an RDMA registration.
+    [[nodiscard]] Hold hold(void const* address);
+
+    [[nodiscard]] ArenaId createArena();
+    //! Throws Error while a block of the arena is live or held. Its pages stay in the pool.
+    void destroyArena(ArenaId arena);
+
+    //! Lets `peer` read and write all of the pool's memory, present and future.
+    void enablePeerAccess(int peer);
+
+    //! Waits for pending frees, and releases idle pages until at most `keepBytes` are reserved or none is left.
+    void trim(std::size_t keepBytes = 0);
+
+    //! Trims to `bytes` as far as live blocks allow. No page is created beyond it.
+    void setLimit(std::size_t bytes);
+    [[nodiscard]] std::size_t getLimit() const;
+
+    //! -1 for host pages.
+    [[nodiscard]] int getDevice() const noexcept;
+
+    [[nodiscard]] PoolStats getStats() const;
+    //! Restarts the peaks from the present values.
+    void resetPeaks();
+
+    //! Checks every invariant, and throws Error naming the first that is broken. Takes time linear in the blocks.
+    void validate() const;
+
+private:
+    std::unique_ptr<Impl> mImpl;
+};
+
+} // namespace tensorhold

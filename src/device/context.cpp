@@ -1,0 +1,87 @@
+#include "device/context.h"
+
+#include "core/fail.h"
+#include "tensorhold/device/device.h"
+
+#include <atomic>
+#include <vector>
+
+namespace tensorhold
+{
+
+void checkDevice(int device, std::string_view operation)
+{
+    auto const& status = driverStatus();
+    if (status.deviceCount == 0)
+    {
+        fail("{}: no GPU is available: {}", operation, status.detail);
+    }
+    if (device < 0 || device >= status.deviceCount)
+    {
+        fail("{}: there is no device {}; the devices are 0 to {}", operation, device, status.deviceCount - 1);
+    }
+}
+
+CUcontext primaryContext(int device)
+{
+    checkDevice(device, "selecting a device");
+    static auto& contexts = *new std::vector<std::atomic<CUcontext>>(driverStatus().deviceCount);
+    CUcontext context = contexts[device].load(std::memory_order_acquire);
+    if (context == nullptr)
+    {
+        // Racing threads retain the same context twice, which is harmless since it is never released.
+        check(driver().devicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain");
+        contexts[device].store(context, std::memory_order_release);
+    }
+    return context;
+}
+
+int ensureContext()
+{
+    CUdevice device = 0;
+    auto const result = driver().ctxGetDevice(&device);
+    if (result == CUDA_ERROR_INVALID_CONTEXT)
+    {
+        common::setDevice(0);
+        return 0;
+    }
+    check(result, "cuCtxGetDevice");
+    return device;
+}
+
+DeviceGuard::DeviceGuard(int device)
+{
+    auto* const wanted = primaryContext(device);
+    check(driver().ctxGetCurrent(&mPrevious), "cuCtxGetCurrent");
+    if (mPrevious != wanted)
+    {
+        check(driver().ctxSetCurrent(wanted), "cuCtxSetCurrent");
+        mSwitched = true;
+    }
+}
+
+DeviceGuard::~DeviceGuard()
+{
+    if (mSwitched)
+    {
+        logFailure([this] { check(driver().ctxSetCurrent(mPrevious), "cuCtxSetCurrent"); });
+    }
+}
+
+int common::getDeviceCount()
+{
+    return driverStatus().deviceCount;
+}
+
+int common::getDevice()
+{
+    return ensureContext();
+}
+
+void common::setDevice(int device)
+{
+    checkDevice(device, "setDevice");
+    check(driver().ctxSetCurrent(primaryContext(device)), "cuCtxSetCurrent");
+}
+
+} // namespace tensorhold

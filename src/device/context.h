@@ -1,0 +1,31 @@
+#pragma once
+
+#include "device/driver.h"
+
+namespace tensorhold
+{
+
+//! Throws Error, naming `operation`, unless `device` is a GPU of this machine.
+void checkDevice(int device, std::string_view operation);
+
+//! The device's primary context, retained for the life of the process.
+[[nodiscard]] CUcontext primaryContext(int device);
+
+//! Gives a thread without a context device 0's, as the CUDA runtime does, and returns the current device.
+int ensureContext();
+
+//! Makes a device's primary context current for a scope.
+class DeviceGuard
+{
+public:
+    explicit DeviceGuard(int device);
+    DeviceGuard(DeviceGuard const&) = delete;
+    DeviceGuard& operator=(DeviceGuard const&) = delete;
+    ~DeviceGuard();
+
+private:
+    CUcontext mPrevious{};
+    bool mSwitched{};
+};
+
+} // namespace tensorhold

@@ -1,0 +1,120 @@
+#include "device/fence.h"
+
+#include "device/capture.h"
+#include "device/context.h"
+
+#include <mutex>
+#include <vector>
+
+namespace tensorhold
+{
+namespace
+{
+
+//! Spare events of one device. Recording one again does not disturb the waits already queued on it.
+struct SpareEvents
+{
+    static constexpr std::size_t kMost = 256;
+
+    std::mutex mutex;
+    std::vector<CUevent> events;
+};
+
+SpareEvents& spareEventsOf(int device)
+{
+    static auto& spares = *new std::vector<SpareEvents>(driverStatus().deviceCount);
+    return spares[device];
+}
+
+} // namespace
+
+std::shared_ptr<Fence> Fence::afterStream(CUstream stream, int device)
+{
+    DeviceGuard const guard{device};
+    if (isCapturing(stream))
+    {
+        return nullptr;
+    }
+    auto fence = std::make_shared<Fence>(device);
+    check(driver().eventRecord(fence->mEvent, stream), "cuEventRecord");
+    // Another thread may have begun a capture meanwhile. The record did it no harm, but a query would.
+    return isCapturing(stream) ? nullptr : fence;
+}
+
+std::shared_ptr<Fence> Fence::afterDevice(int device)
+{
+    DeviceGuard const guard{device};
+    auto fence = std::make_shared<Fence>(device);
+    auto const result = driver().ctxRecordEvent(primaryContext(device), fence->mEvent);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+    {
+        return nullptr;
+    }
+    check(result, "cuCtxRecordEvent");
+    return fence;
+}
+
+Fence::Fence(int device)
+    : mDevice{device}
+{
+    auto& spares = spareEventsOf(device);
+    std::scoped_lock const lock{spares.mutex};
+    if (spares.events.empty())
+    {
+        DeviceGuard const guard{device};
+        check(driver().eventCreate(&mEvent, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+        return;
+    }
+    mEvent = spares.events.back();
+    spares.events.pop_back();
+}
+
+Fence::~Fence()
+{
+    cleanUp(
+        [this]
+        {
+            auto& spares = spareEventsOf(mDevice);
+            std::scoped_lock const lock{spares.mutex};
+            if (spares.events.size() < SpareEvents::kMost)
+            {
+                spares.events.push_back(mEvent);
+                return;
+            }
+            check(driver().eventDestroy(mEvent), "cuEventDestroy");
+        });
+}
+
+bool Fence::hasPassed()
+{
+    if (mPassed.load(std::memory_order_acquire))
+    {
+        return true;
+    }
+    RelaxedCapture const relaxed;
+    auto const result = driver().eventQuery(mEvent);
+    if (result == CUDA_ERROR_NOT_READY)
+    {
+        return false;
+    }
+    check(result, "cuEventQuery");
+    mPassed.store(true, std::memory_order_release);
+    return true;
+}
+
+void Fence::synchronize()
+{
+    if (!mPassed.load(std::memory_order_acquire))
+    {
+        RelaxedCapture const relaxed;
+        check(driver().eventSynchronize(mEvent), "cuEventSynchronize");
+        mPassed.store(true, std::memory_order_release);
+    }
+}
+
+void Fence::holdBack(CUstream stream) const
+{
+    check(driver().streamWaitEvent(stream, mEvent, CU_EVENT_WAIT_DEFAULT), "cuStreamWaitEvent");
+}
+
+} // namespace tensorhold

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "device/driver.h"
+
+#include <atomic>
+#include <memory>
+
+namespace tensorhold
+{
+
+//! A point in a device's queued work. It outlives the stream it was taken on. Thread-safe, and harmless to any
+//! capture in progress unless a function says otherwise.
+class Fence
+{
+public:
+    //! Behind the work queued on `stream`, a stream of `device`. Null if the stream is capturing.
+    [[nodiscard]] static std::shared_ptr<Fence> afterStream(CUstream stream, int device);
+
+    //! Behind all work queued on `device`. The driver refuses this, and ruins the capture, if any stream of the device
+    //! is capturing; the result is then null.
+    [[nodiscard]] static std::shared_ptr<Fence> afterDevice(int device);
+
+    //! Not yet placed: use the functions above.
+    explicit Fence(int device);
+    Fence(Fence const&) = delete;
+    Fence& operator=(Fence const&) = delete;
+    ~Fence();
+
+    [[nodiscard]] bool hasPassed();
+    //! Blocks the host.
+    void synchronize();
+    //! Makes the later work of `stream`, which must not be capturing, wait for this point.
+    void holdBack(CUstream stream) const;
+
+private:
+    int mDevice;
+    CUevent mEvent{};
+    std::atomic<bool> mPassed{false};
+};
+
+} // namespace tensorhold
