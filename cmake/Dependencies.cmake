@@ -1,9 +1,52 @@
 find_package(CUDAToolkit 13 REQUIRED)
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(ZLIB REQUIRED)
 
 # The toolkit's headers without any of its libraries.
 add_library(tensorhold_cuda_headers INTERFACE)
 list(GET CUDAToolkit_INCLUDE_DIRS 0 cuda_include)
 target_include_directories(tensorhold_cuda_headers SYSTEM INTERFACE ${cuda_include} ${cuda_include}/cccl)
+
+include(FetchContent)
+
+# Finds `package`, or else fetches the release `tag` of a repository on GitHub and builds it with the given NAME=VALUE
+# options. Nothing fetched is installed with Tensorhold, so it is built static. Does nothing where an enclosing project
+# already has `target`.
+function(tensorhold_require package target repository tag)
+    if(NOT TARGET ${target})
+        find_package(${package} QUIET)
+    endif()
+    if(TARGET ${target})
+        return()
+    endif()
+    message(STATUS "${package} is not installed: fetching ${repository} ${tag}")
+    # The subfolder does not exist, which leaves adding the project to us.
+    FetchContent_Declare(${package}
+        GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW ON SOURCE_SUBDIR none)
+    FetchContent_MakeAvailable(${package})
+    FetchContent_GetProperties(${package} SOURCE_DIR source BINARY_DIR binary)
+    foreach(setting IN LISTS ARGN)
+        string(REPLACE "=" ";" setting ${setting})
+        set(${setting})
+    endforeach()
+    set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+    set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+    set(BUILD_SHARED_LIBS OFF)
+    add_subdirectory(${source} ${binary} EXCLUDE_FROM_ALL SYSTEM)
+    if(package STREQUAL "ZLIB")
+        # zlib's own build has no namespaced target.
+        set_target_properties(zlibstatic PROPERTIES C_VISIBILITY_PRESET hidden)
+        add_library(ZLIB::ZLIB ALIAS zlibstatic)
+    endif()
+endfunction()
+
+tensorhold_require(fmt fmt::fmt-header-only fmtlib/fmt 9.1.0)
+tensorhold_require(ZLIB ZLIB::ZLIB madler/zlib v1.3.1 ZLIB_BUILD_EXAMPLES=OFF)
+tensorhold_require(nlohmann_json nlohmann_json::nlohmann_json nlohmann/json v3.11.3)
+tensorhold_require(CLI11 CLI11::CLI11 CLIUtils/CLI11 v2.4.2)
+if(TENSORHOLD_BUILD_TESTS)
+    tensorhold_require(GTest GTest::gtest_main google/googletest v1.14.0 INSTALL_GTEST=OFF BUILD_GMOCK=OFF)
+endif()
+if(TENSORHOLD_BUILD_BENCHMARKS)
+    tensorhold_require(benchmark benchmark::benchmark google/benchmark v1.8.3
+        BENCHMARK_ENABLE_TESTING=OFF BENCHMARK_ENABLE_INSTALL=OFF BENCHMARK_ENABLE_WERROR=OFF)
+endif()

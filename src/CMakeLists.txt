@@ -1,16 +1,20 @@
+# A test of hidden internals links these objects in place of the shared library. Never link both: each copy has its own
+# pools and driver table.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_library(tensorhold SHARED ${sources})
+add_library(tensorhold_objects OBJECT ${sources})
+target_compile_features(tensorhold_objects PUBLIC cxx_std_20)
+target_include_directories(tensorhold_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(tensorhold_objects
+    PUBLIC tensorhold_cuda_headers fmt::fmt-header-only ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(tensorhold_objects PRIVATE -fno-semantic-interposition)
+set_target_properties(tensorhold_objects PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(tensorhold SHARED)
 add_library(tensorhold::tensorhold ALIAS tensorhold)
 target_compile_features(tensorhold PUBLIC cxx_std_20)
-target_include_directories(tensorhold
-    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-    PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(tensorhold
-    PUBLIC tensorhold_cuda_headers
-    PRIVATE fmt::fmt-header-only ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(tensorhold PRIVATE -fno-semantic-interposition)
-set_target_properties(tensorhold PROPERTIES
-    CXX_VISIBILITY_PRESET hidden
-    VISIBILITY_INLINES_HIDDEN ON
-    VERSION ${PROJECT_VERSION}
-    SOVERSION ${PROJECT_VERSION_MAJOR})
+target_include_directories(tensorhold INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(tensorhold PUBLIC tensorhold_cuda_headers PRIVATE tensorhold_objects)
+set_target_properties(tensorhold PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
