@@ -1,12 +1,92 @@
 find_package(GTest REQUIRED)
 
-# One program for each layer, from every source in its folder.
-foreach(layer core device memory tensor runtime io interop)
-    file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
-    if(sources)
-        add_executable(${layer}Tests ${sources})
-        target_include_directories(${layer}Tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-        target_link_libraries(${layer}Tests PRIVATE tensorhold GTest::gtest_main GTest::gmock)
-        add_test(NAME ${layer} COMMAND ${layer}Tests)
+add_subdirectory(standin)
+add_subdirectory(support)
+
+# tensorhold_register_test(<name> [HOST_ONLY | GPU_ONLY] COMMAND <command>...)
+#
+# Gives a command to ctest as <name>.standin and <name>.gpu, each labelled with the driver that it runs on.
+# HOST_ONLY gives <name>.host instead, which can use no GPU. GPU_ONLY leaves out the stand-in.
+function(tensorhold_register_test name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "HOST_ONLY;GPU_ONLY" "" "COMMAND")
+    set(labels standin gpu)
+    if(arg_HOST_ONLY)
+        set(labels host)
+    elseif(arg_GPU_ONLY)
+        set(labels gpu)
+    endif()
+    set(standin_environment TENSORHOLD_TEST_DRIVER=set:standin
+        LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tensorhold_standin>)
+    set(gpu_environment TENSORHOLD_TEST_DRIVER=set:gpu)
+    set(host_environment CUDA_VISIBLE_DEVICES=set:)
+    foreach(label IN LISTS labels)
+        add_test(NAME ${name}.${label} COMMAND ${arg_COMMAND})
+        set_tests_properties(${name}.${label} PROPERTIES
+            LABELS ${label}
+            TIMEOUT 300
+            ENVIRONMENT_MODIFICATION "${${label}_environment}")
+    endforeach()
+    if(gpu IN_LIST labels)
+        # Some tests fill the device.
+        set_tests_properties(${name}.gpu PROPERTIES RESOURCE_LOCK gpu)
+    endif()
+endfunction()
+
+# tensorhold_add_test(<name> [HOST_ONLY | GPU_ONLY] SOURCES <file>... [INTERNAL_SOURCES <file>...] [LIBRARIES <lib>...])
+#
+# Builds the GoogleTest program <name> and registers it. INTERNAL_SOURCES, relative to src/, are compiled into the
+# program, since the library hides them. A HOST_ONLY program is not linked to the driver, so of the support headers it
+# can use only expect.h.
+function(tensorhold_add_test name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "HOST_ONLY;GPU_ONLY" "" "SOURCES;INTERNAL_SOURCES;LIBRARIES")
+    add_executable(${name} ${arg_SOURCES})
+    if(arg_INTERNAL_SOURCES)
+        list(TRANSFORM arg_INTERNAL_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/)
+        target_sources(${name} PRIVATE ${arg_INTERNAL_SOURCES})
+        target_link_libraries(${name} PRIVATE tensorhold_test_formatter)
+    endif()
+    if(arg_HOST_ONLY)
+        set(where HOST_ONLY)
+        target_link_libraries(${name} PRIVATE tensorhold_test_base GTest::gtest_main ${arg_LIBRARIES})
+    else()
+        set(where "")
+        if(arg_GPU_ONLY)
+            set(where GPU_ONLY)
+        endif()
+        target_link_libraries(${name} PRIVATE tensorhold_test_support ${arg_LIBRARIES})
+    endif()
+    tensorhold_register_test(${name} ${where} COMMAND ${name})
+endfunction()
+
+file(GLOB memory_internals CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
+    ${PROJECT_SOURCE_DIR}/src/memory/pool/rangeAllocator.cpp)
+
+# Each folder gives the program <folder>Tests, unless it has a CMakeLists.txt of its own.
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+list(REMOVE_ITEM folders CMakeLists.txt standin support)
+if(TENSORHOLD_SANITIZE)
+    # The sanitizers do not work with the CUDA runtime.
+    list(REMOVE_ITEM folders gpu)
+endif()
+if(gpu IN_LIST folders)
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    set(CMAKE_CUDA_STANDARD 20)
+    enable_language(CUDA)
+endif()
+
+foreach(folder IN LISTS folders)
+    file(GLOB own_build CONFIGURE_DEPENDS ${folder}/CMakeLists.txt)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp ${folder}/*.cu)
+    if(own_build)
+        add_subdirectory(${folder})
+    elseif(NOT sources)
+        continue()
+    elseif(folder STREQUAL "noDriver")
+        tensorhold_add_test(noDriverTests HOST_ONLY SOURCES ${sources})
+    elseif(folder STREQUAL "gpu")
+        tensorhold_add_test(gpuTests GPU_ONLY SOURCES ${sources} LIBRARIES CUDA::cudart_static)
+    else()
+        tensorhold_add_test(${folder}Tests SOURCES ${sources} INTERNAL_SOURCES ${${folder}_internals})
     endif()
 endforeach()

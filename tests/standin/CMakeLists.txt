@@ -1,0 +1,16 @@
+# A libcuda.so.1 that needs no GPU. Never installed.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(tensorhold_standin SHARED ${sources})
+target_include_directories(tensorhold_standin PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(tensorhold_standin PRIVATE tensorhold_cuda_headers Threads::Threads)
+set_target_properties(tensorhold_standin PROPERTIES
+    OUTPUT_NAME cuda
+    SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON)
+
+# Links to "libcuda.so.1" without a run path, so that the environment picks the stand-in or the real driver.
+add_library(tensorhold_test_driver INTERFACE)
+target_link_libraries(tensorhold_test_driver INTERFACE -L${CMAKE_CURRENT_BINARY_DIR} -l:libcuda.so.1)
+add_dependencies(tensorhold_test_driver tensorhold_standin)

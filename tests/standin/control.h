@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+//! What the stand-in driver offers beside the CUDA API. Tests use it through support/standIn.h.
+namespace tensorhold::standin
+{
+
+//! What has been created and not yet released, on all devices.
+struct LiveObjects
+{
+    std::size_t streams{}; //!< Without the default streams.
+    std::size_t events{};
+    std::size_t allocations{}; //!< Device, managed, pinned and pool allocations, and host registrations.
+    std::size_t allocationBytes{};
+    std::size_t pages{}; //!< From cuMemCreate, until both released and unmapped.
+    std::size_t pageBytes{};
+    std::size_t mappings{};
+    std::size_t reservations{};
+    std::size_t pools{};  //!< Without the default pools.
+    std::size_t graphs{}; //!< And their instances.
+    std::size_t userObjects{};
+
+    bool operator==(LiveObjects const&) const = default;
+};
+
+//! One thread's plan to fail a call.
+struct Fault
+{
+    std::size_t countdown{}; //!< The call that takes this to 0 fails.
+    std::string only;        //!< If not empty, other functions are not counted.
+    CUresult result{};
+    std::string hit; //!< The function that failed.
+};
+
+struct DeviceTraits
+{
+    bool virtualMemory = true;
+    bool memoryPools = true;
+    //! Sizes the device so that this much is free now.
+    std::optional<std::size_t> freeBytes{};
+};
+
+class Control
+{
+public:
+    virtual ~Control() = default;
+
+    //! Sets the calling thread's fault, which may be null, and returns the one before.
+    virtual Fault* exchangeFault(Fault* fault) = 0;
+    virtual std::uint64_t callCount(std::string_view function) = 0;
+    virtual LiveObjects liveObjects() = 0;
+    virtual std::vector<std::string> takeViolations() = 0;
+    //! Without `traits`, restores the device as it started.
+    virtual void setTraits(int device, std::optional<DeviceTraits> const& traits) = 0;
+};
+
+//! The name of an exported `Control* ()`.
+inline constexpr char const* kControlSymbol = "tensorholdStandInControl";
+
+} // namespace tensorhold::standin

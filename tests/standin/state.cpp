@@ -1,0 +1,1 @@
+#include "standin/control.h"

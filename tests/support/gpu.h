@@ -1,0 +1,42 @@
+#pragma once
+
+#include "tensorhold/device/cudaStream.h"
+
+#include <cuda.h>
+#include <gtest/gtest.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+// Each test starts with the driver initialised and device 0's primary context current.
+
+#define SKIP_UNLESS_STAND_IN(reason)      \
+    if (!::tensorhold::test::onStandIn()) \
+    GTEST_SKIP() << "needs the stand-in driver: " << (reason)
+
+#define SKIP_UNLESS_DEVICES(count)                   \
+    if (::tensorhold::test::deviceCount() < (count)) \
+    GTEST_SKIP() << "needs " << (count) << " devices"
+
+namespace tensorhold::test
+{
+
+[[nodiscard]] bool onStandIn();
+[[nodiscard]] int deviceCount();
+
+//! Throws std::runtime_error, which is not an Error, unless a test's own driver call succeeded.
+void require(CUresult result, char const* file = __builtin_FILE(), int line = __builtin_LINE());
+
+[[nodiscard]] inline CUdeviceptr devicePointer(void const* address) noexcept
+{
+    return reinterpret_cast<CUdeviceptr>(address);
+}
+
+//! Queues a fill of `count` bytes on `stream`.
+void fillDevice(void* address, std::uint8_t byte, std::size_t count, StreamRef stream);
+
+//! What the memory holds now. Waits for no other stream, and is harmless to a capture.
+[[nodiscard]] std::vector<std::uint8_t> readDevice(void const* address, std::size_t count);
+
+} // namespace tensorhold::test
