@@ -1,0 +1,19 @@
+#pragma once
+
+#include "tensorhold/core/export.h"
+#include "tensorhold/core/memoryType.h"
+
+namespace tensorhold
+{
+
+struct PointerInfo
+{
+    MemoryType type;
+    int device; //!< -1 for pageable and pinned memory.
+};
+
+//! Asks the driver what `address` points into; without a driver, everything is kCPU. Creates no context, and is
+//! harmless to a capture in progress.
+[[nodiscard]] TENSORHOLD_API PointerInfo getPointerInfo(void const* address);
+
+} // namespace tensorhold

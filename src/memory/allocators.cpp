@@ -1,0 +1,200 @@
+#include "tensorhold/memory/allocators.h"
+
+#include "core/fail.h"
+#include "device/context.h"
+#include "memory/uses.h"
+
+#include <cstdlib>
+#include <limits>
+#include <mutex>
+#include <unordered_map>
+
+namespace tensorhold
+{
+namespace
+{
+
+//! The live blocks of one kind of driver allocation. Knowing them lets a bad free be refused before it reaches the
+//! driver, which may since have given the address to someone else.
+class DriverBlocks
+{
+public:
+    using Allocate = CUresult (*)(void** block, std::size_t bytes);
+    using Free = CUresult (*)(void* block);
+
+    DriverBlocks(char const* name, Allocate allocateBlock, Free freeBlock)
+        : mName{name}
+        , mAllocate{allocateBlock}
+        , mFree{freeBlock}
+    {
+    }
+
+    void* allocate(std::size_t bytes)
+    {
+        checkDevice(0, mName);
+        if (bytes == 0)
+        {
+            return nullptr;
+        }
+        releaseOverdue();
+        auto const device = ensureContext();
+        DeviceGuard const guard{device};
+        RelaxedCapture const relaxed;
+        void* block = nullptr;
+        if (auto const result = mAllocate(&block, bytes); result != CUDA_SUCCESS)
+        {
+            throwDriverError(result, formatText("{}: allocating {} bytes with device {}", mName, bytes, device));
+        }
+        std::unique_ptr<void, Free> unlisted{block, mFree};
+        std::scoped_lock const lock{mMutex};
+        mBlocks.insert_or_assign(block, Block{bytes, device});
+        return unlisted.release();
+    }
+
+    void deallocate(void* address)
+    {
+        auto const block = remove(address);
+        if (isDriverClosed())
+        {
+            return;
+        }
+        releaseOverdue();
+        releaseAfter(takeUses(address, block.bytes), [this, address, block] { release(address, block); });
+    }
+
+private:
+    struct Block
+    {
+        std::size_t bytes;
+        int device;
+    };
+
+    Block remove(void* address)
+    {
+        std::scoped_lock const lock{mMutex};
+        auto const entry = mBlocks.extract(address);
+        if (entry.empty())
+        {
+            fail("{}: {} is not a live block: it was freed already, or allocated elsewhere", mName, address);
+        }
+        return entry.mapped();
+    }
+
+    void release(void* address, Block block) const
+    {
+        DeviceGuard const guard{block.device};
+        RelaxedCapture const relaxed;
+        if (auto const result = mFree(address); result != CUDA_SUCCESS)
+        {
+            throwDriverError(result, formatText("{}: freeing {} bytes at {}", mName, block.bytes, address));
+        }
+    }
+
+    char const* mName;
+    Allocate mAllocate;
+    Free mFree;
+    std::mutex mMutex;
+    std::unordered_map<void*, Block> mBlocks;
+};
+
+CUresult allocatePinned(void** block, std::size_t bytes)
+{
+    return driver().memHostAlloc(block, bytes, CU_MEMHOSTALLOC_PORTABLE);
+}
+
+CUresult freePinned(void* block)
+{
+    return driver().memFreeHost(block);
+}
+
+CUresult allocateManaged(void** block, std::size_t bytes)
+{
+    CUdeviceptr address{};
+    auto const result = driver().memAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL);
+    *block = toPointer(address);
+    return result;
+}
+
+CUresult allocateDevice(void** block, std::size_t bytes)
+{
+    CUdeviceptr address{};
+    auto const result = driver().memAlloc(&address, bytes);
+    *block = toPointer(address);
+    return result;
+}
+
+CUresult freeDevice(void* block)
+{
+    return driver().memFree(toDevicePointer(block));
+}
+
+// None of these is ever destroyed, so that static buffers can be freed at exit.
+
+DriverBlocks& pinnedBlocks()
+{
+    static auto& blocks = *new DriverBlocks{"PinnedAllocator", allocatePinned, freePinned};
+    return blocks;
+}
+
+DriverBlocks& managedBlocks()
+{
+    static auto& blocks = *new DriverBlocks{"UVMAllocator", allocateManaged, freeDevice};
+    return blocks;
+}
+
+DriverBlocks& deviceBlocks()
+{
+    static auto& blocks = *new DriverBlocks{"CudaAllocator", allocateDevice, freeDevice};
+    return blocks;
+}
+
+} // namespace
+
+void HostAllocator::allocateImpl(PointerType* block, std::size_t bytes)
+{
+    constexpr std::size_t kAlignment = 256;
+    constexpr std::size_t kLargest = std::numeric_limits<std::ptrdiff_t>::max();
+    *block = nullptr;
+    auto const alignment = bytes < kAlignment ? alignof(std::max_align_t) : kAlignment;
+    if (bytes > kLargest || (bytes > 0 && posix_memalign(block, alignment, bytes) != 0))
+    {
+        throw std::bad_alloc{};
+    }
+}
+
+void HostAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
+{
+    std::free(block);
+}
+
+void PinnedAllocator::allocateImpl(PointerType* block, std::size_t bytes)
+{
+    *block = pinnedBlocks().allocate(bytes);
+}
+
+void PinnedAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
+{
+    pinnedBlocks().deallocate(block);
+}
+
+void UVMAllocator::allocateImpl(PointerType* block, std::size_t bytes)
+{
+    *block = managedBlocks().allocate(bytes);
+}
+
+void UVMAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
+{
+    managedBlocks().deallocate(block);
+}
+
+void CudaAllocator::allocateImpl(PointerType* block, std::size_t bytes)
+{
+    *block = deviceBlocks().allocate(bytes);
+}
+
+void CudaAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
+{
+    deviceBlocks().deallocate(block);
+}
+
+} // namespace tensorhold

@@ -1,0 +1,291 @@
+#include "tensorhold/memory/memoryPool.h"
+
+#include "core/fail.h"
+#include "memory/segmentList.h"
+#include "memory/uses.h"
+
+#include <algorithm>
+#include <atomic>
+#include <limits>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+namespace tensorhold
+{
+namespace detail
+{
+
+class MemoryPoolCore::Impl
+{
+public:
+    Impl(std::size_t initialChunkSize, ChunkSource source)
+        : chunkSize{initialChunkSize}
+        , mSource{std::move(source)}
+    {
+        if (mSource.memoryType == MemoryType::kGPU)
+        {
+            mGpuUseInterest.emplace();
+        }
+    }
+
+    void* allocate(std::size_t bytes)
+    {
+        constexpr std::size_t kLargest = std::numeric_limits<std::size_t>::max() / kAlignment * kAlignment;
+        if (bytes > kLargest)
+        {
+            fail("MemoryPool::allocate: {} bytes are above the largest block, {} bytes", bytes, kLargest);
+        }
+        auto const size = std::max((bytes + kAlignment - 1) / kAlignment * kAlignment, kAlignment);
+        auto* const block = tryTake(size, kGlance);
+        return block != nullptr ? block : growAndTake(size);
+    }
+
+    void deallocate(void* block)
+    {
+        std::scoped_lock const lock{mutex};
+        auto const live = mLive.find(block);
+        if (live == mLive.end())
+        {
+            fail("MemoryPool::deallocate: {} is not a live block: it was freed already, or allocated elsewhere", block);
+        }
+        mBusy.push_front({block, takeUses(block, live->second)});
+        usedSize -= live->second;
+        mLive.erase(live);
+        // The block is freed whatever a query says: if one fails, it only stays busy for longer.
+        logFailure([this] { reclaim(kGlance); });
+    }
+
+    void trim()
+    {
+        std::scoped_lock const sourceLock{mSourceMutex};
+        std::unique_lock lock{mutex};
+        reclaim(kAll);
+        auto chunks = segments.removeFreeChunks();
+        lock.unlock();
+        release(std::move(chunks), {});
+        releaseOverdue();
+    }
+
+    void releaseAll()
+    {
+        logFailure([this] { trim(); });
+        auto uses = usesOfBusyBlocks();
+        for (auto const& [block, size] : mLive)
+        {
+            std::ranges::move(takeUses(block, size), std::back_inserter(uses));
+        }
+        release(segments.getChunks(), std::move(uses));
+    }
+
+    std::mutex mutex; //!< Guards `segments`, `usedSize`, mLive and mBusy. Never held while the source is called.
+    SegmentList segments;
+    std::size_t usedSize{};
+    std::atomic<std::size_t> chunkSize;
+
+private:
+    //! Freed, but still used by work that is queued or captured.
+    struct BusyBlock
+    {
+        void* block;
+        Uses uses;
+    };
+
+    static constexpr std::size_t kGlance = 4;
+    static constexpr std::size_t kAll = std::numeric_limits<std::size_t>::max();
+
+    //! Frees busy blocks whose uses are over, in rotation, until it has met `patience` that are still busy.
+    void reclaim(std::size_t patience)
+    {
+        for (auto left = mBusy.size(); left > 0 && patience > 0; --left)
+        {
+            if (areOver(mBusy.front().uses))
+            {
+                segments.giveBack(mBusy.front().block);
+                mBusy.pop_front();
+            }
+            else
+            {
+                mBusy.splice(mBusy.end(), mBusy, mBusy.begin());
+                --patience;
+            }
+        }
+    }
+
+    void* tryTake(std::size_t size, std::size_t patience)
+    {
+        std::scoped_lock const lock{mutex};
+        reclaim(patience);
+        return take(size);
+    }
+
+    void* take(std::size_t size)
+    {
+        auto* const block = segments.take(size);
+        if (block != nullptr)
+        {
+            try
+            {
+                mLive.emplace(block, size);
+            }
+            catch (...)
+            {
+                segments.giveBack(block);
+                throw;
+            }
+            usedSize += size;
+        }
+        return block;
+    }
+
+    void* growAndTake(std::size_t size)
+    {
+        std::scoped_lock const sourceLock{mSourceMutex};
+        // Another thread may have grown the pool while this one waited.
+        if (auto* const block = tryTake(size, kAll))
+        {
+            return block;
+        }
+        auto const wanted = std::max(size, chunkSize.load());
+        try
+        {
+            return takeFromNewChunk(size, wanted);
+        }
+        catch (OutOfMemory const&)
+        {
+            waitForQueued(usesOfBusyBlocks());
+            if (auto* const block = tryTake(size, kAll))
+            {
+                return block;
+            }
+            if (size == wanted)
+            {
+                throw;
+            }
+        }
+        return takeFromNewChunk(size, size);
+    }
+
+    void* takeFromNewChunk(std::size_t size, std::size_t newChunkSize)
+    {
+        SegmentList::Chunk const chunk{mSource.allocate(newChunkSize), newChunkSize};
+        std::unique_lock lock{mutex};
+        try
+        {
+            segments.append(chunk);
+        }
+        catch (...)
+        {
+            lock.unlock();
+            release({chunk}, {});
+            throw;
+        }
+        // Raised only now, or one impossible request would make every later chunk impossible.
+        chunkSize = std::max(chunkSize.load(), size);
+        return take(size);
+    }
+
+    Uses usesOfBusyBlocks()
+    {
+        Uses uses;
+        std::scoped_lock const lock{mutex};
+        for (auto const& busy : mBusy)
+        {
+            uses.insert(uses.end(), busy.uses.begin(), busy.uses.end());
+        }
+        return uses;
+    }
+
+    void release(std::vector<SegmentList::Chunk> chunks, Uses uses) const
+    {
+        releaseAfter(std::move(uses),
+            [deallocate = mSource.deallocate, chunks = std::move(chunks)]
+            {
+                for (auto const& chunk : chunks)
+                {
+                    logFailure([&] { deallocate(chunk.base, chunk.size); });
+                }
+            });
+    }
+
+    ChunkSource mSource;
+    std::mutex mSourceMutex; //!< Taken before `mutex`.
+    std::unordered_map<void*, std::size_t> mLive;
+    std::list<BusyBlock> mBusy;
+    std::optional<GpuUseInterest> mGpuUseInterest;
+};
+
+MemoryPoolCore::MemoryPoolCore(std::size_t chunkSize, ChunkSource source)
+    : mImpl{std::make_unique<Impl>(chunkSize, std::move(source))}
+{
+}
+
+MemoryPoolCore::~MemoryPoolCore()
+{
+    logFailure([this] { mImpl->releaseAll(); });
+}
+
+void MemoryPoolCore::allocateImpl(void** block, std::size_t bytes)
+{
+    *block = mImpl->allocate(bytes);
+}
+
+void MemoryPoolCore::deallocateImpl(void* block, std::size_t /*bytes*/)
+{
+    mImpl->deallocate(block);
+}
+
+void MemoryPoolCore::trim()
+{
+    mImpl->trim();
+}
+
+std::size_t MemoryPoolCore::getChunkSize() const
+{
+    return mImpl->chunkSize;
+}
+
+void MemoryPoolCore::setChunkSize(std::size_t bytes)
+{
+    std::scoped_lock const lock{mImpl->mutex};
+    mImpl->chunkSize = bytes;
+}
+
+std::size_t MemoryPoolCore::getUsedSize() const
+{
+    std::scoped_lock const lock{mImpl->mutex};
+    return mImpl->usedSize;
+}
+
+std::size_t MemoryPoolCore::getReservedSize() const
+{
+    std::scoped_lock const lock{mImpl->mutex};
+    return mImpl->segments.getReservedSize();
+}
+
+std::list<MemorySegment> const& MemoryPoolCore::getMemorySegments() const
+{
+    return mImpl->segments.getSegments();
+}
+
+void MemoryPoolCore::logSegments() const
+{
+    std::scoped_lock const lock{mImpl->mutex};
+    for (auto const& segment : getMemorySegments())
+    {
+        logMessage(LogLevel::kDEBUG,
+            formatText("MemoryPool: chunk {}, offset {}: {} bytes {}", segment.basePointer, segment.offset,
+                segment.size, segment.tag != nullptr ? "in use" : "free"));
+    }
+}
+
+} // namespace detail
+
+template <>
+MemoryPool<PinnedAllocator>& PoolAllocator<PinnedAllocator>::getPool()
+{
+    static auto& pool = *new PoolType;
+    return pool;
+}
+
+} // namespace tensorhold

@@ -1,0 +1,44 @@
+#include "tensorhold/memory/pointerInfo.h"
+
+#include "device/driver.h"
+
+#include <array>
+
+namespace tensorhold
+{
+
+PointerInfo getPointerInfo(void const* address)
+{
+    constexpr PointerInfo kPageable{MemoryType::kCPU, -1};
+    if (address == nullptr || driverStatus().deviceCount == 0)
+    {
+        return kPageable;
+    }
+
+    // Unlike the call for one attribute, this one succeeds for memory that the driver does not know.
+    unsigned int type = 0;
+    unsigned int isManaged = 0;
+    int device = -1;
+    std::array attributes{
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    std::array<void*, attributes.size()> values{&type, &isManaged, &device};
+    auto const result
+        = driver().pointerGetAttributes(attributes.size(), attributes.data(), values.data(), toDevicePointer(address));
+    if (result == CUDA_ERROR_DEINITIALIZED)
+    {
+        return kPageable;
+    }
+    check(result, "cuPointerGetAttributes");
+
+    if (isManaged != 0)
+    {
+        return {MemoryType::kUVM, device};
+    }
+    if (type == CU_MEMORYTYPE_DEVICE)
+    {
+        return {MemoryType::kGPU, device};
+    }
+    return type == CU_MEMORYTYPE_HOST ? PointerInfo{MemoryType::kPINNED, -1} : kPageable;
+}
+
+} // namespace tensorhold
