@@ -3,18 +3,34 @@ project(tensorhold VERSION 0.1.0 DESCRIPTION "The tensor memory runtime for GPU 
 
 option(TENSORHOLD_BUILD_TESTS "Build the tests and the stand-in driver" OFF)
 option(TENSORHOLD_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+set(TENSORHOLD_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= takes them: address,undefined or thread")
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+include(GNUInstallDirs)
+
+if(PROJECT_IS_TOP_LEVEL)
+    if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+        set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+    endif()
+    set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+    # Programs find the libraries by relative paths, so a build folder can be copied to another machine.
+    set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+    set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+    set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
 
 include(cmake/Dependencies.cmake)
+
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
+if(TENSORHOLD_SANITIZE)
+    set(sanitize -fsanitize=${TENSORHOLD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitize}>")
+    add_link_options("$<HOST_LINK:${sanitize}>")
+endif()
 
 add_subdirectory(src)
 foreach(part compat cli examples)
@@ -22,6 +38,8 @@ foreach(part compat cli examples)
         add_subdirectory(${part})
     endif()
 endforeach()
+include(cmake/Install.cmake)
+
 if(TENSORHOLD_BUILD_TESTS)
     enable_testing()
     add_subdirectory(tests)

@@ -1,10 +1,20 @@
-find_package(CUDAToolkit 13 REQUIRED)
-find_package(Threads REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/CudaToolkit.cmake)
+tensorhold_prefer_cuda_13(${PROJECT_SOURCE_DIR}/.tools/cuda/bin)
+find_package(CUDAToolkit 13)
+if(NOT CUDAToolkit_FOUND)
+    message(FATAL_ERROR "Tensorhold needs CUDA Toolkit 13. Name its folder with -DCUDAToolkit_ROOT=, or run "
+        "scripts/provide.sh to install it into .tools/, and then configure with --fresh.")
+endif()
+if(NOT CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
 
-# The toolkit's headers without any of its libraries.
-add_library(tensorhold_cuda_headers INTERFACE)
-list(GET CUDAToolkit_INCLUDE_DIRS 0 cuda_include)
-target_include_directories(tensorhold_cuda_headers SYSTEM INTERFACE ${cuda_include} ${cuda_include}/cccl)
+# Imported, so that the installed package names it and defines it anew from the consumer's toolkit.
+add_library(tensorhold::cuda_headers INTERFACE IMPORTED GLOBAL)
+tensorhold_use_cuda_headers(tensorhold::cuda_headers)
+add_library(tensorhold_cuda_headers ALIAS tensorhold::cuda_headers)
+
+find_package(Threads REQUIRED)
 
 include(FetchContent)
 
@@ -21,7 +31,8 @@ function(tensorhold_require package target repository tag)
     message(STATUS "${package} is not installed: fetching ${repository} ${tag}")
     # The subfolder does not exist, which leaves adding the project to us.
     FetchContent_Declare(${package}
-        GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW ON SOURCE_SUBDIR none)
+        GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW ON SOURCE_SUBDIR none
+        OVERRIDE_FIND_PACKAGE)
     FetchContent_MakeAvailable(${package})
     FetchContent_GetProperties(${package} SOURCE_DIR source BINARY_DIR binary)
     foreach(setting IN LISTS ARGN)

@@ -1,0 +1,63 @@
+# Shortcuts for the presets in CMakePresets.json. Each installs what it lacks first; see docs/building.md.
+
+JOBS ?= $(shell nproc)
+TOOLS := scripts/with-tools.sh
+
+# The sanitizers of GCC 12 and 13 crash at start-up on kernels that randomise addresses widely. Some containers
+# forbid turning that off.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+# $(call build,PRESET,GROUP OF DEPENDENCIES)
+define build
+@scripts/provide.sh $(2)
+$(TOOLS) cmake --preset $(1) --log-level=WARNING
+$(TOOLS) cmake --build --preset $(1) --parallel $(JOBS)
+endef
+
+.PHONY: all run test test-gpu test-asan test-tsan bench lint format clean help
+.NOTPARALLEL:
+
+all: ## Build the library, the command and the examples into build/release
+	$(call build,release)
+
+run: all ## Run the quickstart and replay a trace, on the GPU if there is one
+	build/release/bin/quickstart
+	build/release/bin/tensorhold replay traces/llm-generate.csv.gz
+
+test: ## Run every test that needs no GPU
+	$(call build,test,test)
+	$(TOOLS) ctest --preset test --parallel $(JOBS)
+
+test-gpu: ## Run the tests on the real driver
+	$(call build,test,test)
+	$(TOOLS) ctest --preset test-gpu
+
+test-asan: ## Run the tests under AddressSanitizer and UndefinedBehaviorSanitizer
+	$(call build,asan,test)
+	$(TOOLS) $(FIXED_ADDRESSES) ctest --preset asan --parallel $(JOBS)
+
+test-tsan: ## Run the tests under ThreadSanitizer
+	$(call build,tsan,test)
+	$(TOOLS) $(FIXED_ADDRESSES) ctest --preset tsan --parallel $(JOBS)
+
+bench: ## Measure Tensorhold and its peers
+	$(call build,bench,bench)
+	$(TOOLS) cmake --build --preset bench --target bench
+
+lint: ## Check layers, formatting and scripts, and run clang-tidy (FILES=... for only some sources)
+	@scripts/provide.sh test bench format lint
+	scripts/check-layers.sh
+	$(TOOLS) scripts/format.sh --dry-run --Werror
+	$(TOOLS) shellcheck --external-sources .ci/run scripts/*.sh tests/*/*.sh
+	$(TOOLS) cmake --preset lint --log-level=WARNING
+	JOBS=$(JOBS) $(TOOLS) scripts/tidy.sh $(FILES)
+
+format: ## Format every C++ and CUDA file in place
+	@scripts/provide.sh format
+	$(TOOLS) scripts/format.sh -i
+
+clean: ## Delete build/ (what was installed into .tools/ stays)
+	rm -rf build
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile

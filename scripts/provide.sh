@@ -1,0 +1,82 @@
+#!/bin/bash
+# Usage: provide.sh [test] [bench] [format] [lint]
+# Installs what the build, and each group named, needs and this machine lacks. Whatever is found is used, however it
+# was installed. With nothing lacking it prints nothing and uses no network.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+# shellcheck source=scripts/packages.sh
+source "$repository/scripts/packages.sh"
+
+cuda_wheels=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-cuda-runtime==13.0.96
+    nvidia-cuda-cccl==13.0.85 nvidia-nvtx==13.0.85)
+
+# Each command, and each CMake package, with the Debian package that holds it.
+declare -A commands=(["${CXX:-g++}"]=g++ [cmake]=cmake [ninja]=ninja-build [make]=make)
+declare -A libraries=([fmt]=libfmt-dev [ZLIB]=zlib1g-dev [nlohmann_json]=nlohmann-json3-dev [CLI11]=libcli11-dev)
+for group in "$@"; do
+    case $group in
+    test) libraries[GTest]=libgtest-dev ;;
+    bench) libraries[benchmark]=libbenchmark-dev ;;
+    format) commands[clang-format-14]=clang-format-14 ;;
+    lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck) ;;
+    *) die "unknown group '$group': the groups are test, bench, format and lint" ;;
+    esac
+done
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+provide_commands() {
+    local name lacking=()
+    for name in "${!commands[@]}"; do
+        # CXX may hold flags after the command.
+        have "${name%% *}" || lacking+=("${commands[$name]}")
+    done
+    install_packages "${lacking[@]}"
+}
+
+provide_recent_cmake() {
+    if ! printf 'cmake version 3.25\n%s\n' "$(cmake --version | sed -n 1p)" | sort --version-sort --check=quiet; then
+        say "CMake is older than 3.25: installing a newer one into .tools/cmake"
+        install_wheels "$scratch/wheels" cmake==3.31.6
+        publish "$scratch/wheels/cmake/data" "$tools/cmake"
+    fi
+}
+
+# Sets `missing` to the CMake packages that the build would not find.
+probe() {
+    local IFS=';'
+    cmake --fresh -G Ninja -S "$repository/scripts/probe" -B "$scratch/probe" -DPACKAGES="${!libraries[*]}" \
+        >"$scratch/probe.log" 2>&1 || die "CMake does not work on this machine:"$'\n'"$(<"$scratch/probe.log")"
+    mapfile -t missing <"$scratch/probe/missing.txt"
+}
+
+install_cuda() {
+    if [[ -v CUDAToolkit_ROOT ]]; then
+        die "CUDAToolkit_ROOT=$CUDAToolkit_ROOT holds no CUDA 13 toolkit: correct it, or unset it to have one installed"
+    fi
+    say "no CUDA 13 toolkit found: installing NVIDIA's compiler and headers into .tools/cuda"
+    install_wheels "$scratch/wheels" "${cuda_wheels[@]}"
+    # nvcc and CMake look for two names that a wheel cannot hold, since they are links.
+    ln -s lib "$scratch/wheels/nvidia/cu13/lib64"
+    ln -s libcudart.so.13 "$scratch/wheels/nvidia/cu13/lib/libcudart.so"
+    publish "$scratch/wheels/nvidia/cu13" "$tools/cuda"
+}
+
+provide_libraries() {
+    local name missing lacking=()
+    probe
+    ((${#missing[@]})) || return 0
+    for name in "${missing[@]}"; do
+        [[ $name == CUDAToolkit ]] || lacking+=("${libraries[$name]}")
+    done
+    install_packages "${lacking[@]}"
+    [[ ${missing[-1]} != CUDAToolkit ]] || install_cuda
+    probe
+    ((${#missing[@]} == 0)) || die "CMake cannot find what was just installed: ${missing[*]}"
+}
+
+provide_commands
+provide_recent_cmake
+provide_libraries
