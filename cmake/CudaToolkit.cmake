@@ -1,5 +1,14 @@
 # Shared by the build, the installed package and scripts/probe.
 
+# Debian 12's CMake needs help with CUDA 13. It fails on a toolkit without nvToolsExt, and lacks nvcc's flag for C++20.
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.25 AND CMAKE_VERSION VERSION_LESS 3.26)
+    if(NOT TARGET CUDA::nvToolsExt)
+        add_library(CUDA::nvToolsExt INTERFACE IMPORTED)
+    endif()
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
 # CMake takes the first nvcc that it meets, whatever its version. This points CUDAToolkit_ROOT at the first that is
 # version 13, unless the user has chosen one. `fallback` is the folder with nvcc to try last.
 function(tensorhold_prefer_cuda_13 fallback)
