@@ -1,0 +1,70 @@
+#include "tensorhold/tensor/bufferCast.h"
+
+#include "core/fail.h"
+#include "tensorhold/tensor/iBuffer.h"
+
+#include <stdexcept>
+#include <string>
+#include <typeinfo>
+
+namespace tensorhold
+{
+namespace
+{
+
+//! A `std::bad_cast` that says which types met.
+class WrongElementType : public std::bad_cast
+{
+public:
+    explicit WrongElementType(std::string const& message)
+        : mMessage{message}
+    {
+    }
+
+    [[nodiscard]] char const* what() const noexcept override
+    {
+        return mMessage.what();
+    }
+
+private:
+    std::runtime_error mMessage; //!< Text that can be copied without throwing.
+};
+
+//! The type with its sign flag folded in.
+DataType withSign(BufferDataType type)
+{
+    if (type.isUnsigned() && type.getDataType() == DataType::kINT32)
+    {
+        return DataType::kUINT32;
+    }
+    if (type.isUnsigned() && type.getDataType() == DataType::kINT64)
+    {
+        return DataType::kUINT64;
+    }
+    return type.getDataType();
+}
+
+void checkType(DataType held, BufferDataType wanted)
+{
+    if (held != wanted && (wanted.isPointer() || held != withSign(wanted))) [[unlikely]]
+    {
+        fail<WrongElementType>("bufferCast: the buffer holds {}, not {}{}", getDataTypeInfo(held).name,
+            getDataTypeInfo(withSign(wanted)).name, wanted.isPointer() ? "*" : "");
+    }
+}
+
+} // namespace
+
+void* detail::getTypedData(IBuffer& buffer, BufferDataType type)
+{
+    checkType(buffer.getDataType(), type);
+    return buffer.data();
+}
+
+void const* detail::getTypedData(IBuffer const& buffer, BufferDataType type)
+{
+    checkType(buffer.getDataType(), type);
+    return buffer.data();
+}
+
+} // namespace tensorhold
