@@ -46,6 +46,7 @@ function(tensorhold_require package target repository tag)
     if(package STREQUAL "ZLIB")
         # zlib's own build has no namespaced target.
         set_target_properties(zlibstatic PROPERTIES C_VISIBILITY_PRESET hidden)
+        target_include_directories(zlibstatic SYSTEM INTERFACE ${source} ${binary})
         add_library(ZLIB::ZLIB ALIAS zlibstatic)
     endif()
 endfunction()
