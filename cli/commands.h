@@ -1,0 +1,27 @@
+#pragma once
+
+#include "tensorhold/memory/devicePool.h"
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tensorhold::cli
+{
+
+//! Prints what this machine offers, and what to do about anything missing.
+void doctor();
+
+struct ReplayOptions
+{
+    std::vector<std::string> traces;
+    std::optional<PageKind> pages; //!< If absent, the GPU's where there is one.
+    std::optional<std::size_t> limit;
+    bool json{};
+};
+
+//! Replays each trace on a fresh pool. A trace that fails is reported and the rest still run. True if none failed.
+[[nodiscard]] bool replay(ReplayOptions const& options);
+
+} // namespace tensorhold::cli

@@ -1,0 +1,90 @@
+#include "commands.h"
+#include "tensorhold/core/byteSize.h"
+#include "tensorhold/core/error.h"
+#include "terminal.h"
+
+#include <CLI/CLI.hpp>
+
+#include <cstdlib>
+
+namespace tensorhold::cli
+{
+namespace
+{
+
+constexpr int kExitUsage = 2;
+
+void addReplayFlags(CLI::App& command, ReplayOptions& options)
+{
+    command.add_option("TRACE", options.traces, "Logs in RMM's format, plain or gzipped")->required();
+    command
+        .add_option_function<std::string>(
+            "--memory",
+            [&](std::string const& name) { options.pages = name == "gpu" ? PageKind::kGPU : PageKind::kHOST; },
+            "Where the pool's pages are. By default on the GPU if there is one")
+        ->transform(CLI::IsMember{std::vector<std::string>{"gpu", "cpu"}, CLI::ignore_case});
+    command
+        .add_option_function<std::string>(
+            "--limit", [&](std::string const& size) { options.limit = parseByteSize(size); },
+            "The most that the pool may reserve, such as 12GiB. By default TENSORHOLD_LIMIT, or no limit")
+        ->type_name("SIZE");
+    command.add_flag("--json", options.json, "Print one JSON object a line");
+}
+
+int run(int argc, char** argv)
+{
+    CLI::App app{"Tensorhold, the tensor memory runtime for GPU inference engines", "tensorhold"};
+    app.set_version_flag("--version", "tensorhold " TENSORHOLD_VERSION);
+    app.require_subcommand(0, 1);
+    auto const& doctorCommand
+        = *app.add_subcommand("doctor", "Say what this machine offers, and what to do about anything missing");
+    auto& replayCommand = *app.add_subcommand("replay", "Run allocation logs through the pool");
+    ReplayOptions options;
+    addReplayFlags(replayCommand, options);
+    try
+    {
+        app.parse(argc, argv);
+    }
+    catch (CLI::Success const& request)
+    {
+        return app.exit(request);
+    }
+    catch (CLI::ParseError const& error)
+    {
+        printNotice(printable(error.what()) + " (see --help)");
+        return kExitUsage;
+    }
+    catch (Error const& error)
+    {
+        printNotice(std::string{"--limit: "} + error.what());
+        return kExitUsage;
+    }
+
+    if (doctorCommand.parsed())
+    {
+        doctor();
+        return EXIT_SUCCESS;
+    }
+    if (replayCommand.parsed())
+    {
+        return replay(options) ? EXIT_SUCCESS : EXIT_FAILURE;
+    }
+    printNotice("name a command\n\n" + app.help());
+    return kExitUsage;
+}
+
+} // namespace
+} // namespace tensorhold::cli
+
+int main(int argc, char** argv)
+{
+    try
+    {
+        return tensorhold::cli::run(argc, argv);
+    }
+    catch (std::exception const& error)
+    {
+        tensorhold::cli::printNotice(error.what());
+        return EXIT_FAILURE;
+    }
+}
