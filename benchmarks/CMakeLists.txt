@@ -1,0 +1,82 @@
+# The programs and their modules lie together.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+file(GLOB sources CONFIGURE_DEPENDS pool/*.cpp)
+add_executable(poolBenchmark ${sources})
+target_include_directories(poolBenchmark PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_link_libraries(poolBenchmark
+    PRIVATE tensorhold fmt::fmt-header-only CLI11::CLI11 Threads::Threads ${CMAKE_DL_LIBS})
+
+# Each source in this folder is a Google Benchmark program.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+set(run_programs)
+foreach(source IN LISTS sources)
+    cmake_path(GET source STEM program)
+    add_executable(${program} ${source})
+    target_link_libraries(${program} PRIVATE tensorhold benchmark::benchmark_main)
+    list(APPEND run_programs COMMAND ${program})
+endforeach()
+
+# Whatever needs the CUDA runtime or a peer's library is a module that poolBenchmark loads from beside itself.
+function(add_benchmark_module name source)
+    add_library(${name} MODULE ${ARGN} pool/modules/${source})
+    set_target_properties(${name} PROPERTIES PREFIX "")
+endfunction()
+
+add_benchmark_module(cudaPeer cudaPeer.cpp)
+target_link_libraries(cudaPeer PRIVATE CUDA::cudart_static)
+
+if(NOT CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+enable_language(CUDA)
+add_benchmark_module(fillKernel fillKernel.cu)
+set_target_properties(fillKernel PROPERTIES CUDA_ARCHITECTURES "80-real;90-real;100" CUDA_STANDARD 17)
+
+# PyTorch and RMM come as Python packages. Only their headers and libraries are used, and neither is imported.
+execute_process(COMMAND python3 -c "import sys; print(*filter(None, sys.path), sep=';', end='')"
+    OUTPUT_VARIABLE python_path ERROR_QUIET)
+find_path(TENSORHOLD_TORCH_SITE torch/lib/libc10_cuda.so PATHS ${python_path} NO_DEFAULT_PATH)
+find_path(TENSORHOLD_RMM_SITE librmm/lib64/librmm.so PATHS ${python_path} NO_DEFAULT_PATH)
+find_path(TENSORHOLD_RAPIDS_LOGGER_SITE rapids_logger/lib64/librapids_logger.so PATHS ${python_path} NO_DEFAULT_PATH)
+
+set(peers)
+if(TENSORHOLD_TORCH_SITE)
+    set(torch ${TENSORHOLD_TORCH_SITE}/torch)
+    list(APPEND peers torchPeer)
+    add_benchmark_module(torchPeer torchPeer.cpp EXCLUDE_FROM_ALL)
+    target_include_directories(torchPeer SYSTEM PRIVATE ${torch}/include)
+    target_link_libraries(torchPeer PRIVATE tensorhold_cuda_headers ${torch}/lib/libc10_cuda.so ${torch}/lib/libc10.so)
+else()
+    message(STATUS "PyTorch is skipped in the benchmark: python3 has no CUDA build of torch 2.11")
+endif()
+if(TENSORHOLD_RMM_SITE AND TENSORHOLD_RAPIDS_LOGGER_SITE)
+    set(rmm ${TENSORHOLD_RMM_SITE}/librmm)
+    set(logger ${TENSORHOLD_RAPIDS_LOGGER_SITE}/rapids_logger)
+    list(APPEND peers rmmPeer)
+    add_benchmark_module(rmmPeer rmmPeer.cpp EXCLUDE_FROM_ALL)
+    # RMM brings its own CCCL, which must come before the toolkit's.
+    target_include_directories(rmmPeer SYSTEM BEFORE PRIVATE ${rmm}/include/rapids ${rmm}/include ${logger}/include)
+    target_compile_definitions(rmmPeer PRIVATE LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
+    target_link_libraries(rmmPeer
+        PRIVATE ${rmm}/lib64/librmm.so ${logger}/lib64/librapids_logger.so CUDA::cudart_static)
+else()
+    message(STATUS "RMM is skipped in the benchmark: python3 has no librmm-cu13 25.10")
+endif()
+
+# Each peer is built apart, so that a version whose interface has changed is skipped and stops nothing else.
+set(build_peers)
+foreach(peer IN LISTS peers)
+    list(APPEND build_peers
+        COMMAND ${CMAKE_COMMAND} --build ${CMAKE_BINARY_DIR} --target ${peer}
+            || ${CMAKE_COMMAND} -E rm -f ${CMAKE_CURRENT_BINARY_DIR}/${peer}.so)
+endforeach()
+
+add_custom_target(bench
+    ${build_peers}
+    ${run_programs}
+    COMMAND poolBenchmark
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    USES_TERMINAL VERBATIM)
+add_dependencies(bench cudaPeer fillKernel)
