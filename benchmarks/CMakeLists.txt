@@ -58,6 +58,8 @@ if(TENSORHOLD_RMM_SITE AND TENSORHOLD_RAPIDS_LOGGER_SITE)
     add_benchmark_module(rmmPeer rmmPeer.cpp EXCLUDE_FROM_ALL)
     # RMM brings its own CCCL, which must come before the toolkit's.
     target_include_directories(rmmPeer SYSTEM BEFORE PRIVATE ${rmm}/include/rapids ${rmm}/include ${logger}/include)
+    # Clang cannot parse RMM's headers, so clang-tidy must not see this file.
+    set_target_properties(rmmPeer PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     target_compile_definitions(rmmPeer PRIVATE LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
     target_link_libraries(rmmPeer
         PRIVATE ${rmm}/lib64/librmm.so ${logger}/lib64/librapids_logger.so CUDA::cudart_static)

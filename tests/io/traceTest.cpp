@@ -6,6 +6,7 @@
 
 #include <zlib.h>
 
+#include <tuple>
 #include <utility>
 
 namespace tensorhold::test
@@ -201,11 +202,11 @@ TEST(Trace, SaysWhatIsWrongWithAHeader)
 TEST(Trace, SaysWhyAFileIsNoLog)
 {
     ScratchFolder const folder;
-    EXPECT_THROW_WITH(readTrace(folder.path("absent.csv")), Error, "absent.csv", "No such file");
-    EXPECT_THROW_WITH(readTrace(folder.path()), Error, "Is a directory");
+    EXPECT_THROW_WITH(std::ignore = readTrace(folder.path("absent.csv")), Error, "absent.csv", "No such file");
+    EXPECT_THROW_WITH(std::ignore = readTrace(folder.path()), Error, "Is a directory");
     EXPECT_THROW_WITH(read(""), Error, "is empty");
     EXPECT_THROW_WITH(read("\xFF\xFET\0h\0r\0"s), Error, "line 1", "UTF-16", "save it as CSV");
-    EXPECT_THROW_WITH(readTrace("/dev/zero"), Error, "line 1", "binary");
+    EXPECT_THROW_WITH(std::ignore = readTrace("/dev/zero"), Error, "line 1", "binary");
     EXPECT_THROW_WITH(read(kHeader + std::string(1 << 20, 'x')), Error, "line 2", "longer than 65536 bytes");
     EXPECT_THROW_WITH(read(replaced(std::string(5000, 'y'), "y", "y\n")), Error, "line 1001", "no header");
 }
