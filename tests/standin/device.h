@@ -1,0 +1,61 @@
+#pragma once
+
+#include "standin/state.h"
+
+#include <bitset>
+
+namespace tensorhold::standin
+{
+
+inline constexpr std::size_t kMostDevices = 16;
+using DeviceSet = std::bitset<kMostDevices>;
+
+//! What the environment asks for, as docs/testing.md lists it. Needs no lock.
+struct Settings
+{
+    Settings();
+
+    int version;
+    std::size_t deviceCount;
+    std::size_t memoryBytes;
+    bool virtualMemory;
+    bool memoryPools;
+    std::string omitted;
+};
+
+[[nodiscard]] Settings const& settings();
+
+//! A device and its primary context, which is the only kind.
+struct Device
+{
+    int ordinal{};
+    std::size_t totalBytes{};
+    std::size_t usedBytes{};
+    bool virtualMemory{};
+    bool memoryPools{};
+    DeviceSet peers{}; //!< Those whose allocations it may use.
+
+    void setTraits(std::optional<DeviceTraits> const& traits);
+    //! Refuses if the device has less free.
+    void takeMemory(std::size_t bytes);
+
+    [[nodiscard]] std::size_t freeBytes() const noexcept
+    {
+        return totalBytes > usedBytes ? totalBytes - usedBytes : 0;
+    }
+
+    [[nodiscard]] CUcontext context() noexcept
+    {
+        return reinterpret_cast<CUcontext>(this);
+    }
+};
+
+[[nodiscard]] std::vector<Device>& devices();
+[[nodiscard]] Device& deviceAt(int ordinal);
+[[nodiscard]] Device& deviceAt(CUmemLocation const& location);
+//! Null means the current context.
+[[nodiscard]] Device& deviceOf(CUcontext context);
+//! Refuses if the thread has no context.
+Device& currentDevice();
+
+} // namespace tensorhold::standin

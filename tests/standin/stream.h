@@ -1,0 +1,48 @@
+#pragma once
+
+#include "standin/device.h"
+#include "standin/queue.h"
+
+#include <set>
+
+namespace tensorhold::standin
+{
+
+struct Capture;
+
+//! A place in a capture.
+struct CapturePoint
+{
+    std::shared_ptr<Capture> capture; //!< Null outside one.
+    std::set<std::size_t> behind;     //!< The nodes that come before it.
+};
+
+struct Stream
+{
+    Device& device;
+    unsigned int flags{};
+    int priority{};
+    bool isLegacy{};
+    std::shared_ptr<Queue> queue{};
+    std::uint64_t id = nextSerial();
+    CapturePoint captured{};
+
+    [[nodiscard]] bool isBlocking() const noexcept
+    {
+        return (flags & CU_STREAM_NON_BLOCKING) == 0;
+    }
+
+    //! Queues `work`, or adds it to the stream's capture.
+    void submit(Work work, Point after = {});
+    //! Behind the work queued so far, and that which the legacy stream's rules put before it.
+    [[nodiscard]] Point mark();
+};
+
+using StreamPtr = std::shared_ptr<Stream>;
+
+[[nodiscard]] StreamPtr streamOf(CUstream handle);
+
+//! Behind all work queued on the device.
+[[nodiscard]] Point endOf(Device const& device);
+
+} // namespace tensorhold::standin

@@ -1,0 +1,258 @@
+#include "standin/memory.h"
+#include "standin/stream.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+using namespace tensorhold::standin;
+
+namespace
+{
+
+//! A larger copy from pageable memory waits for its stream, as it may on the real driver.
+constexpr std::size_t kLargestStagedCopy = std::size_t{64} << 10;
+
+enum class Use
+{
+    kCOPY_FROM,
+    kCOPY_TO,
+    kWRITE
+};
+
+bool allows(Region const& region, Device const& device, Use use)
+{
+    switch (region.kind)
+    {
+    case Region::Kind::kMAPPING:
+        return (use == Use::kCOPY_FROM ? region.readers : region.writers)[device.ordinal];
+    case Region::Kind::kDEVICE:
+    case Region::Kind::kPOOLED:
+        // The driver stages a copy between devices that are not peers.
+        return use != Use::kWRITE || region.device == &device || device.peers[region.device->ordinal];
+    default:
+        return true;
+    }
+}
+
+//! Bytes that a device is to touch. Checked when the work is queued, and again when it runs.
+class Operand
+{
+public:
+    Operand(Device const& device, CUdeviceptr address, std::size_t bytes, Use use)
+        : mDevice{device}
+        , mAddress{address}
+        , mBytes{bytes}
+        , mUse{use}
+        , mPageable{use != Use::kWRITE && regionAt(address) == nullptr && !isReserved(address)}
+    {
+        static_cast<void>(checked(nextSerial()));
+    }
+
+    [[nodiscard]] bool isPageable() const noexcept
+    {
+        return mPageable;
+    }
+
+    [[nodiscard]] bool isHost() const
+    {
+        return mPageable || regionAt(mAddress)->isHost();
+    }
+
+    [[nodiscard]] void* checked(std::uint64_t queuedAt) const
+    {
+        if (mPageable)
+        {
+            auto const lead = mAddress % getpagesize();
+            rule(mAddress + mBytes > mAddress && msync(toPointer(mAddress - lead), lead + mBytes, MS_ASYNC) == 0,
+                "are not mapped");
+            return toPointer(mAddress);
+        }
+        for (auto next = mAddress; next - mAddress < mBytes;)
+        {
+            auto const* const region = regionAt(next);
+            rule(region != nullptr, "are not mapped");
+            rule(region->createdAt < queuedAt, "were unmapped while the work was queued");
+            rule(allows(*region, mDevice, mUse), "are not accessible");
+            rule(region->kind == Region::Kind::kMAPPING || (next == mAddress && mBytes <= region->end() - next),
+                "run past their allocation");
+            next = region->end();
+        }
+        return toPointer(mAddress);
+    }
+
+private:
+    void rule(bool holds, char const* breach) const
+    {
+        if (!holds)
+        {
+            violate(CUDA_ERROR_INVALID_VALUE,
+                describeRange(mAddress, mBytes) + ", used by device " + std::to_string(mDevice.ordinal) + ", "
+                    + breach);
+        }
+    }
+
+    Device const& mDevice;
+    CUdeviceptr mAddress;
+    std::size_t mBytes;
+    Use mUse;
+    bool mPageable;
+};
+
+// Work keeps the lock while it touches memory, so that nothing is unmapped under it.
+
+void copyBytes(void* destination, void const* source, std::size_t bytes)
+{
+    Observed const observed;
+    std::memcpy(destination, source, bytes);
+}
+
+enum class Return
+{
+    kWHEN_QUEUED,
+    kWHEN_DONE
+};
+
+void copy(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream handle, Return when)
+{
+    currentDevice();
+    auto const stream = streamOf(handle);
+    if (bytes == 0)
+    {
+        return;
+    }
+    Operand const source{stream->device, from, bytes, Use::kCOPY_FROM};
+    Operand const destination{stream->device, to, bytes, Use::kCOPY_TO};
+    if (std::max(to, from) - std::min(to, from) < bytes)
+    {
+        violate(CUDA_ERROR_INVALID_VALUE, describeRange(to, bytes) + " overlap their source");
+    }
+    bool const captured = stream->captured.capture != nullptr;
+    if (!captured && source.isPageable() && !destination.isHost() && bytes <= kLargestStagedCopy)
+    {
+        std::vector<std::byte> staged(bytes);
+        copyBytes(staged.data(), toPointer(from), bytes);
+        stream->submit(Work{[destination, staged](std::uint64_t queuedAt)
+            { copyBytes(destination.checked(queuedAt), staged.data(), staged.size()); }});
+    }
+    else
+    {
+        stream->submit(Work{[=](std::uint64_t queuedAt)
+            { copyBytes(destination.checked(queuedAt), source.checked(queuedAt), bytes); }});
+        if (source.isPageable() || destination.isPageable() || (source.isHost() && destination.isHost()))
+        {
+            when = Return::kWHEN_DONE;
+        }
+    }
+    if (!captured && when == Return::kWHEN_DONE)
+    {
+        await(stream->queue->end());
+    }
+}
+
+template <typename Element>
+void fill(CUdeviceptr address, Element value, std::size_t count, CUstream handle)
+{
+    currentDevice();
+    auto const stream = streamOf(handle);
+    need(address % sizeof(Element) == 0 && count <= SIZE_MAX / sizeof(Element));
+    if (count == 0)
+    {
+        return;
+    }
+    Operand const target{stream->device, address, count * sizeof(Element), Use::kWRITE};
+    stream->submit(Work{[=](std::uint64_t queuedAt)
+        {
+            auto* const first = static_cast<Element*>(target.checked(queuedAt));
+            Observed const observed;
+            std::fill(first, first + count, value);
+        }});
+}
+
+void awaitValue(Operand const& word, cuuint32_t value, unsigned int comparison, std::uint64_t queuedAt)
+{
+    std::condition_variable never;
+    while (!isShutDown())
+    {
+        std::atomic_ref const atomic{*static_cast<cuuint32_t*>(word.checked(queuedAt))};
+        cuuint32_t now{};
+        {
+            Observed const observed;
+            now = atomic.load(std::memory_order_acquire);
+        }
+        if (comparison == CU_STREAM_WAIT_VALUE_EQ ? now == value : static_cast<std::int32_t>(now - value) >= 0)
+        {
+            return;
+        }
+        waitFor(never, std::chrono::microseconds{200});
+    }
+}
+
+} // namespace
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream stream)
+{
+    return call([&] { copy(to, from, bytes, stream, Return::kWHEN_QUEUED); });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, void const* from, std::size_t bytes, CUstream stream)
+{
+    return call([&] { copy(to, toAddress(from), bytes, stream, Return::kWHEN_QUEUED); });
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, std::size_t bytes, CUstream stream)
+{
+    return call([&] { copy(toAddress(to), from, bytes, stream, Return::kWHEN_QUEUED); });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream stream)
+{
+    return call([&] { copy(to, from, bytes, stream, Return::kWHEN_QUEUED); });
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, std::size_t bytes)
+{
+    return call([&] { copy(to, from, bytes, nullptr, Return::kWHEN_DONE); });
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, void const* from, std::size_t bytes)
+{
+    return call([&] { copy(to, toAddress(from), bytes, nullptr, Return::kWHEN_DONE); });
+}
+
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, std::size_t bytes)
+{
+    return call([&] { copy(toAddress(to), from, bytes, nullptr, Return::kWHEN_DONE); });
+}
+
+CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, std::size_t count)
+{
+    return call([&] { fill(address, value, count, nullptr); });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, std::size_t count, CUstream stream)
+{
+    return call([&] { fill(address, value, count, stream); });
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr address, unsigned int value, std::size_t count, CUstream stream)
+{
+    return call([&] { fill(address, value, count, stream); });
+}
+
+CUresult cuStreamWaitValue32(CUstream handle, CUdeviceptr address, cuuint32_t value, unsigned int comparison)
+{
+    return call(
+        [&]
+        {
+            need(comparison == CU_STREAM_WAIT_VALUE_EQ || comparison == CU_STREAM_WAIT_VALUE_GEQ,
+                CUDA_ERROR_NOT_SUPPORTED);
+            need(address % sizeof value == 0);
+            auto const stream = streamOf(handle);
+            Operand const word{stream->device, address, sizeof value, Use::kWRITE};
+            stream->submit(Work{[=](std::uint64_t queuedAt) { awaitValue(word, value, comparison, queuedAt); }});
+        });
+}

@@ -1,0 +1,267 @@
+#include "standin/memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <span>
+
+namespace tensorhold::standin
+{
+namespace
+{
+
+constexpr std::size_t kGranularity = std::size_t{2} << 20;
+constexpr std::size_t kLargestReservation = std::size_t{1} << 46;
+constexpr int kReserveFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+//! One sparse file holds every page. Offsets are never reused.
+struct PageFile
+{
+    int descriptor = memfd_create("stand-in pages", MFD_CLOEXEC);
+    off_t size = 0;
+};
+
+//! Physical memory, which lives while a handle or a mapping refers to it.
+struct Page
+{
+    Page(Device& owner, std::size_t size)
+        : device{owner}
+        , bytes{size}
+        , offset{immortal<PageFile>().size}
+    {
+        auto& file = immortal<PageFile>();
+        need(bytes <= device.freeBytes(), CUDA_ERROR_OUT_OF_MEMORY);
+        file.size += static_cast<off_t>(bytes);
+        need(ftruncate(file.descriptor, file.size) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+        device.takeMemory(bytes);
+        ++live().pages;
+        live().pageBytes += bytes;
+    }
+
+    Page(Page const&) = delete;
+    Page& operator=(Page const&) = delete;
+
+    ~Page()
+    {
+        fallocate(immortal<PageFile>().descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
+            static_cast<off_t>(bytes));
+        device.usedBytes -= bytes;
+        --live().pages;
+        live().pageBytes -= bytes;
+    }
+
+    Device& device;
+    std::size_t bytes;
+    off_t offset;
+};
+
+auto& pages()
+{
+    return immortal<Handles<CUmemGenericAllocationHandle, Page>>();
+}
+
+//! Sizes by address.
+auto& reservations()
+{
+    return immortal<std::map<CUdeviceptr, std::size_t>>();
+}
+
+void rule(bool holds, CUdeviceptr address, std::size_t bytes, char const* breach)
+{
+    if (!holds)
+    {
+        violate(CUDA_ERROR_INVALID_VALUE, describeRange(address, bytes) + ' ' + breach);
+    }
+}
+
+bool isInOneReservation(CUdeviceptr address, std::size_t bytes)
+{
+    auto const next = reservations().upper_bound(address);
+    if (next == reservations().begin())
+    {
+        return false;
+    }
+    auto const [start, size] = *std::prev(next);
+    return address - start < size && bytes <= size - (address - start);
+}
+
+Device& deviceFor(CUmemAllocationProp const* properties)
+{
+    need(properties != nullptr && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
+    auto& device = deviceAt(properties->location);
+    need(device.virtualMemory, CUDA_ERROR_NOT_SUPPORTED);
+    need((properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) == 0, CUDA_ERROR_NOT_SUPPORTED);
+    return device;
+}
+
+//! Refuses unless the range is exactly a run of mappings.
+std::vector<Region*> wholeMappings(CUdeviceptr address, std::size_t bytes)
+{
+    std::vector<Region*> run;
+    auto next = address;
+    do
+    {
+        auto* const region = regionAt(next);
+        rule(region != nullptr && region->kind == Region::Kind::kMAPPING, address, bytes, "are not all mapped");
+        rule(region->address == next && region->end() - address <= bytes, address, bytes, "cover part of a mapping");
+        run.push_back(region);
+        next = region->end();
+    } while (next - address < bytes);
+    return run;
+}
+
+CUdeviceptr reserve(std::size_t bytes, std::size_t alignment)
+{
+    need(bytes <= kLargestReservation && alignment <= kLargestReservation, CUDA_ERROR_OUT_OF_MEMORY);
+    void* const padded = mmap(nullptr, bytes + alignment, PROT_NONE, kReserveFlags, -1, 0);
+    need(padded != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+    auto const address = roundUp(toAddress(padded), alignment);
+    auto const lead = address - toAddress(padded);
+    if (lead > 0)
+    {
+        munmap(padded, lead);
+    }
+    munmap(toPointer(address + bytes), alignment - lead);
+    reservations().emplace(address, bytes);
+    ++live().reservations;
+    return address;
+}
+
+} // namespace
+
+bool isReserved(CUdeviceptr address)
+{
+    return isInOneReservation(address, 1);
+}
+
+} // namespace tensorhold::standin
+
+using namespace tensorhold::standin;
+
+CUresult cuMemGetAllocationGranularity(
+    std::size_t* granularity, CUmemAllocationProp const* properties, CUmemAllocationGranularity_flags /*option*/)
+{
+    return call(
+        [&]
+        {
+            deviceFor(properties);
+            out(granularity) = kGranularity;
+        });
+}
+
+//! Ignores the hint, as the driver may.
+CUresult cuMemAddressReserve(
+    CUdeviceptr* address, std::size_t bytes, std::size_t alignment, CUdeviceptr hint, unsigned long long flags)
+{
+    return call(
+        [&]
+        {
+            need(flags == 0 && (alignment & (alignment - 1)) == 0 && hint % getpagesize() == 0);
+            rule(bytes > 0 && bytes % kGranularity == 0, hint, bytes, "are not a multiple of the granularity");
+            out(address) = reserve(bytes, std::max(alignment, kGranularity));
+        });
+}
+
+CUresult cuMemAddressFree(CUdeviceptr address, std::size_t bytes)
+{
+    return call(
+        [&]
+        {
+            auto const found = reservations().find(address);
+            rule(found != reservations().end() && found->second == bytes, address, bytes,
+                "are not one whole reservation");
+            rule(!overlapsRegion(address, bytes), address, bytes, "still hold a mapping");
+            munmap(toPointer(address), bytes);
+            reservations().erase(found);
+            --live().reservations;
+        });
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes, CUmemAllocationProp const* properties,
+    unsigned long long flags)
+{
+    return call(
+        [&]
+        {
+            auto& device = deviceFor(properties);
+            need(flags == 0);
+            rule(bytes > 0 && bytes % kGranularity == 0, 0, bytes, "are not a multiple of the granularity");
+            out(handle) = pages().add(std::make_shared<Page>(device, bytes));
+        });
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
+{
+    return call([&] { pages().take(handle); });
+}
+
+CUresult cuMemMap(CUdeviceptr address, std::size_t bytes, std::size_t offset, CUmemGenericAllocationHandle handle,
+    unsigned long long flags)
+{
+    return call(
+        [&]
+        {
+            auto const& page = pages().find(handle);
+            need(flags == 0);
+            rule(offset == 0 && bytes == page->bytes, address, bytes, "are not the whole of the handle");
+            rule(address % kGranularity == 0, address, bytes, "are not aligned to the granularity");
+            rule(isInOneReservation(address, bytes), address, bytes, "are not inside a reservation");
+            rule(!overlapsRegion(address, bytes), address, bytes, "are already mapped");
+            need(mmap(toPointer(address), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, immortal<PageFile>().descriptor,
+                     page->offset)
+                    != MAP_FAILED,
+                CUDA_ERROR_OUT_OF_MEMORY);
+            regions().emplace(address, Region{Region::Kind::kMAPPING, address, bytes, &page->device, page});
+            ++live().mappings;
+        });
+}
+
+//! Does not wait for queued work.
+CUresult cuMemUnmap(CUdeviceptr address, std::size_t bytes)
+{
+    return call(
+        [&]
+        {
+            auto const run = wholeMappings(address, bytes);
+            need(mmap(toPointer(address), bytes, PROT_NONE, kReserveFlags | MAP_FIXED, -1, 0) != MAP_FAILED,
+                CUDA_ERROR_OUT_OF_MEMORY);
+            regions().erase(regions().find(address), regions().lower_bound(address + bytes));
+            live().mappings -= run.size();
+        });
+}
+
+CUresult cuMemSetAccess(CUdeviceptr address, std::size_t bytes, CUmemAccessDesc const* grants, std::size_t count)
+{
+    return call(
+        [&]
+        {
+            need(grants != nullptr && count > 0);
+            auto const run = wholeMappings(address, bytes);
+            need(mprotect(toPointer(address), bytes, PROT_READ | PROT_WRITE) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+            for (auto const& grant : std::span{grants, count})
+            {
+                auto const& device = deviceAt(grant.location);
+                need(device.virtualMemory, CUDA_ERROR_NOT_SUPPORTED);
+                for (auto* const mapping : run)
+                {
+                    mapping->readers[device.ordinal] = grant.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+                    mapping->writers[device.ordinal] = grant.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+                }
+            }
+        });
+}
+
+CUresult cuMemGetAccess(unsigned long long* flags, CUmemLocation const* location, CUdeviceptr address)
+{
+    return call(
+        [&]
+        {
+            auto const* const mapping = regionAt(address);
+            need(location != nullptr && mapping != nullptr && mapping->kind == Region::Kind::kMAPPING);
+            auto const device = deviceAt(*location).ordinal;
+            auto const reading
+                = mapping->readers[device] ? CU_MEM_ACCESS_FLAGS_PROT_READ : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+            out(flags) = mapping->writers[device] ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : reading;
+        });
+}
