@@ -32,29 +32,35 @@ function(tensorhold_register_test name)
     endif()
 endfunction()
 
-# tensorhold_add_test(<name> [HOST_ONLY | GPU_ONLY] SOURCES <file>... [INTERNAL_SOURCES <file>...] [LIBRARIES <lib>...])
+# tensorhold_add_test(<name> [HOST_ONLY | GPU_ONLY] [LINK_OBJECTS] SOURCES <file>... [INTERNAL_SOURCES <file>...]
+#                     [LIBRARIES <library>...])
 #
-# Builds the GoogleTest program <name> and registers it. INTERNAL_SOURCES, relative to src/, are compiled into the
-# program, since the library hides them. A HOST_ONLY program is not linked to the driver, so of the support headers it
-# can use only expect.h.
+# Builds the GoogleTest program <name> and registers it. A HOST_ONLY program is not linked to the driver, so of the
+# support headers it can use only expect.h.
+#
+# The shared library hides its internals. INTERNAL_SOURCES, relative to src/, compiles self-contained ones into the
+# program. LINK_OBJECTS reaches them all by linking the library's objects instead, which cannot show a missing export.
 function(tensorhold_add_test name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "HOST_ONLY;GPU_ONLY" "" "SOURCES;INTERNAL_SOURCES;LIBRARIES")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "HOST_ONLY;GPU_ONLY;LINK_OBJECTS" "" "SOURCES;INTERNAL_SOURCES;LIBRARIES")
     add_executable(${name} ${arg_SOURCES})
+    set(where "")
+    set(support tensorhold_test_support)
+    if(arg_HOST_ONLY)
+        set(where HOST_ONLY)
+        set(support tensorhold_test_base GTest::gtest_main)
+    elseif(arg_GPU_ONLY)
+        set(where GPU_ONLY)
+    endif()
     if(arg_INTERNAL_SOURCES)
         list(TRANSFORM arg_INTERNAL_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/)
         target_sources(${name} PRIVATE ${arg_INTERNAL_SOURCES})
-        target_link_libraries(${name} PRIVATE tensorhold_test_formatter)
+        list(APPEND support tensorhold_test_formatter)
     endif()
-    if(arg_HOST_ONLY)
-        set(where HOST_ONLY)
-        target_link_libraries(${name} PRIVATE tensorhold_test_base GTest::gtest_main ${arg_LIBRARIES})
-    else()
-        set(where "")
-        if(arg_GPU_ONLY)
-            set(where GPU_ONLY)
-        endif()
-        target_link_libraries(${name} PRIVATE tensorhold_test_support ${arg_LIBRARIES})
+    set(library tensorhold)
+    if(arg_LINK_OBJECTS)
+        set(library tensorhold_objects)
     endif()
+    target_link_libraries(${name} PRIVATE ${support} ${arg_LIBRARIES} ${library})
     tensorhold_register_test(${name} ${where} COMMAND ${name})
 endfunction()
 

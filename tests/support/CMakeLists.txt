@@ -1,9 +1,10 @@
 # What every test program is built with. Optimising GoogleTest's macros would take longer than running the tests.
 add_library(tensorhold_test_base INTERFACE)
-target_include_directories(tensorhold_test_base INTERFACE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(tensorhold_test_base INTERFACE
+    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(tensorhold_test_base INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 target_link_libraries(tensorhold_test_base INTERFACE
-    tensorhold GTest::gtest fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+    tensorhold_cuda_headers GTest::gtest fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 
 # What `fail` needs, for the library's sources that are compiled into a test.
 add_library(tensorhold_test_formatter STATIC EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/src/core/error.cpp)
