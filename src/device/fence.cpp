@@ -26,19 +26,33 @@ SpareEvents& spareEventsOf(int device)
     return spares[device];
 }
 
+//! True if an event recorded on `stream` would join a capture or ruin one. The legacy stream never captures, but
+//! using it ruins the capture of any blocking stream. Asking does no harm.
+bool touchesCapture(CUstream stream)
+{
+    CUstreamCaptureStatus status{};
+    auto const result = driver().streamIsCapturing(stream, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+    {
+        return true;
+    }
+    check(result, "cuStreamIsCapturing");
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 } // namespace
 
 std::shared_ptr<Fence> Fence::afterStream(CUstream stream, int device)
 {
     DeviceGuard const guard{device};
-    if (isCapturing(stream))
+    if (touchesCapture(stream))
     {
         return nullptr;
     }
     auto fence = std::make_shared<Fence>(device);
     check(driver().eventRecord(fence->mEvent, stream), "cuEventRecord");
     // Another thread may have begun a capture meanwhile. The record did it no harm, but a query would.
-    return isCapturing(stream) ? nullptr : fence;
+    return touchesCapture(stream) ? nullptr : fence;
 }
 
 std::shared_ptr<Fence> Fence::afterDevice(int device)

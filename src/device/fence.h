@@ -13,7 +13,8 @@ namespace tensorhold
 class Fence
 {
 public:
-    //! Behind the work queued on `stream`, a stream of `device`. Null if the stream is capturing.
+    //! Behind the work queued on `stream`, a stream of `device`. Null if the stream is capturing, or is the
+    //! legacy stream while a blocking stream captures.
     [[nodiscard]] static std::shared_ptr<Fence> afterStream(CUstream stream, int device);
 
     //! Behind all work queued on `device`. The driver refuses this, and ruins the capture, if any stream of the device

@@ -41,6 +41,20 @@ TEST(Fence, IsHarmlessToAGlobalCapture)
     EXPECT_EQ(graph.tryEnd(), CUDA_SUCCESS);
 }
 
+TEST(Fence, LeavesTheLegacyStreamAloneWhileABlockingStreamCaptures)
+{
+    CudaStream const blocking{0U};
+    CapturedGraph graph{blocking};
+    EXPECT_EQ(Fence::afterStream(nullptr, 0), nullptr);
+    EXPECT_EQ(Fence::afterStream(CU_STREAM_LEGACY, 0), nullptr);
+    EXPECT_EQ(graph.tryEnd(), CUDA_SUCCESS);
+
+    CudaStream const nonBlocking;
+    CapturedGraph harmless{nonBlocking};
+    EXPECT_NE(Fence::afterStream(nullptr, 0), nullptr);
+    EXPECT_EQ(harmless.tryEnd(), CUDA_SUCCESS);
+}
+
 TEST(Fence, CannotFollowADeviceThatIsCapturing)
 {
     CudaStream const stream;
