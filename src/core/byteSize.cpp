@@ -69,7 +69,8 @@ std::string formatByteSize(std::size_t bytes)
     }
     auto count = static_cast<double>(bytes) / kKiB;
     std::size_t unit = 0;
-    for (; count >= kKiB; ++unit)
+    constexpr auto kRoundsUpToNextUnit = 1023.995;
+    for (; count >= kRoundsUpToNextUnit; ++unit)
     {
         count /= kKiB;
     }

@@ -48,6 +48,8 @@ TEST(ByteSize, IsWrittenInTheLargestUnitThatItFills)
     EXPECT_EQ(formatByteSize(0), "0 B");
     EXPECT_EQ(formatByteSize(1023), "1023 B");
     EXPECT_EQ(formatByteSize(1536), "1.50 KiB");
+    EXPECT_EQ(formatByteSize(kMiB - 10), "1023.99 KiB");
+    EXPECT_EQ(formatByteSize(kMiB - 1), "1.00 MiB");
     EXPECT_EQ(formatByteSize(kMiB), "1.00 MiB");
     EXPECT_EQ(formatByteSize(19 * kGiB + 307 * kMiB), "19.30 GiB");
     EXPECT_EQ(formatByteSize(SIZE_MAX), "16.00 EiB");
