@@ -12,5 +12,6 @@ set_target_properties(tensorhold_standin PROPERTIES
 
 # Links to "libcuda.so.1" without a run path, so that the environment picks the stand-in or the real driver.
 add_library(tensorhold_test_driver INTERFACE)
-target_link_libraries(tensorhold_test_driver INTERFACE -L${CMAKE_CURRENT_BINARY_DIR} -l:libcuda.so.1)
+target_link_options(tensorhold_test_driver INTERFACE "-L${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(tensorhold_test_driver INTERFACE -l:libcuda.so.1)
 add_dependencies(tensorhold_test_driver tensorhold_standin)
