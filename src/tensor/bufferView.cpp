@@ -101,7 +101,7 @@ void BufferView::release()
     mSize = 0;
 }
 
-IBuffer::UniquePtr IBuffer::slice(ViewParent<IBuffer>&& buffer, std::size_t offset, std::size_t size)
+[[gnu::flatten]] IBuffer::UniquePtr IBuffer::slice(ViewParent<IBuffer>&& buffer, std::size_t offset, std::size_t size)
 {
     buffer.get("IBuffer::slice");
     return std::make_unique<Recycled<BufferView>>(std::move(buffer), offset, size);

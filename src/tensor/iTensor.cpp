@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "core/shapeText.h"
+#include "tensor/extentProduct.h"
 
 #include <algorithm>
 #include <limits>
@@ -53,12 +54,18 @@ void checkExtents(char const* operation, Shape const& shape)
     }
 }
 
+[[gnu::cold, gnu::noinline]] std::size_t checkUnusualVolume(char const* operation, Shape const& shape)
+{
+    checkExtents(operation, shape);
+    return static_cast<std::size_t>(multiplyExtents(operation, shape));
+}
+
 } // namespace
 
 std::size_t detail::checkVolume(char const* operation, Shape const& shape)
 {
-    checkExtents(operation, shape);
-    return static_cast<std::size_t>(multiplyExtents(operation, shape));
+    auto const product = multiplyQuickly(shape);
+    return product.isSound ? product.volume : checkUnusualVolume(operation, shape);
 }
 
 std::size_t detail::checkVolume(char const* operation, Shape const& shape, std::size_t capacity)
@@ -91,15 +98,9 @@ ITensor::DimType64 ITensor::getExtent(SizeType32 axis) const
     return shape.d[axis < 0 ? shape.nbDims + axis : axis];
 }
 
-Shape ITensor::makeShape(std::initializer_list<DimType64> const& extents)
+void ITensor::failTooManyExtents(std::size_t count)
 {
-    if (extents.size() > Shape::MAX_DIMS)
-    {
-        fail("ITensor::makeShape: {} extents are more than the limit of {}", extents.size(), Shape::MAX_DIMS);
-    }
-    Shape shape{static_cast<std::int32_t>(extents.size()), {}};
-    std::copy(extents.begin(), extents.end(), shape.d);
-    return shape;
+    fail("ITensor::makeShape: {} extents are more than the limit of {}", count, Shape::MAX_DIMS);
 }
 
 std::int64_t ITensor::volume(Shape const& shape)

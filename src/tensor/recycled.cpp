@@ -17,11 +17,12 @@ constexpr std::size_t kMaxSpareBlocks = 256;
 
 constinit thread_local ViewCache threadViewCache;
 
-bool ViewCache::open() noexcept
+void ViewCache::freeWithoutRoom(void* block) noexcept
 {
+    ::operator delete(block);
     if (std::exchange(mWasOpened, true))
     {
-        return false;
+        return;
     }
 
     struct Closer
@@ -34,7 +35,6 @@ bool ViewCache::open() noexcept
 
     thread_local Closer const closer;
     mRoom = kMaxSpareBlocks;
-    return mRoom != 0;
 }
 
 void ViewCache::close() noexcept

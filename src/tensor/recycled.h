@@ -29,9 +29,9 @@ public:
 
     void free(void* block) noexcept
     {
-        if (mRoom == 0 && !open()) [[unlikely]]
+        if (mRoom == 0) [[unlikely]]
         {
-            ::operator delete(block);
+            freeWithoutRoom(block);
             return;
         }
         mHead = new (block) Block{mHead};
@@ -44,8 +44,8 @@ private:
         Block* next;
     };
 
-    //! On the first call, makes room and arranges for `close` at the thread's exit. False on later calls.
-    bool open() noexcept;
+    //! Gives the block to the heap. A thread's first call makes room, and arranges for `close` at its exit.
+    void freeWithoutRoom(void* block) noexcept;
     //! Views that are dropped afterwards, by other destructors, go straight to the heap.
     void close() noexcept;
 
@@ -58,6 +58,7 @@ private:
 extern constinit thread_local ViewCache threadViewCache;
 
 //! A view whose object comes from the thread's ViewCache. The public classes keep the ordinary `new`.
+//! The hottest callers are flattened, which turns the set-up of its virtual bases into a few constant stores.
 template <typename View>
 class Recycled final : public View
 {

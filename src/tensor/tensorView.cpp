@@ -1,6 +1,7 @@
 #include "tensorhold/tensor/tensorView.h"
 
 #include "core/fail.h"
+#include "tensor/extentProduct.h"
 #include "tensor/recycled.h"
 
 #include <memory>
@@ -14,23 +15,9 @@ namespace
 //! Throws Error for a shape that no tensor can have, which a user's subclass might report.
 std::size_t getRowSize(Shape const& shape)
 {
-    bool isSuspect = shape.nbDims < 0 || shape.nbDims > Shape::MAX_DIMS;
-    std::int64_t rowSize = 1;
-    if (!isSuspect && shape.nbDims != 0) [[likely]]
-    {
-        for (std::int32_t axis = 1; axis < shape.nbDims; ++axis)
-        {
-            isSuspect |= __builtin_mul_overflow(rowSize, shape.d[axis], &rowSize) || shape.d[axis] < 0;
-        }
-        std::int64_t volume{};
-        isSuspect |= __builtin_mul_overflow(rowSize, shape.d[0], &volume) || shape.d[0] < 0;
-    }
-    if (isSuspect) [[unlikely]]
-    {
-        // An overflow is legal if another extent is 0, and then every slice is empty.
-        return detail::checkVolume("ITensor::slice", shape);
-    }
-    return static_cast<std::size_t>(rowSize);
+    // The only valid shapes that are not sound have no elements, and then neither has any slice.
+    auto const product = multiplyQuickly(shape);
+    return product.isSound ? product.rowSize : detail::checkVolume("ITensor::slice", shape);
 }
 
 std::size_t getRowCount(Shape const& shape)
@@ -73,7 +60,7 @@ TensorView::TensorView(ViewParent<ITensor>&& tensor, std::size_t offset, std::si
 }
 
 inline TensorView::TensorView(ViewParent<ITensor>&& tensor, Rows const& rows)
-    : BufferView{std::move(tensor), rows.first * rows.rowSize, rows.count * rows.rowSize}
+    : BufferView{*tensor.mTarget, std::move(tensor.mOwner), rows.first * rows.rowSize, rows.count * rows.rowSize}
     , mShape{rows.shape}
 {
     mShape.d[0] = static_cast<DimType64>(rows.count);
@@ -103,7 +90,7 @@ void TensorView::release()
     mShape = {};
 }
 
-ITensor::UniquePtr ITensor::slice(ViewParent<ITensor>&& tensor, std::size_t offset, std::size_t size)
+[[gnu::flatten]] ITensor::UniquePtr ITensor::slice(ViewParent<ITensor>&& tensor, std::size_t offset, std::size_t size)
 {
     return std::make_unique<Recycled<TensorView>>(std::move(tensor), offset, size);
 }
@@ -119,7 +106,7 @@ ITensor::UniquePtr ITensor::slice(ViewParent<ITensor>&& tensor, std::size_t offs
     return slice(std::move(tensor), offset, rows - offset);
 }
 
-ITensor::UniquePtr ITensor::view(ViewParent<IBuffer>&& buffer, Shape const& shape)
+[[gnu::flatten]] ITensor::UniquePtr ITensor::view(ViewParent<IBuffer>&& buffer, Shape const& shape)
 {
     buffer.get("ITensor::view");
     return std::make_unique<Recycled<TensorView>>(std::move(buffer), 0, 0, shape);

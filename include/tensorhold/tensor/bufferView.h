@@ -16,31 +16,8 @@ class TENSORHOLD_API BufferView : public virtual IBuffer
 public:
     //! Throws `std::out_of_range` if the range passes the buffer's size, and Error if it starts inside a byte.
     BufferView(ViewParent<IBuffer>&& buffer, std::size_t offset, std::size_t size)
-        : mOffset{offset}
-        , mSize{size}
+        : BufferView{buffer.get("BufferView"), std::move(buffer.mOwner), offset, size}
     {
-        auto const& parent = buffer.get("BufferView");
-        auto const* const parentView = parent.mAsView;
-        auto const parentSize = parentView != nullptr ? parentView->mSize : parent.getSize();
-        if (offset > parentSize || size > parentSize - offset) [[unlikely]]
-        {
-            failOutOfRange(offset, size, parentSize);
-        }
-        if (parent.mRootStorage->elementSize == 0) [[unlikely]]
-        {
-            checkAlignment(parent, offset);
-        }
-        mRootStorage = parent.mRootStorage;
-        mAsView = this;
-        if (parentView != nullptr)
-        {
-            mOffset += parentView->mOffset;
-            mRoot = parentView->mRoot;
-        }
-        else
-        {
-            mRoot = std::move(buffer.mOwner);
-        }
     }
 
     using IBuffer::data;
@@ -69,6 +46,25 @@ public:
 
 private:
     friend class TensorView;
+
+    //! `owner` is used only if `parent` is no view.
+    BufferView(IBuffer const& parent, IBuffer::SharedPtr&& owner, std::size_t offset, std::size_t size)
+        : mRoot{parent.mAsView != nullptr ? IBuffer::SharedPtr{parent.mAsView->mRoot} : std::move(owner)}
+        , mOffset{parent.mAsView != nullptr ? parent.mAsView->mOffset + offset : offset}
+        , mSize{size}
+    {
+        mRootStorage = parent.mRootStorage;
+        mAsView = this;
+        auto const parentSize = parent.mAsView != nullptr ? parent.mAsView->mSize : parent.getSize();
+        if (offset > parentSize || size > parentSize - offset) [[unlikely]]
+        {
+            failOutOfRange(offset, size, parentSize);
+        }
+        if (parent.mRootStorage->elementSize == 0) [[unlikely]]
+        {
+            checkAlignment(parent, offset);
+        }
+    }
 
     [[noreturn]] static void failOutOfRange(std::size_t offset, std::size_t size, std::size_t parentSize);
     static void checkAlignment(IBuffer const& parent, std::size_t offset);

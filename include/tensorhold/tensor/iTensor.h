@@ -67,7 +67,17 @@ public:
     // Shapes
 
     //! Throws Error for more than 8 extents.
-    [[nodiscard]] static Shape makeShape(std::initializer_list<DimType64> const& extents);
+    [[nodiscard]] static Shape makeShape(std::initializer_list<DimType64> const& extents)
+    {
+        if (extents.size() > Shape::MAX_DIMS)
+        {
+            failTooManyExtents(extents.size());
+        }
+        Shape shape{static_cast<std::int32_t>(extents.size()), {}};
+        std::copy(extents.begin(), extents.end(), shape.d);
+        return shape;
+    }
+
     //! The product of the extents: 0 for rank 0, and -1 for a negative rank. Throws Error if it overflows.
     [[nodiscard]] static std::int64_t volume(Shape const& shape);
     //! Also throws Error for a negative rank or extent.
@@ -263,6 +273,7 @@ protected:
     static DimType64 castSize(std::size_t size);
 
 private:
+    [[noreturn]] static void failTooManyExtents(std::size_t count);
     [[nodiscard]] DimType64 getExtent(SizeType32 axis) const;
 };
 

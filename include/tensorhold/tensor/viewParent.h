@@ -88,6 +88,7 @@ private:
     template <typename>
     friend class ViewParent;
     friend class BufferView;
+    friend class TensorView;
 
     T* mTarget{};
     std::shared_ptr<IBuffer> mOwner; //!< May be null if the target is a view.
