@@ -3,7 +3,7 @@
 #include "core/fail.h"
 #include "tensorhold/tensor/iBuffer.h"
 
-#include <stdexcept>
+#include <memory>
 #include <string>
 #include <typeinfo>
 
@@ -17,17 +17,17 @@ class WrongElementType : public std::bad_cast
 {
 public:
     explicit WrongElementType(std::string const& message)
-        : mMessage{message}
+        : mMessage{std::make_shared<std::string const>(message)}
     {
     }
 
     [[nodiscard]] char const* what() const noexcept override
     {
-        return mMessage.what();
+        return mMessage->c_str();
     }
 
 private:
-    std::runtime_error mMessage; //!< Text that can be copied without throwing.
+    std::shared_ptr<std::string const> mMessage; //!< Shared, so that a copy cannot throw.
 };
 
 //! The type with its sign flag folded in.

@@ -200,10 +200,10 @@ TEST(BufferDataType, IsItsBaseTypeOtherwise)
 
 TEST(Dims, IsAnAggregateOfRankAndExtentsThatPrints)
 {
-    constexpr Dims kDims{3, 16, 8, 4};
+    constexpr Dims kDims{3, 16, 8, 4}; // NOLINT(clang-diagnostic-missing-braces)
     static_assert(std::is_aggregate_v<Dims> && std::is_trivial_v<Dims> && sizeof(Dims) == 72 && Dims::MAX_DIMS == 8);
     std::ostringstream text;
-    text << kDims << Dims{1, 5} << Dims{} << Dims{-1, {}} << Dims{9, {}};
+    text << kDims << Dims{1, {5}} << Dims{} << Dims{-1, {}} << Dims{9, {}};
     EXPECT_EQ(text.str(), "(16, 8, 4)(5)()invalidinvalid");
     EXPECT_EQ(testing::PrintToString(kDims), "(16, 8, 4)") << "found from another namespace";
 }

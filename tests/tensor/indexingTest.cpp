@@ -13,7 +13,7 @@ TEST(IndexedSlice, PicksPositionsAndThenTakesARun)
     EXPECT_EQ(describe(ITensor::slice(tensor, {4, 3, 3}, 2)), "(2, 5, 5) from 2950");
     EXPECT_EQ(describe(ITensor::slice(tensor, {4, 5}, 0)), "(0, 5, 5, 5)");
     EXPECT_EQ(describe(ITensor::slice(tensor, {0, 0, 0, 1, 2}, 3)), "(3) from 7");
-    EXPECT_EQ(describe(ITensor::slice(tensor, Shape{2, 1, 1}, 1)), "(1, 5, 5, 5) from 750");
+    EXPECT_EQ(describe(ITensor::slice(tensor, Shape{2, {1, 1}}, 1)), "(1, 5, 5, 5) from 750");
     EXPECT_EQ(describe(ITensor::slice(tensor, {1, 2})), "(3, 5, 5, 5) from 875");
     EXPECT_EQ(describe(ITensor::slice(tensor, {5})), "(0, 5, 5, 5, 5)");
 }

@@ -68,7 +68,7 @@ void expectPlacement(IBuffer::SharedPtr const& owner, MemoryType type, char cons
 {
     IBuffer::SharedPtr const view = IBuffer::view(owner);
     IBuffer::SharedPtr const borrowed = IBuffer::wrap(owner->data(), DataType::kFLOAT, 24);
-    IBuffer::SharedPtr const shaped = ITensor::wrap(bufferCast<float>(*owner), Shape{2, 4, 6});
+    IBuffer::SharedPtr const shaped = ITensor::wrap(bufferCast<float>(*owner), Shape{2, {4, 6}});
     for (auto const& buffer : {owner, view, borrowed, shaped})
     {
         EXPECT_EQ(buffer->data(), owner->data());
@@ -84,7 +84,7 @@ template <typename Buffer, typename Tensor>
 void expectPlacement(MemoryType type, char const* name, int device, typename Buffer::AllocatorType allocator = {})
 {
     expectPlacement(std::make_shared<Buffer>(24, DataType::kFLOAT, allocator), type, name, device);
-    expectPlacement(std::make_shared<Tensor>(Shape{2, 4, 6}, DataType::kFLOAT, allocator), type, name, device);
+    expectPlacement(std::make_shared<Tensor>(Shape{2, {4, 6}}, DataType::kFLOAT, allocator), type, name, device);
 }
 
 TEST(OwningTypes, SayWhereTheirMemoryIs)
@@ -147,7 +147,7 @@ TEST(GenericBuffer, AllocatesNothingForSizeZero)
     Ledger ledger;
     expectEmpty(LedgerBuffer{DataType::kFLOAT, ledger});
     expectEmpty(LedgerBuffer{0, DataType::kFLOAT, ledger});
-    expectEmpty(LedgerTensor{Shape{2, 0, 3}, DataType::kFLOAT, ledger});
+    expectEmpty(LedgerTensor{Shape{2, {0, 3}}, DataType::kFLOAT, ledger});
     EXPECT_EQ(LedgerTensor(DataType::kFLOAT, ledger).getShape().nbDims, 0);
     EXPECT_EQ(ledger.calls, "");
 }
@@ -201,11 +201,11 @@ TEST(GenericBuffer, IsUnchangedByASizeWhoseBytesOverflow)
 TEST(GenericTensor, IsCleanlyEmptyAfterAFailedGrowth)
 {
     Ledger ledger{.limit = 100};
-    LedgerTensor tensor{Shape{2, 4, 5}, DataType::kFLOAT, ledger};
-    EXPECT_THROW(tensor.reshape(Shape{2, 6, 5}), OutOfMemory);
+    LedgerTensor tensor{Shape{2, {4, 5}}, DataType::kFLOAT, ledger};
+    EXPECT_THROW(tensor.reshape(Shape{2, {6, 5}}), OutOfMemory);
     expectEmpty(tensor);
     EXPECT_TRUE(tensor.shapeEquals({}));
-    tensor.reshape(Shape{2, 5, 5});
+    tensor.reshape(Shape{2, {5, 5}});
     EXPECT_EQ(ledger.calls, "+80-80+100");
 }
 
@@ -214,7 +214,7 @@ TEST(GenericTensor, SurvivesAFailedFreeAndLogsOneInItsDestructor)
     Ledger ledger{.freeFails = true};
     testing::internal::CaptureStderr();
     {
-        LedgerTensor tensor{Shape{1, 4}, DataType::kINT8, ledger};
+        LedgerTensor tensor{Shape{1, {4}}, DataType::kINT8, ledger};
         EXPECT_THROW(tensor.release(), Error);
         expectEmpty(tensor);
         EXPECT_TRUE(tensor.shapeEquals({}));
@@ -228,12 +228,12 @@ TEST(GenericTensor, ChecksItsShapeBeforeItAllocates)
 {
     Ledger ledger;
     auto const type = DataType::kINT8;
-    EXPECT_THROW_WITH(LedgerTensor(Shape{2, -2, -3}, type, ledger), Error, "(-2, -3)");
+    EXPECT_THROW_WITH(LedgerTensor(Shape{2, {-2, -3}}, type, ledger), Error, "(-2, -3)");
     EXPECT_THROW_WITH(LedgerTensor(Shape{-1, {}}, type, ledger), Error, "rank -1");
-    EXPECT_THROW_WITH(LedgerTensor(Shape{2, 2, 3}, 5, type, ledger), Error, "6 elements", "(2, 3)", "capacity of 5");
-    LedgerTensor tensor{Shape{2, 2, 3}, 9, type, ledger};
+    EXPECT_THROW_WITH(LedgerTensor(Shape{2, {2, 3}}, 5, type, ledger), Error, "6 elements", "(2, 3)", "capacity of 5");
+    LedgerTensor tensor{Shape{2, {2, 3}}, 9, type, ledger};
     EXPECT_EQ(tensor.getSize(), 6);
-    tensor.reshape(Shape{2, 3, 3});
+    tensor.reshape(Shape{2, {3, 3}});
     EXPECT_EQ(tensor.getSize(), 9);
     EXPECT_EQ(ledger.calls, "+9");
 }
@@ -243,13 +243,13 @@ TEST(GenericTensor, LeavesTheSourceOfAMoveEmptyAndUsable)
 {
     Ledger ledger;
     {
-        LedgerTensor source{Shape{2, 2, 3}, DataType::kFLOAT, ledger};
+        LedgerTensor source{Shape{2, {2, 3}}, DataType::kFLOAT, ledger};
         auto const* const address = source.data();
         LedgerTensor moved{std::move(source)};
         expectEmpty(source);
         EXPECT_TRUE(source.shapeEquals({}));
 
-        LedgerTensor assigned{Shape{1, 7}, DataType::kINT8, ledger};
+        LedgerTensor assigned{Shape{1, {7}}, DataType::kINT8, ledger};
         assigned = std::move(moved);
         expectEmpty(moved);
         EXPECT_TRUE(moved.shapeEquals({}));
@@ -279,7 +279,7 @@ TEST(Wrap, BorrowsWithoutCountingAndNeverGrowsPastTheCapacity)
     std::array<float, 8> values{};
     auto const counted = MemoryCounters::getInstance().getCpu();
     auto const buffer = IBuffer::wrap(values.data(), 3, 8);
-    auto const tensor = ITensor::wrap(values.data(), Shape{2, 1, 3}, 8);
+    auto const tensor = ITensor::wrap(values.data(), Shape{2, {1, 3}}, 8);
     EXPECT_EQ(MemoryCounters::getInstance().getCpu(), counted);
     for (auto* const wrapped : std::array<IBuffer*, 2>{buffer.get(), tensor.get()})
     {
@@ -301,12 +301,12 @@ TEST(Wrap, TakesItsCapacityFromTheSizeOrTheVector)
     EXPECT_EQ(IBuffer::wrap(values.data(), 4)->getCapacity(), 4);
     EXPECT_EQ(IBuffer::wrap(values)->getSize(), 6);
     EXPECT_EQ(IBuffer::wrap(values)->getCapacity(), values.capacity());
-    EXPECT_EQ(ITensor::wrap(values.data(), Shape{2, 2, 2})->getCapacity(), 4);
-    EXPECT_EQ(ITensor::wrap(values, Shape{2, 2, 2})->getCapacity(), values.capacity());
+    EXPECT_EQ(ITensor::wrap(values.data(), Shape{2, {2, 2}})->getCapacity(), 4);
+    EXPECT_EQ(ITensor::wrap(values, Shape{2, {2, 2}})->getCapacity(), values.capacity());
 
-    auto const spare = ITensor::wrap(values, Shape{2, 0, 3});
+    auto const spare = ITensor::wrap(values, Shape{2, {0, 3}});
     EXPECT_EQ(spare->data(), nullptr);
-    spare->reshape(Shape{2, 2, 3});
+    spare->reshape(Shape{2, {2, 3}});
     EXPECT_EQ(spare->data(), values.data());
 }
 
@@ -317,9 +317,9 @@ TEST(Wrap, RefusesWhatCannotFit)
     EXPECT_THROW_WITH(IBuffer::wrap(&value, 2, 1), Error, "IBuffer::wrap", "2 elements", "capacity of 1");
     EXPECT_THROW_WITH(IBuffer::wrap(nullptr, type, 0, 3), Error, "null", "3");
     EXPECT_THROW_WITH(IBuffer::wrap(&value, SIZE_MAX), Error, "18446744073709551615 elements");
-    EXPECT_THROW_WITH(ITensor::wrap(&value, Shape{2, 2, 3}, 5), Error, "ITensor::wrap", "(2, 3)", "capacity of 5");
-    EXPECT_THROW_WITH(ITensor::wrap(&value, Shape{1, -4}), Error, "(-4)");
-    EXPECT_THROW_WITH(ITensor::wrap(nullptr, type, Shape{1, 4}), Error, "null", "4");
+    EXPECT_THROW_WITH(ITensor::wrap(&value, Shape{2, {2, 3}}, 5), Error, "ITensor::wrap", "(2, 3)", "capacity of 5");
+    EXPECT_THROW_WITH(ITensor::wrap(&value, Shape{1, {-4}}), Error, "(-4)");
+    EXPECT_THROW_WITH(ITensor::wrap(nullptr, type, Shape{1, {4}}), Error, "null", "4");
     expectEmpty(*IBuffer::wrap(nullptr, type, 0));
     expectEmpty(*ITensor::wrap(nullptr, type, Shape{}));
 }

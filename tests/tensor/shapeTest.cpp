@@ -106,7 +106,7 @@ TEST(Tensor, ReadsABracedListAsExtents)
     EXPECT_TRUE(tensor->shapeEquals({2, 3}));
     EXPECT_FALSE(tensor->shapeEquals({2, 2, 3}));
     EXPECT_FALSE(tensor->shapeEquals({}));
-    EXPECT_TRUE(tensor->shapeEquals(Shape{2, 2, 3}));
+    EXPECT_TRUE(tensor->shapeEquals(Shape{2, {2, 3}}));
     EXPECT_TRUE(tensor->shapeEquals(tensor->getShape().d, 2));
 }
 

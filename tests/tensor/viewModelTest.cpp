@@ -307,7 +307,7 @@ void walkAtRandom(std::function<ITensor::SharedPtr(Shape const&)> const& makeRoo
     std::set<std::pair<std::size_t, Outcome>> seen;
     for (unsigned seed = 1; seed <= 40; ++seed)
     {
-        Walk walk{seed, makeRoot(Shape{3, 6, 4, 3})};
+        Walk walk{seed, makeRoot(Shape{3, {6, 4, 3}})};
         for (int step = 0; step < 200; ++step)
         {
             walk.step();

@@ -56,7 +56,7 @@ TEST(BufferView, LeavesItsParentAloneWhenReleased)
 
 TEST(BufferView, FollowsItsRootAndRefusesMemoryThatIsGone)
 {
-    for (auto const& root : {makeIota({10}), ITensor::SharedPtr{std::make_shared<VectorTensor>(Shape{1, 10})}})
+    for (auto const& root : {makeIota({10}), ITensor::SharedPtr{std::make_shared<VectorTensor>(Shape{1, {10}})}})
     {
         auto const view = IBuffer::slice(root, 4, 2);
         root->resize(1000);
@@ -105,7 +105,7 @@ TEST(BufferView, LinksToTheRootAndNotToTheViewsBetween)
 
 TEST(BufferView, OfAPackedTypeStartsOnAByte)
 {
-    auto const parent = std::make_shared<HostTensor>(Shape{2, 4, 3}, DataType::kFP4);
+    auto const parent = std::make_shared<HostTensor>(Shape{2, {4, 3}}, DataType::kFP4);
     EXPECT_EQ(IBuffer::slice(parent, 4, 3)->data(), static_cast<char*>(parent->data()) + 2);
     EXPECT_EQ(ITensor::slice(parent, 2, 1)->data(), static_cast<char*>(parent->data()) + 3);
     EXPECT_EQ(ITensor::slice(parent, 2, 1)->getSizeInBytes(), 2);
@@ -142,35 +142,36 @@ TEST(TensorView, HasAShapeOfItsOwnWithinTheCapacity)
 {
     auto const parent = makeIota({4, 6});
     ITensor::SharedPtr const view = ITensor::view(parent);
-    view->reshape(Shape{3, 2, 2, 2});
-    EXPECT_THROW_WITH(view->reshape(Shape{2, 5, 5}), Error, "25 elements", "(5, 5)", "capacity of 24");
+    view->reshape(Shape{3, {2, 2, 2}});
+    EXPECT_THROW_WITH(view->reshape(Shape{2, {5, 5}}), Error, "25 elements", "(5, 5)", "capacity of 24");
     EXPECT_THROW_WITH(view->resize(25), Error, "capacity of 24");
     EXPECT_EQ(describe(view), "(2, 2, 2) from 0");
     EXPECT_EQ(describe(parent), "(4, 6) from 0");
-    EXPECT_EQ(describe(ITensor::view(view, Shape{2, 12, 2})), "(12, 2) from 0");
-    EXPECT_THROW_WITH(ITensor::view(view, Shape{1, 25}), Error, "ITensor::view", "capacity of 24");
-    EXPECT_THROW_WITH(ITensor::view(view, Shape{2, -1, -1}), Error, "(-1, -1)");
+    EXPECT_EQ(describe(ITensor::view(view, Shape{2, {12, 2}})), "(12, 2) from 0");
+    EXPECT_THROW_WITH(ITensor::view(view, Shape{1, {25}}), Error, "ITensor::view", "capacity of 24");
+    EXPECT_THROW_WITH(ITensor::view(view, Shape{2, {-1, -1}}), Error, "(-1, -1)");
 }
 
 TEST(TensorView, GivesAShapeToARangeOfABuffer)
 {
     IBuffer::SharedPtr const parent = makeIota({10});
-    EXPECT_EQ(describe(std::make_shared<TensorView>(parent, 3, 4, Shape{2, 2, 3})), "(2, 3) from 3");
-    EXPECT_THROW_WITH(TensorView(parent, 8, 4, Shape{1, 1}), out_of_range, "offset 8");
-    EXPECT_THROW_WITH(TensorView(parent, 8, 2, Shape{1, 3}), Error, "capacity of 2");
+    EXPECT_EQ(describe(std::make_shared<TensorView>(parent, 3, 4, Shape{2, {2, 3}})), "(2, 3) from 3");
+    EXPECT_THROW_WITH(TensorView(parent, 8, 4, Shape{1, {1}}), out_of_range, "offset 8");
+    EXPECT_THROW_WITH(TensorView(parent, 8, 2, Shape{1, {3}}), Error, "capacity of 2");
     EXPECT_EQ(parent.use_count(), 1);
 }
 
 TEST(TensorView, RefusesAParentThatReportsAnImpossibleShape)
 {
-    auto const parent = std::make_shared<VectorTensor>(Shape{2, 2, 3});
-    for (auto const& shape : {Shape{9, {}}, Shape{-1, {}}, Shape{2, -2, 3}, Shape{2, 2, -3}, Shape{2, 4, INT64_MAX}})
+    auto const parent = std::make_shared<VectorTensor>(Shape{2, {2, 3}});
+    for (auto const& shape :
+        {Shape{9, {}}, Shape{-1, {}}, Shape{2, {-2, 3}}, Shape{2, {2, -3}}, Shape{2, {4, INT64_MAX}}})
     {
         parent->claimShape(shape);
         EXPECT_THROW_WITH(ITensor::slice(parent, 0, 1), Error, "ITensor::slice");
         EXPECT_THROW_WITH(ITensor::at(parent, {0}), Error, "ITensor::at");
     }
-    parent->claimShape(Shape{2, 4, 3});
+    parent->claimShape(Shape{2, {4, 3}});
     EXPECT_THROW_WITH(ITensor::slice(parent, 1, 2), out_of_range, "size 6");
 }
 
@@ -203,16 +204,16 @@ void expectViewTypes(Make const& make)
     std::vector const sizes{bufferSize(IBuffer::slice(make(), 1, 2)), bufferSize(IBuffer::slice(make(), 1)),
         bufferSize(IBuffer::view(make())), bufferSize(IBuffer::view(make(), 5)),
         tensorSize(ITensor::slice(make(), 1, 2)), tensorSize(ITensor::slice(make(), 1)),
-        tensorSize(ITensor::view(make())), tensorSize(ITensor::view(make(), Shape{1, 7})),
-        tensorSize(ITensor::slice(make(), {1, 1}, 2)), tensorSize(ITensor::slice(make(), Shape{2, 1, 1}, 1)),
-        tensorSize(ITensor::slice(make(), {3})), tensorSize(ITensor::slice(make(), Shape{1, 2})),
-        tensorSize(ITensor::at(make(), {1})), tensorSize(ITensor::at(make(), Shape{2, 1, 1}))};
+        tensorSize(ITensor::view(make())), tensorSize(ITensor::view(make(), Shape{1, {7}})),
+        tensorSize(ITensor::slice(make(), {1, 1}, 2)), tensorSize(ITensor::slice(make(), Shape{2, {1, 1}}, 1)),
+        tensorSize(ITensor::slice(make(), {3})), tensorSize(ITensor::slice(make(), Shape{1, {2}})),
+        tensorSize(ITensor::at(make(), {1})), tensorSize(ITensor::at(make(), Shape{2, {1, 1}}))};
     EXPECT_EQ(sizes, (std::vector<std::size_t>{2, 11, 12, 5, 6, 9, 12, 7, 2, 1, 3, 6, 3, 1}));
 }
 
 TEST(Views, AreConstExactlyWhenTheirParentIs)
 {
-    auto const makeUnique = [] { return std::make_unique<HostTensor>(Shape{2, 4, 3}, DataType::kINT8); };
+    auto const makeUnique = [] { return std::make_unique<HostTensor>(Shape{2, {4, 3}}, DataType::kINT8); };
     std::shared_ptr<HostTensor> const shared = makeUnique();
     ITensor::SharedConstPtr const constView = ITensor::view(shared);
     expectViewTypes<IBuffer::UniquePtr, ITensor::UniquePtr>([&]() -> auto const& { return shared; });
@@ -237,7 +238,7 @@ TEST(Views, ConsumeAParentThatIsMovedIn)
 
 TEST(UserTensor, GetsTheRestOfTheInterfaceFromThePureFunctions)
 {
-    ITensor::SharedPtr const tensor = std::make_shared<VectorTensor>(Shape{2, 4, 3});
+    ITensor::SharedPtr const tensor = std::make_shared<VectorTensor>(Shape{2, {4, 3}});
     EXPECT_EQ(tensor->getSizeInBytes(), 48);
     EXPECT_EQ(tensor->getDevice(), -1);
     EXPECT_STREQ(tensor->getDataTypeName(), "int32");

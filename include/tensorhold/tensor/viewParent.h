@@ -3,6 +3,7 @@
 #include "tensorhold/core/export.h"
 #include "tensorhold/core/types.h"
 
+#include <concepts>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -38,13 +39,14 @@ class ViewParent
 public:
     ViewParent() = default;
 
-    template <typename Pointer>
-
-    requires std::is_convertible_v<Pointer, std::shared_ptr<T>> ViewParent(
-        Pointer&& pointer) // NOLINT(bugprone-forwarding-reference-overload)
+    // NOLINTBEGIN(bugprone-forwarding-reference-overload): the constraint rules out a ViewParent.
+    template <std::convertible_to<std::shared_ptr<T>> Pointer>
+    ViewParent(Pointer&& pointer)
         : ViewParent{detail::IgnoreConst{}, std::forward<Pointer>(pointer)}
     {
     }
+
+    // NOLINTEND(bugprone-forwarding-reference-overload)
 
     template <typename Pointer>
     ViewParent(detail::IgnoreConst /*unused*/, Pointer&& pointer)
@@ -66,9 +68,8 @@ public:
         }
     }
 
-    template <typename Derived>
-    requires std::is_convertible_v<Derived*, T*> ViewParent(ViewParent<Derived>&& other)
-    noexcept
+    template <std::derived_from<T> Derived>
+    ViewParent(ViewParent<Derived>&& other) noexcept
         : mTarget{other.mTarget}
         , mOwner{std::move(other.mOwner)}
     {
