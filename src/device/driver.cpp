@@ -139,6 +139,13 @@ void throwDriverError(CUresult result, std::string_view operation)
     fail("{}: {}", operation, describe(result));
 }
 
+bool isSurelyNotCapturing(CUstream stream) noexcept
+{
+    CUstreamCaptureStatus status{};
+    return !isDriverClosed() && gDriver.streamIsCapturing(stream, &status) == CUDA_SUCCESS
+        && status == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 bool isDriverClosed() noexcept
 {
     return gForked.load(std::memory_order_relaxed) || gExiting.load(std::memory_order_relaxed);

@@ -58,6 +58,10 @@ inline void check(CUresult result, std::string_view operation)
 //! abandoned, since the driver may be gone.
 [[nodiscard]] bool isDriverClosed() noexcept;
 
+//! For paths that leave all trouble to a slower one: false also where the driver fails or is closed. The driver must
+//! have been loaded.
+[[nodiscard]] bool isSurelyNotCapturing(CUstream stream) noexcept;
+
 //! Runs a destructor's driver calls, unless the driver is closed. A failure is logged.
 template <typename Action>
 void cleanUp(Action&& action) noexcept

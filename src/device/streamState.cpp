@@ -1,5 +1,7 @@
 #include "device/streamState.h"
 
+#include "device/capture.h"
+
 namespace tensorhold
 {
 
@@ -16,6 +18,12 @@ std::shared_ptr<Fence> StreamState::fence()
 {
     std::scoped_lock const lock{mMutex};
     return isClosed() ? mLastFence : Fence::afterStream(mStream, mDevice);
+}
+
+bool StreamState::isCapturing()
+{
+    std::scoped_lock const lock{mMutex};
+    return !isClosed() && tensorhold::isCapturing(mStream);
 }
 
 void StreamState::close()

@@ -44,6 +44,8 @@ public:
     //! place none.
     [[nodiscard]] std::shared_ptr<Fence> fence();
 
+    [[nodiscard]] bool isCapturing();
+
     //! Ends all use of the handle. Call before the stream is destroyed.
     void close();
 

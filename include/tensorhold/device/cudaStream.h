@@ -76,12 +76,19 @@ public:
     StreamRef(CudaStream const& stream) noexcept
         : mStream{stream.mStream}
         , mState{stream.mState.get()}
+        , mDevice{stream.mDevice}
     {
     }
 
     [[nodiscard]] cudaStream_t get() const noexcept
     {
         return mStream;
+    }
+
+    //! -1 for a raw handle.
+    [[nodiscard]] int getDevice() const noexcept
+    {
+        return mDevice;
     }
 
     //! Null for a foreign stream, which may be destroyed without notice.
@@ -93,6 +100,7 @@ public:
 private:
     cudaStream_t mStream{};
     StreamState* mState{};
+    int mDevice = -1;
 };
 
 } // namespace tensorhold

@@ -12,6 +12,11 @@
 namespace tensorhold
 {
 
+namespace pool
+{
+class PoolCore;
+} // namespace pool
+
 //! What a DevicePool's pages are made of.
 enum class PageKind : std::int32_t
 {
@@ -55,12 +60,11 @@ struct PoolStats
 
 //! A stream-ordered, thread-safe pool that moves idle pages to the addresses where they are needed.
 //!
-//! A block may be used on the stream that allocated it at once. Its last use must be ordered before the stream that
-//! frees it, or be announced with recordStream or hold. Live data never moves.
+//! A block may be used on the stream that allocated it at once. Its allocation and its uses must be ordered before its
+//! free on the freeing stream, or be announced with recordStream or hold. Live data never moves. A null stream is the
+//! default stream of the pool's device; in recordStream and recordUse, of the current device.
 class TENSORHOLD_API DevicePool
 {
-    class Impl;
-
 public:
     static constexpr std::size_t kAlignment = 256;
 
@@ -81,8 +85,8 @@ public:
     private:
         friend class DevicePool;
 
-        Impl* mPool{};
-        std::uint32_t mBlock{};
+        pool::PoolCore* mPool{};
+        std::uintptr_t mBlock{};
     };
 
     //! The process's pool for `device`, made on first use and never destroyed.
@@ -101,7 +105,8 @@ public:
     //! Null for 0 bytes. Throws OutOfMemory at the limit or when the device is full.
     [[nodiscard]] void* allocate(std::size_t bytes, StreamRef stream = {}, ArenaId arena = ArenaId::kDEFAULT);
 
-    //! Null does nothing. Throws Error unless `block` is what allocate returned and is still live.
+    //! Null does nothing. Throws Error unless `block` is what allocate returned and is still live. If the driver fails,
+    //! the block is freed all the same, and the error is thrown.
     void free(void* block, StreamRef stream = {});
 
     //! Says that `stream` uses the live block that contains `address`. Once freed, the block is not reused until the
@@ -116,7 +121,8 @@ public:
     [[nodiscard]] Hold hold(void const* address);
 
     [[nodiscard]] ArenaId createArena();
-    //! Throws Error while a block of the arena is live or held. Its pages stay in the pool.
+    //! Waits for the arena's pending frees and releases its pages. Throws Error while one of its blocks is live or
+    //! held.
     void destroyArena(ArenaId arena);
 
     //! Lets `peer` read and write all of the pool's memory, present and future.
@@ -140,7 +146,7 @@ public:
     void validate() const;
 
 private:
-    std::unique_ptr<Impl> mImpl;
+    std::unique_ptr<pool::PoolCore> mCore;
 };
 
 } // namespace tensorhold

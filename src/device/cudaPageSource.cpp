@@ -1,0 +1,174 @@
+#include "core/fail.h"
+#include "device/capture.h"
+#include "device/context.h"
+#include "device/pageSource.h"
+#include "tensorhold/core/byteSize.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace tensorhold
+{
+namespace
+{
+
+bool hasAttribute(CUdevice_attribute attribute, int device)
+{
+    int value = 0;
+    check(driver().deviceGetAttribute(&value, attribute, device), "cuDeviceGetAttribute");
+    return value != 0;
+}
+
+CUmemAccessDesc readWriteFor(int device)
+{
+    return {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+}
+
+class CudaPageSource final : public PageSource
+{
+public:
+    explicit CudaPageSource(int device)
+        : mDevice{device}
+        , mCanMap{hasAttribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device)}
+        , mAccess{readWriteFor(device)}
+    {
+        check(driver().deviceTotalMem(&mCapacity, device), "cuDeviceTotalMem");
+        if (!mCanMap)
+        {
+            return;
+        }
+        mProperties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+        mProperties.location = mAccess.front().location;
+        if (hasAttribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, device))
+        {
+            mProperties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        }
+        if (hasAttribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, device))
+        {
+            mProperties.allocFlags.gpuDirectRDMACapable = 1;
+        }
+        DeviceGuard const guard{device};
+        std::size_t granularity{};
+        check(driver().memGetAllocationGranularity(&granularity, &mProperties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
+            "cuMemGetAllocationGranularity");
+        mGranularity = std::max(mGranularity, granularity);
+    }
+
+    [[nodiscard]] bool canMap() const noexcept override
+    {
+        return mCanMap;
+    }
+
+    [[nodiscard]] std::size_t getGranularity() const noexcept override
+    {
+        return mGranularity;
+    }
+
+    [[nodiscard]] std::size_t getCapacity() const noexcept override
+    {
+        return mCapacity;
+    }
+
+    [[nodiscard]] std::size_t getAvailable() const override
+    {
+        std::size_t available{};
+        std::size_t total{};
+        call("cuMemGetInfo", driver().memGetInfo, &available, &total);
+        return available;
+    }
+
+    std::uintptr_t reserve(std::size_t size) override
+    {
+        CUdeviceptr address{};
+        call("cuMemAddressReserve", driver().memAddressReserve, &address, size, mGranularity, 0, 0);
+        return address;
+    }
+
+    void unreserve(std::uintptr_t address, std::size_t size) override
+    {
+        call("cuMemAddressFree", driver().memAddressFree, address, size);
+    }
+
+    PageHandle create(std::size_t size) override
+    {
+        unsigned long long page{};
+        if (mCanMap)
+        {
+            call("cuMemCreate", driver().memCreate, &page, size, &mProperties, 0);
+        }
+        else
+        {
+            call("cuMemAlloc", driver().memAlloc, &page, size);
+        }
+        return page;
+    }
+
+    void release(PageHandle page, std::size_t /*size*/) override
+    {
+        call(mCanMap ? "cuMemRelease" : "cuMemFree", mCanMap ? driver().memRelease : driver().memFree, page);
+    }
+
+    void map(std::uintptr_t address, std::size_t size, PageHandle page) override
+    {
+        call("cuMemMap", driver().memMap, address, size, 0, page, 0);
+    }
+
+    void grantAccess(std::uintptr_t address, std::size_t size) override
+    {
+        call("cuMemSetAccess", driver().memSetAccess, address, size, mAccess.data(), mAccess.size());
+    }
+
+    void unmap(std::uintptr_t address, std::size_t size) override
+    {
+        call("cuMemUnmap", driver().memUnmap, address, size);
+    }
+
+    void addPeer(int peer) override
+    {
+        checkDevice(peer, "DevicePool::enablePeerAccess");
+        if (std::ranges::any_of(mAccess, [peer](auto const& access) { return access.location.id == peer; }))
+        {
+            return;
+        }
+        int reachable = 0;
+        check(driver().deviceCanAccessPeer(&reachable, peer, mDevice), "cuDeviceCanAccessPeer");
+        if (reachable == 0)
+        {
+            fail("DevicePool::enablePeerAccess: device {} has no path to the memory of device {}", peer, mDevice);
+        }
+        if (!mCanMap)
+        {
+            DeviceGuard const guard{peer};
+            auto const result = driver().ctxEnablePeerAccess(primaryContext(mDevice), 0);
+            check(result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : result, "cuCtxEnablePeerAccess");
+        }
+        mAccess.push_back(readWriteFor(peer));
+    }
+
+private:
+    //! Calls the driver on this device, without harm to a capture in progress.
+    template <typename Function, typename... Args>
+    void call(char const* name, Function function, Args... args) const
+    {
+        DeviceGuard const guard{mDevice};
+        RelaxedCapture const relaxed;
+        check(function(args...), name);
+    }
+
+    int mDevice;
+    bool mCanMap;
+    std::vector<CUmemAccessDesc> mAccess;
+    CUmemAllocationProp mProperties{};
+    std::size_t mGranularity = 2 * kMiB;
+    std::size_t mCapacity{};
+};
+
+} // namespace
+
+std::unique_ptr<PageSource> PageSource::forDevice(int device)
+{
+    checkDevice(device, "DevicePool");
+    return std::make_unique<CudaPageSource>(device);
+}
+
+} // namespace tensorhold

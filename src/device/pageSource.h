@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace tensorhold
+{
+
+using PageHandle = std::uint64_t;
+
+//! Addresses and physical pages, obtained apart and joined by mapping. A call that throws has changed nothing.
+//! Sizes and addresses are multiples of the granularity. Not thread-safe.
+class PageSource
+{
+public:
+    //! Pages of a GPU. They can be exported to another process where the device allows it.
+    [[nodiscard]] static std::unique_ptr<PageSource> forDevice(int device);
+    //! Pages of one `memfd`, which take memory only once they are touched.
+    [[nodiscard]] static std::unique_ptr<PageSource> forHost();
+
+    PageSource() = default;
+    PageSource(PageSource const&) = delete;
+    PageSource& operator=(PageSource const&) = delete;
+    virtual ~PageSource() = default;
+
+    //! False on a device without virtual memory. There a page's handle is its one address, at which it is usable from
+    //! create to release, and nothing may be reserved, mapped or unmapped.
+    [[nodiscard]] virtual bool canMap() const noexcept = 0;
+
+    //! A power of two.
+    [[nodiscard]] virtual std::size_t getGranularity() const noexcept = 0;
+
+    //! The most that all pages could add up to, and the most that could be created now.
+    [[nodiscard]] virtual std::size_t getCapacity() const noexcept = 0;
+    [[nodiscard]] virtual std::size_t getAvailable() const = 0;
+
+    [[nodiscard]] virtual std::uintptr_t reserve(std::size_t size) = 0;
+    virtual void unreserve(std::uintptr_t address, std::size_t size) = 0;
+
+    //! Throws OutOfMemory if the memory is not there.
+    [[nodiscard]] virtual PageHandle create(std::size_t size) = 0;
+    virtual void release(PageHandle page, std::size_t size) = 0;
+
+    //! Maps a whole page, which may be mapped elsewhere too. It is usable after grantAccess.
+    virtual void map(std::uintptr_t address, std::size_t size, PageHandle page) = 0;
+    //! Opens a run of whole mappings to the owner and all peers.
+    virtual void grantAccess(std::uintptr_t address, std::size_t size) = 0;
+    //! Does not wait for work that uses the address.
+    virtual void unmap(std::uintptr_t address, std::size_t size) = 0;
+
+    //! Includes `peer` in every later grantAccess; without mapping, in all pages at once.
+    virtual void addPeer(int peer) = 0;
+};
+
+} // namespace tensorhold

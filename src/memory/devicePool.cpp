@@ -1,0 +1,194 @@
+#include "tensorhold/memory/devicePool.h"
+
+#include "core/fail.h"
+#include "device/context.h"
+#include "memory/pool/poolCore.h"
+
+#include <atomic>
+#include <utility>
+#include <vector>
+
+namespace tensorhold
+{
+namespace
+{
+
+static_assert(DevicePool::kAlignment == pool::kBlockAlignment);
+
+using ProcessPools = std::vector<std::atomic<DevicePool*>>;
+
+//! Null until forDevice is called, so that asking who owns an address does not load the driver.
+std::atomic<ProcessPools*> gProcessPools{nullptr};
+
+pool::Address toAddress(void const* pointer) noexcept
+{
+    return reinterpret_cast<pool::Address>(pointer);
+}
+
+[[noreturn]] void failNoBlock(char const* operation, void const* address)
+{
+    fail("DevicePool::{}: no live block of this pool contains {:#x}", operation, toAddress(address));
+}
+
+} // namespace
+
+DevicePool::Hold::Hold(Hold&& other) noexcept
+    : mPool{std::exchange(other.mPool, nullptr)}
+    , mBlock{other.mBlock}
+{
+}
+
+DevicePool::Hold& DevicePool::Hold::operator=(Hold&& other) noexcept
+{
+    if (this != &other)
+    {
+        reset();
+        mPool = std::exchange(other.mPool, nullptr);
+        mBlock = other.mBlock;
+    }
+    return *this;
+}
+
+DevicePool::Hold::~Hold()
+{
+    reset();
+}
+
+void DevicePool::Hold::reset() noexcept
+{
+    if (auto* const core = std::exchange(mPool, nullptr))
+    {
+        logFailure([&] { core->dropHold(mBlock); });
+    }
+}
+
+DevicePool& DevicePool::forDevice(int device)
+{
+    checkDevice(device, "DevicePool::forDevice");
+    static auto& pools = *new ProcessPools(driverStatus().deviceCount);
+    auto* existing = pools[device].load(std::memory_order_acquire);
+    if (existing != nullptr)
+    {
+        return *existing;
+    }
+    gProcessPools.store(&pools, std::memory_order_release);
+    auto made = std::make_unique<DevicePool>(PoolOptions{.device = device});
+    return pools[device].compare_exchange_strong(existing, made.get(), std::memory_order_acq_rel) ? *made.release()
+                                                                                                  : *existing;
+}
+
+DevicePool* DevicePool::owning(void const* address) noexcept
+{
+    if (auto const* const pools = gProcessPools.load(std::memory_order_acquire))
+    {
+        for (auto const& slot : *pools)
+        {
+            if (auto* const candidate = slot.load(std::memory_order_acquire);
+                candidate != nullptr && candidate->mCore->owns(toAddress(address)))
+            {
+                return candidate;
+            }
+        }
+    }
+    return nullptr;
+}
+
+DevicePool::DevicePool(PoolOptions const& options)
+    : mCore{std::make_unique<pool::PoolCore>(options)}
+{
+}
+
+DevicePool::~DevicePool()
+{
+    if (mCore->isInherited())
+    {
+        static_cast<void>(mCore.release()); // Its pages are the parent's.
+    }
+}
+
+void* DevicePool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
+{
+    return toPointer(mCore->allocate(bytes, stream, arena));
+}
+
+void DevicePool::free(void* block, StreamRef stream)
+{
+    mCore->free(toAddress(block), stream);
+}
+
+void DevicePool::recordStream(void const* address, StreamRef stream)
+{
+    if (!mCore->addUse(toAddress(address), stream, true))
+    {
+        failNoBlock("recordStream", address);
+    }
+}
+
+bool DevicePool::recordUse(void const* address, StreamRef stream)
+{
+    return mCore->addUse(toAddress(address), stream, false);
+}
+
+DevicePool::Hold DevicePool::hold(void const* address)
+{
+    Hold result;
+    result.mBlock = mCore->addHold(toAddress(address));
+    if (result.mBlock == 0)
+    {
+        failNoBlock("hold", address);
+    }
+    result.mPool = mCore.get();
+    return result;
+}
+
+ArenaId DevicePool::createArena()
+{
+    return mCore->createArena();
+}
+
+void DevicePool::destroyArena(ArenaId arena)
+{
+    mCore->destroyArena(arena);
+}
+
+void DevicePool::enablePeerAccess(int peer)
+{
+    mCore->enablePeerAccess(peer);
+}
+
+void DevicePool::trim(std::size_t keepBytes)
+{
+    mCore->trim(keepBytes);
+}
+
+void DevicePool::setLimit(std::size_t bytes)
+{
+    mCore->setLimit(bytes);
+}
+
+std::size_t DevicePool::getLimit() const
+{
+    return mCore->getLimit();
+}
+
+int DevicePool::getDevice() const noexcept
+{
+    return mCore->getDevice();
+}
+
+PoolStats DevicePool::getStats() const
+{
+    return mCore->getStats();
+}
+
+void DevicePool::resetPeaks()
+{
+    mCore->resetPeaks();
+}
+
+void DevicePool::validate() const
+{
+    mCore->validate();
+}
+
+} // namespace tensorhold

@@ -1,0 +1,58 @@
+#include "memory/pool/blockTable.h"
+
+#include <sys/mman.h>
+
+#include <new>
+
+namespace tensorhold::pool
+{
+
+BlockTable::BlockTable(Range addresses, SizeClass sizeClass)
+    : mAddresses{addresses}
+    , mSizeClass{sizeClass}
+    , mEntries{mmap(nullptr, tableBytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)}
+{
+    if (mEntries == MAP_FAILED)
+    {
+        throw std::bad_alloc{};
+    }
+}
+
+BlockTable::~BlockTable()
+{
+    munmap(mEntries, tableBytes());
+}
+
+std::size_t BlockTable::tableBytes() const noexcept
+{
+    return (cellOf(mAddresses.end) + 1) * (mSizeClass == kSMALL ? sizeof(std::uint32_t) : sizeof(std::uint64_t));
+}
+
+Block BlockTable::containing(Address address) const noexcept
+{
+    auto const firstCell
+        = mSizeClass == kSMALL ? subtractOrZero(cellOf(address), kLargestSmallBlock / kBlockAlignment) : 0;
+    for (auto cell = cellOf(address) + 1; cell-- > firstCell;)
+    {
+        if (auto const block = inCell(cell); block.bytes != 0 && block.begin <= address)
+        {
+            return block.range().contains(address) ? block : Block{};
+        }
+    }
+    return {};
+}
+
+std::vector<Block> BlockTable::list(Range range) const
+{
+    std::vector<Block> blocks;
+    for (auto cell = cellOf(range.begin); cell <= cellOf(range.end - 1); ++cell)
+    {
+        if (auto const block = inCell(cell); block.bytes != 0 && range.contains(block.begin))
+        {
+            blocks.push_back(block);
+        }
+    }
+    return blocks;
+}
+
+} // namespace tensorhold::pool

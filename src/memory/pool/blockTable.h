@@ -1,0 +1,118 @@
+#pragma once
+
+#include "memory/pool/range.h"
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+namespace tensorhold::pool
+{
+
+inline constexpr std::size_t kBlockAlignment = 256;
+
+//! Blocks up to this size have addresses of their own, so that they do not pin large pages.
+inline constexpr std::size_t kLargestSmallBlock = std::size_t{1} << 20;
+
+inline constexpr std::size_t kLargestBlock = std::size_t{1} << 46;
+
+enum SizeClass : std::uint8_t
+{
+    kSMALL,
+    kLARGE
+};
+
+inline constexpr std::array kSizeClasses{kSMALL, kLARGE};
+
+[[nodiscard]] constexpr SizeClass classOf(std::size_t bytes) noexcept
+{
+    return bytes <= kLargestSmallBlock ? kSMALL : kLARGE;
+}
+
+struct Block
+{
+    Address begin{};
+    std::size_t bytes{}; //!< As requested. 0 means no block.
+    bool hasUses{};      //!< HeldBlocks has a record of it.
+
+    [[nodiscard]] Range range() const noexcept
+    {
+        return {begin, begin + roundUp(bytes, kBlockAlignment)};
+    }
+};
+
+//! The live blocks of one size class in one stretch of addresses, found from an address with one load.
+//!
+//! The stretch is cut into cells too short for two blocks to begin in, each with an entry. The entries are lazily
+//! backed virtual memory, so only those near blocks cost anything.
+class BlockTable
+{
+public:
+    BlockTable(Range addresses, SizeClass sizeClass);
+    BlockTable(BlockTable const&) = delete;
+    BlockTable& operator=(BlockTable const&) = delete;
+    ~BlockTable();
+
+    //! The block that begins at `address`, if any.
+    [[nodiscard]] Block at(Address address) const noexcept
+    {
+        auto const block = inCell(cellOf(address));
+        return block.begin == address ? block : Block{};
+    }
+
+    void set(Block block) noexcept
+    {
+        auto const entry = (block.bytes << 1) | (block.hasUses ? 1 : 0);
+        if (mSizeClass == kSMALL)
+        {
+            static_cast<std::uint32_t*>(mEntries)[cellOf(block.begin)] = static_cast<std::uint32_t>(entry);
+        }
+        else
+        {
+            auto const offset = (block.begin - mAddresses.begin) % kLargestSmallBlock / kBlockAlignment;
+            static_cast<std::uint64_t*>(mEntries)[cellOf(block.begin)] = (entry << kOffsetBits) | offset;
+        }
+    }
+
+    void erase(Address address) noexcept
+    {
+        set({address, 0, false});
+    }
+
+    //! The block that contains `address`, if any. Takes time linear in the distance from its start.
+    [[nodiscard]] Block containing(Address address) const noexcept;
+
+    //! The blocks that begin in `range`.
+    [[nodiscard]] std::vector<Block> list(Range range) const;
+
+private:
+    static constexpr int kOffsetBits = 12;
+    static_assert(kBlockAlignment << kOffsetBits == kLargestSmallBlock);
+
+    [[nodiscard]] std::size_t cellOf(Address address) const noexcept
+    {
+        auto const offset = address - mAddresses.begin;
+        return mSizeClass == kSMALL ? offset / kBlockAlignment : offset / kLargestSmallBlock;
+    }
+
+    [[nodiscard]] Block inCell(std::size_t cell) const noexcept
+    {
+        if (mSizeClass == kSMALL)
+        {
+            auto const entry = static_cast<std::uint32_t const*>(mEntries)[cell];
+            return {mAddresses.begin + cell * kBlockAlignment, entry >> 1, (entry & 1) != 0};
+        }
+        auto const word = static_cast<std::uint64_t const*>(mEntries)[cell];
+        auto const offset = word % (1U << kOffsetBits) * kBlockAlignment;
+        auto const entry = word >> kOffsetBits;
+        return {mAddresses.begin + cell * kLargestSmallBlock + offset, entry >> 1, (entry & 1) != 0};
+    }
+
+    [[nodiscard]] std::size_t tableBytes() const noexcept;
+
+    Range mAddresses;
+    SizeClass mSizeClass;
+    void* mEntries{};
+};
+
+} // namespace tensorhold::pool

@@ -1,0 +1,252 @@
+// Backing a request with pages: moved, brought back, or new.
+
+#include "memory/pool/poolCore.h"
+#include "tensorhold/core/byteSize.h"
+
+#include <algorithm>
+
+namespace tensorhold::pool
+{
+namespace
+{
+
+//! A workload that empties the pool after every few calls is better off with the pages where it last wanted them.
+constexpr std::uint64_t kAllocationsBetweenHomecomings = 64;
+
+Address beginOf(SparePage const& spare) noexcept
+{
+    return spare.addresses.begin;
+}
+
+//! Addresses cost nothing, and one long region lets every free range merge with its neighbours.
+std::size_t nextRegionSize(Zone const& zone, std::size_t size, std::size_t capacity) noexcept
+{
+    auto const first = zone.sizeClass == kSMALL ? kGiB
+        : zone.arena == ArenaId::kDEFAULT       ? std::min(2 * capacity, 256 * kGiB)
+                                                : 16 * kGiB;
+    return std::max({first, zone.addressBytes, 2 * size + kLargestPage});
+}
+
+} // namespace
+
+Budget PoolCore::budgetFor(Miss const& miss) const
+{
+    auto const reserved = mPages.getReservedBytes();
+    return mGrowth.budgetFor(miss.zone, miss.size,
+        {mStats.usedBytes, mLargeBlocks, reserved, subtractOrZero(miss.ceiling, reserved),
+            mPages.getSource().getGranularity()});
+}
+
+std::vector<SparePage> PoolCore::listSpares(Timeline const* user)
+{
+    std::vector<SparePage> spares;
+    auto const add = [&](RangeAllocator& owner, SizeClass sizeClass, Lane* lane)
+    {
+        for (auto const range : owner.list(mPages.getSource().getGranularity() - kBlockAlignment))
+        {
+            for (auto next = mPages.getMappings().lower_bound(range.begin);
+                 next != mPages.getMappings().end() && range.contains(next->second.addresses); ++next)
+            {
+                auto const addresses = next->second.addresses;
+                spares.push_back(
+                    {addresses, next->second.page, &owner, lane != nullptr && lane->isBusy(sizeClass, addresses)});
+            }
+        }
+    };
+    for (auto& [arena, zones] : mArenas)
+    {
+        auto* const lane = user != nullptr ? mLanes.find(*user, arena) : nullptr;
+        for (auto& zone : zones)
+        {
+            if (lane == nullptr)
+            {
+                add(zone.idle, zone.sizeClass, nullptr);
+                continue;
+            }
+            auto& stock = lane->stock(zone.sizeClass);
+            stock.absorb(zone.idle);
+            add(stock, zone.sizeClass, lane);
+        }
+    }
+    std::ranges::sort(spares, {}, beginOf);
+    return spares;
+}
+
+Address PoolCore::grow(Miss& miss)
+{
+    gatherIdle(&miss.lane, nullptr);
+    if (auto const address = takeIdle(miss))
+    {
+        return address;
+    }
+    mPages.releaseUnmapped();
+    // A refusal first lowers the ceiling to what the driver says is left, and then to what the pool has.
+    for (bool askedDriver = false;;)
+    {
+        try
+        {
+            return mPages.getSource().canMap() ? growByMapping(miss) : growByAllocating(miss);
+        }
+        catch (OutOfMemory const&)
+        {
+            auto const reserved = mPages.getReservedBytes();
+            if (miss.ceiling <= reserved)
+            {
+                throw;
+            }
+            auto const available = std::exchange(askedDriver, true) ? 0 : mPages.getSource().getAvailable();
+            miss.ceiling = std::min(miss.ceiling, reserved + available);
+        }
+    }
+}
+
+Address PoolCore::growWithinHeadroom(Miss& miss)
+{
+    auto budget = budgetFor(miss);
+    if (!mPages.getSource().canMap() || miss.size > budget.headroom)
+    {
+        return 0;
+    }
+    budget.allowance = budget.headroom;
+    try
+    {
+        return carryOut(miss, {}, budget);
+    }
+    catch (OutOfMemory const&)
+    {
+        return 0;
+    }
+}
+
+Address PoolCore::growByMapping(Miss& miss)
+{
+    mPages.pollAliases(miss.deviceFences);
+    auto spares = listSpares(&miss.lane.getTimeline());
+    auto const budget = budgetFor(miss);
+    if (miss.zone.sizeClass == kSMALL && budget.allowance >= mPages.getSource().getGranularity())
+    {
+        // A small block would pin all of a page much larger than its zone.
+        auto const largest = std::max(budget.smallPage, miss.zone.pageBytes);
+        std::erase_if(spares, [largest](SparePage const& spare) { return spare.page->size > largest; });
+    }
+    return carryOut(miss, spares, budget);
+}
+
+Address PoolCore::carryOut(Miss& miss, std::vector<SparePage> const& spares, Budget const& budget)
+{
+    auto& zone = miss.zone;
+    auto& stock = miss.lane.stock(zone.sizeClass);
+    auto plan = makePlan(mPages, zone, stock, spares, miss.size, budget);
+    if (!plan)
+    {
+        // In open addresses any pages will do, so only a want of pages is final.
+        auto const granularity = mPages.getSource().getGranularity();
+        auto supply = std::min(budget.allowance, kLargestBlock) / granularity * granularity;
+        for (auto const& spare : spares)
+        {
+            supply += spare.page->size;
+        }
+        if (supply < miss.size)
+        {
+            return 0;
+        }
+        mPages.addRegion(zone, nextRegionSize(zone, miss.size, mPages.getSource().getCapacity()));
+        plan = makePlan(mPages, zone, stock, spares, miss.size, budget);
+    }
+    auto& chosen = plan.value();
+    placePages(miss.lane, zone, chosen.placements, spares);
+    if (std::ranges::any_of(chosen.placements, [](auto const& p) { return p.page && p.page->at != p.page->home; }))
+    {
+        mLowTide = std::max(mLowTide, mStats.usedBytes / 2);
+    }
+    stock.cut({chosen.block, chosen.block + miss.size});
+    return chosen.block;
+}
+
+void PoolCore::placePages(Lane& lane, Zone& zone, std::span<Placement> placements, std::vector<SparePage> const& spares)
+{
+    Milestone lastUse;
+    if (std::ranges::any_of(placements, &Placement::isBusy))
+    {
+        // The pages may come from the timeline's lane in another arena, of whose work this lane has not heard.
+        lane.noteWork();
+        lastUse = lane.mark();
+    }
+    std::vector<SparePage> taken;
+    for (auto const& placement : placements)
+    {
+        if (placement.page != nullptr)
+        {
+            taken.push_back(*std::ranges::lower_bound(spares, placement.page->at, {}, beginOf));
+        }
+    }
+    mPages.place(zone, placements, lastUse);
+
+    for (auto const& spare : taken)
+    {
+        spare.owner->cut(spare.addresses);
+    }
+    auto& stock = lane.stock(zone.sizeClass);
+    for (auto const& placement : placements)
+    {
+        stock.give(placement.to);
+        if (placement.isBusy)
+        {
+            lane.markBusy(zone.sizeClass, placement.to);
+        }
+    }
+}
+
+Address PoolCore::growByAllocating(Miss& miss)
+{
+    auto const pageSize = mPages.fixedPageSize(miss.size);
+    if (mPages.getReservedBytes() + pageSize > miss.ceiling)
+    {
+        miss.lane.poll(miss.deviceFences);
+        gatherIdle(nullptr, nullptr);
+        releaseIdlePages(subtractOrZero(miss.ceiling, pageSize));
+    }
+    if (mPages.getReservedBytes() + pageSize > miss.ceiling)
+    {
+        return 0;
+    }
+    miss.lane.stock(miss.zone.sizeClass).give(mPages.addFixedPage(miss.zone, miss.size));
+    return takeIdle(miss);
+}
+
+[[gnu::noinline]] void PoolCore::sendPagesHome(Lane& lane)
+{
+    mLowTide = mStats.usedBytes / 2;
+    if (mStats.allocations - mLastHomecoming < kAllocationsBetweenHomecomings
+        || lane.getTimeline().is(Timeline::Kind::kCAPTURE))
+    {
+        return;
+    }
+    mLastHomecoming = mStats.allocations;
+
+    auto& zone = mArenas.at(lane.getArena())[kLARGE];
+    auto& stock = lane.stock(kLARGE);
+    std::vector<SparePage> spares;
+    std::vector<Placement> placements;
+    bool someStay = false;
+    for (auto& [handle, page] : mPages.getPages())
+    {
+        Range const addresses{page.at, page.at + page.size};
+        if (page.at == page.home || mPages.regionOf(page.at)->zone->sizeClass == kSMALL)
+        {
+            continue;
+        }
+        if (!stock.contains(addresses))
+        {
+            someStay = true;
+            continue;
+        }
+        spares.push_back({addresses, &page, &stock, lane.isBusy(kLARGE, addresses)});
+        placements.push_back({{page.home, page.home + page.size}, &page, true, spares.back().isBusy});
+    }
+    std::ranges::sort(spares, {}, beginOf);
+    placePages(lane, zone, placements, spares);
+    mLowTide = someStay ? mLowTide : 0;
+}
+
+} // namespace tensorhold::pool

@@ -1,0 +1,65 @@
+#include "memory/pool/growthPolicy.h"
+
+#include "tensorhold/core/byteSize.h"
+
+#include <bit>
+
+namespace tensorhold::pool
+{
+namespace
+{
+
+//! The pool grows to a fiftieth above its peak use before it moves a page.
+constexpr std::size_t kHeadroomDivisor = 50;
+
+// A move costs the same for a page of any size, so pages are as large as waste allows. Waste is about a page for each
+// hole between live blocks, so a page is a fraction of its block, of the mean block and of the whole pool.
+constexpr std::size_t kPagesPerBlock = 16;
+constexpr std::size_t kPagesPerMeanBlock = 2;
+constexpr std::size_t kFewestPages = 48;
+constexpr std::size_t kMostPages = 512;
+constexpr std::size_t kFewestSmallZonePages = 8;
+
+// Contention is this many handovers within this many allocations.
+constexpr std::uint64_t kContendedHandovers = 32;
+constexpr std::uint64_t kWindow = 1024;
+constexpr std::size_t kHeadroomPerStream = 32 * kMiB;
+constexpr std::size_t kMostSharingStreams = 8;
+
+} // namespace
+
+void GrowthPolicy::noteHandover(std::uint64_t allocation, std::size_t streams) noexcept
+{
+    if (allocation - mWindowStart > kWindow)
+    {
+        mWindowStart = allocation;
+        mHandovers = 0;
+    }
+    if (++mHandovers >= kContendedHandovers)
+    {
+        mContendedUntil = allocation + 4 * kWindow;
+        mSharingStreams = std::max(mSharingStreams, std::min(streams, kMostSharingStreams));
+    }
+}
+
+Budget GrowthPolicy::budgetFor(Zone const& zone, std::size_t size, Situation const& now) const noexcept
+{
+    auto const peak = std::max(mPeakBytes, now.usedBytes + size);
+    auto const pageOf
+        = [&](std::size_t bytes) { return std::max(now.granularity, std::bit_floor(std::min(bytes, kLargestPage))); };
+
+    Budget budget;
+    auto const target = peak + std::max(peak / kHeadroomDivisor, mSharingStreams * kHeadroomPerStream);
+    budget.allowance = now.allowance;
+    budget.headroom = std::min(now.allowance, subtractOrZero(target, now.reservedBytes));
+    budget.smallPage = pageOf(peak / std::max(kMostPages, now.largeBlocks));
+    if (zone.sizeClass == kSMALL)
+    {
+        budget.smallPage = std::min(budget.smallPage, pageOf(zone.pageBytes / kFewestSmallZonePages));
+    }
+    auto const byPool = peak / std::max(kFewestPages, kPagesPerMeanBlock * now.largeBlocks);
+    budget.largePage = std::max(budget.smallPage, pageOf(std::min(size / kPagesPerBlock, byPool)));
+    return budget;
+}
+
+} // namespace tensorhold::pool

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "memory/pool/planner.h"
+
+#include <algorithm>
+#include <cstdint>
+
+namespace tensorhold::pool
+{
+
+//! How much a pool spends on new pages, and how large they are. Every rule scales with the workload.
+class GrowthPolicy
+{
+public:
+    //! What the pool holds when `size` bytes are asked of `zone`.
+    struct Situation
+    {
+        std::size_t usedBytes{};
+        std::size_t largeBlocks{};
+        std::size_t reservedBytes{};
+        std::size_t allowance{};
+        std::size_t granularity{};
+    };
+
+    void noteUse(std::size_t usedBytes) noexcept
+    {
+        mPeakBytes = std::max(mPeakBytes, usedBytes);
+    }
+
+    //! After a trim, past peaks no longer justify headroom.
+    void restart(std::size_t usedBytes) noexcept
+    {
+        mPeakBytes = usedBytes;
+        mSharingStreams = 0;
+    }
+
+    //! One stream took memory from another, during allocation number `allocation`, with `streams` in the pool.
+    void noteHandover(std::uint64_t allocation, std::size_t streams) noexcept;
+
+    //! True while streams that run side by side keep taking memory from each other. They then take only what they
+    //! need, and the pool may grow by a little for each.
+    [[nodiscard]] bool isContended(std::uint64_t allocation) const noexcept
+    {
+        return mSharingStreams != 0 && allocation < mContendedUntil;
+    }
+
+    [[nodiscard]] Budget budgetFor(Zone const& zone, std::size_t size, Situation const& now) const noexcept;
+
+private:
+    std::size_t mPeakBytes{};
+    std::uint64_t mWindowStart{};
+    std::uint64_t mHandovers{};
+    std::uint64_t mContendedUntil{};
+    std::size_t mSharingStreams{};
+};
+
+} // namespace tensorhold::pool

@@ -1,0 +1,221 @@
+#include "memory/pool/heldBlocks.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+namespace tensorhold::pool
+{
+
+using Kind = Timeline::Kind;
+
+void HeldBlocks::addUse(Address block, Timeline const& timeline, bool untilFreed)
+{
+    Use use{timeline.getKey(), untilFreed && !timeline.is(Kind::kCAPTURE) ? timeline.markLater() : timeline.mark(),
+        untilFreed};
+    use.end.extend();
+    auto& uses = mRecords[block].uses;
+    auto const earlier = std::ranges::find(uses, use.timeline, &Use::timeline);
+    if (earlier != uses.end())
+    {
+        if (!earlier->untilFreed)
+        {
+            *earlier = std::move(use);
+        }
+        return;
+    }
+    // A long-lived block may meet any number of short-lived streams and graphs.
+    constexpr std::size_t kPruneEvery = 32;
+    if (uses.size() % kPruneEvery == kPruneEvery - 1)
+    {
+        DeviceFences none{[] { return false; }};
+        // A copy is polled, since the use's own fence must not be placed before the block is freed.
+        auto const isOver = [&none](Use const& old)
+        { return !(old.untilFreed && old.end.mayGetMoreWork()) && Milestone{old.end}.poll(none); };
+        auto kept = uses;
+        std::erase_if(kept, isOver);
+        uses = std::move(kept);
+    }
+    uses.push_back(std::move(use));
+}
+
+void HeldBlocks::addOrigin(Address block, Timeline const& timeline)
+{
+    mRecords[block].origin = timeline.getGraph();
+}
+
+void HeldBlocks::addHold(Address block)
+{
+    ++mRecords[block].holds;
+}
+
+void HeldBlocks::dropHold(Address block)
+{
+    auto& record = mRecords.at(block);
+    if (--record.holds == 0 && !record.freed.empty())
+    {
+        enqueue(block, record);
+    }
+}
+
+bool HeldBlocks::dismissIfOnlyUsedBy(Address block, Timeline const& timeline)
+{
+    auto const found = mRecords.find(block);
+    if (found == mRecords.end())
+    {
+        return !timeline.is(Kind::kCAPTURE);
+    }
+    // A capture may reuse only what it allocated: each launch expects to find the contents of older blocks.
+    auto const& record = found->second;
+    bool const sameGraph
+        = timeline.is(Kind::kCAPTURE) ? record.origin && record.origin == timeline.getGraph() : !record.origin;
+    if (record.holds != 0 || !sameGraph
+        || std::ranges::any_of(record.uses, [&](Use const& use) { return use.timeline != timeline.getKey(); }))
+    {
+        return false;
+    }
+    mRecords.erase(found);
+    return true;
+}
+
+HeldBlocks::Record& HeldBlocks::markFreed(Range block, Use last)
+{
+    auto& record = mRecords[block.begin];
+    record.uses.push_back(std::move(last));
+    if (record.origin)
+    {
+        record.uses.push_back({{}, Milestone::ofGraph(record.origin)});
+    }
+    for (auto const& use : record.uses)
+    {
+        if (use.untilFreed)
+        {
+            use.end.extend();
+        }
+    }
+    record.freed = block;
+    mFreedBytes += block.size();
+    if (record.holds == 0)
+    {
+        enqueue(block.begin, record);
+    }
+    return record;
+}
+
+void HeldBlocks::setAside(Range block, Timeline const& timeline)
+{
+    if (timeline.is(Kind::kCAPTURE))
+    {
+        mRecords[block.begin].uses.push_back({timeline.getKey(), timeline.mark()});
+    }
+    // For a capture, this stands for what the stream ran before it.
+    auto& record = markFreed(block, {timeline.getKey(), timeline.markLater(), true});
+    for (auto& use : record.uses)
+    {
+        if (timeline.is(Kind::kFOREIGN) && use.timeline == timeline.getKey())
+        {
+            use.end = timeline.mark();
+        }
+        use.end.place();
+    }
+}
+
+void HeldBlocks::setAside(Range block, int device)
+{
+    markFreed(block, {{}, Milestone::ofDevice(device)});
+}
+
+void HeldBlocks::enqueue(Address block, Record const& record)
+{
+    bool const hasGraph = std::ranges::any_of(record.uses, [](Use const& use) { return use.end.waitsForGraph(); });
+    (hasGraph ? mAwaitingGraphs : mAwaitingFences).push_back(block);
+}
+
+void HeldBlocks::erase(Address block)
+{
+    auto const found = mRecords.find(block);
+    mFreedBytes -= found->second.freed.size();
+    mRecords.erase(found);
+}
+
+void HeldBlocks::collect(DeviceFences& deviceFences, std::function<void(Range)> const& release)
+{
+    if (auto const gone = GraphLifetime::goneCount(); std::exchange(mGraphsGone, gone) != gone)
+    {
+        for (auto const block : std::exchange(mAwaitingGraphs, {}))
+        {
+            enqueue(block, mRecords.at(block));
+        }
+    }
+
+    // Once a stream is found to lag, its later fences are not worth a query.
+    std::set<Timeline::Key> lagging;
+    auto const isOver = [&](Use& use)
+    {
+        if (!use.end.wasReached() && !lagging.contains(use.timeline) && !use.end.poll(deviceFences)
+            && !use.end.waitsForWholeDevice())
+        {
+            lagging.insert(use.timeline);
+        }
+        return use.end.wasReached();
+    };
+    // Polls, which can throw, all come before any change.
+    std::vector<Address> over;
+    std::vector<Address> waiting;
+    for (auto const block : mAwaitingFences)
+    {
+        (std::ranges::all_of(mRecords.at(block).uses, isOver) ? over : waiting).push_back(block);
+    }
+    mAwaitingFences = std::move(waiting);
+    for (auto const block : over)
+    {
+        release(mRecords.at(block).freed);
+        erase(block);
+    }
+}
+
+std::vector<HeldBlocks::Waiting> HeldBlocks::listWaiting(DeviceFences& deviceFences)
+{
+    std::vector<Waiting> result;
+    for (auto const block : mAwaitingFences)
+    {
+        auto& record = mRecords.at(block);
+        Waiting waiting{record.freed, {}};
+        auto const canAwait = [&](Use& use)
+        {
+            auto fence = use.end.fence(deviceFences);
+            if (!fence)
+            {
+                return use.end.poll(deviceFences);
+            }
+            waiting.fences.push_back(std::move(fence));
+            return true;
+        };
+        if (std::ranges::all_of(record.uses, canAwait))
+        {
+            result.push_back(std::move(waiting));
+        }
+    }
+    return result;
+}
+
+void HeldBlocks::forget(Address block)
+{
+    erase(block);
+    mAwaitingFences.erase(std::ranges::find(mAwaitingFences, block));
+}
+
+std::vector<Range> HeldBlocks::listFreed() const
+{
+    std::vector<Range> blocks;
+    for (auto const& entry : mRecords)
+    {
+        if (!entry.second.freed.empty())
+        {
+            blocks.push_back(entry.second.freed);
+        }
+    }
+    return blocks;
+}
+
+} // namespace tensorhold::pool

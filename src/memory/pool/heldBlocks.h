@@ -1,0 +1,89 @@
+#pragma once
+
+#include "memory/pool/range.h"
+#include "memory/pool/timeline.h"
+
+#include <unordered_map>
+#include <vector>
+
+namespace tensorhold::pool
+{
+
+//! The uses of blocks beyond the stream that frees them, and the freed blocks that still wait for one. Not thread-safe.
+class HeldBlocks
+{
+public:
+    struct Waiting
+    {
+        Range block;
+        Fences fences;
+    };
+
+    //! `timeline` uses the live block: with the work queued so far, or, if `untilFreed`, up to the block's free.
+    void addUse(Address block, Timeline const& timeline, bool untilFreed);
+
+    //! The live block was allocated during `timeline`'s capture.
+    void addOrigin(Address block, Timeline const& timeline);
+
+    void addHold(Address block);
+    void dropHold(Address block);
+
+    //! True, and the block is forgotten, if nothing but `timeline` itself uses it, so that its order protects it.
+    [[nodiscard]] bool dismissIfOnlyUsedBy(Address block, Timeline const& timeline);
+
+    //! Keeps a freed block until all its uses, and `timeline`'s work, have ended. Keeps it even if this throws.
+    void setAside(Range block, Timeline const& timeline);
+
+    //! Keeps a freed block until all its uses, and all work on `device`, have ended. Makes no driver call.
+    void setAside(Range block, int device);
+
+    //! Calls `release` with each freed block whose wait is over, and forgets it.
+    void collect(DeviceFences& deviceFences, std::function<void(Range)> const& release);
+
+    //! The freed blocks that wait for nothing but fences.
+    [[nodiscard]] std::vector<Waiting> listWaiting(DeviceFences& deviceFences);
+
+    //! Forgets a block from listWaiting, for which the caller now answers.
+    void forget(Address block);
+
+    [[nodiscard]] bool knows(Address block) const
+    {
+        return mRecords.contains(block);
+    }
+
+    [[nodiscard]] std::vector<Range> listFreed() const;
+
+    [[nodiscard]] std::size_t getFreedBytes() const noexcept
+    {
+        return mFreedBytes;
+    }
+
+private:
+    struct Use
+    {
+        Timeline::Key timeline;
+        Milestone end;
+        bool untilFreed{};
+    };
+
+    struct Record
+    {
+        Range freed; //!< Empty while the block is live.
+        std::size_t holds{};
+        std::shared_ptr<GraphLifetime const> origin;
+        std::vector<Use> uses;
+    };
+
+    Record& markFreed(Range block, Use last);
+    //! Puts a freed block that has no hold on the list for what it waits for.
+    void enqueue(Address block, Record const& record);
+    void erase(Address block);
+
+    std::unordered_map<Address, Record> mRecords;
+    std::vector<Address> mAwaitingFences; //!< In the order of their frees, mostly.
+    std::vector<Address> mAwaitingGraphs;
+    std::uint64_t mGraphsGone{};
+    std::size_t mFreedBytes{};
+};
+
+} // namespace tensorhold::pool

@@ -1,0 +1,147 @@
+#pragma once
+
+#include "memory/pool/blockTable.h"
+#include "memory/pool/rangeAllocator.h"
+#include "memory/pool/rangeCover.h"
+#include "memory/pool/timeline.h"
+#include "tensorhold/memory/devicePool.h"
+
+#include <array>
+#include <utility>
+#include <vector>
+
+namespace tensorhold::pool
+{
+
+//! Spreads `value` over the numbers of `bits` bits.
+[[nodiscard]] constexpr std::size_t hashToBits(std::uint64_t value, int bits) noexcept
+{
+    constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+    return (value * kGoldenRatio) >> (64 - bits);
+}
+
+//! The free memory of one arena that one timeline may use at once.
+//!
+//! Free ranges always merge, whoever used them last. What the timeline's queued work may still touch is tracked apart,
+//! as covers of the freed ranges: one open, and a few sealed behind milestones. The rest is idle for everyone.
+class Lane
+{
+public:
+    Lane(Timeline timeline, ArenaId arena);
+
+    //! `size` is aligned. Returns 0 if nothing fits.
+    [[nodiscard]] Address take(std::size_t size) noexcept
+    {
+        if (classOf(size) == kLARGE)
+        {
+            return mStocks[kLARGE].free.take(size);
+        }
+        auto& recent = mRecent[recentSlot(size)];
+        return recent.size() == size ? std::exchange(recent, {}).begin : mStocks[kSMALL].free.take(size);
+    }
+
+    //! Takes back a block that queued work may still use. On a foreign stream, call noteWork first.
+    void give(Range block)
+    {
+        auto const sizeClass = classOf(block.size());
+        markBusy(sizeClass, block);
+        if (mState != nullptr)
+        {
+            mState->markAwaited();
+        }
+        if (sizeClass == kSMALL)
+        {
+            mHasRecent = true;
+            std::swap(block, mRecent[recentSlot(block.size())]);
+        }
+        if (!block.empty())
+        {
+            mStocks[sizeClass].free.give(block);
+        }
+    }
+
+    //! Says that the work queued up to now may use what is marked busy. Only during a call that named the stream.
+    void noteWork();
+
+    void markBusy(SizeClass sizeClass, Range range)
+    {
+        mStocks[sizeClass].open.add(range);
+    }
+
+    [[nodiscard]] bool isBusy(SizeClass sizeClass, Range range) const noexcept;
+
+    //! The end of all the work that may use this lane's ranges.
+    [[nodiscard]] Milestone mark() const;
+
+    //! All the free ranges of a class, merged. The caller may add to them.
+    [[nodiscard]] RangeAllocator& stock(SizeClass sizeClass);
+
+    //! Finds out what work has finished, and seals the open covers so that a later poll can tell of them.
+    void poll(DeviceFences& deviceFences);
+
+    //! Adds to `fences` those that, once passed, let a poll find all present work finished. A graph has none.
+    void listFences(DeviceFences& deviceFences, Fences& fences);
+
+    //! Moves the ranges that no queued work uses to `idle`. Returns whether there were any.
+    bool surrender(SizeClass sizeClass, RangeAllocator& idle);
+
+    //! Takes all of `other`'s ranges, once this timeline waits for other.mark() and noteWork has been called.
+    void inherit(Lane& other);
+
+    [[nodiscard]] bool empty() const noexcept
+    {
+        return !mHasRecent && mStocks[kSMALL].free.empty() && mStocks[kLARGE].free.empty();
+    }
+
+    //! The free ranges of a class, not all merged, after a check of their invariants.
+    [[nodiscard]] std::vector<Range> validate(SizeClass sizeClass) const;
+
+    [[nodiscard]] Timeline const& getTimeline() const noexcept
+    {
+        return mTimeline;
+    }
+
+    [[nodiscard]] ArenaId getArena() const noexcept
+    {
+        return mArena;
+    }
+
+private:
+    static constexpr int kRecentBits = 6;
+    static constexpr std::size_t kMostSealed = 8;
+
+    struct Stock
+    {
+        RangeAllocator free;
+        RangeCover open;
+        bool mayHaveIdle{};
+    };
+
+    struct Sealed
+    {
+        Milestone milestone;
+        std::array<RangeCover, 2> covers;
+    };
+
+    [[nodiscard]] static std::size_t recentSlot(std::size_t size) noexcept
+    {
+        return hashToBits(size / kBlockAlignment, kRecentBits);
+    }
+
+    [[nodiscard]] bool hasOpenWork() const noexcept;
+    void clearBusy() noexcept;
+    void seal(Milestone milestone);
+    [[nodiscard]] RangeCover allBusy(SizeClass sizeClass) const;
+
+    StreamState* mState; //!< Set for a known stream outside capture.
+    bool mHasRecent{};
+    std::array<Stock, 2> mStocks;
+    //! The last small block freed of each of some sizes, not yet merged: a hit on one costs the same in any heap.
+    std::array<Range, std::size_t{1} << kRecentBits> mRecent{};
+    std::vector<Sealed> mSealed; //!< Oldest first.
+    Milestone mLatest;           //!< A foreign stream's, from the last noteWork.
+    Timeline mTimeline;
+    ArenaId mArena;
+};
+
+} // namespace tensorhold::pool

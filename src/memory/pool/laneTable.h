@@ -1,0 +1,74 @@
+#pragma once
+
+#include "memory/pool/lane.h"
+
+#include <array>
+#include <map>
+#include <utility>
+
+namespace tensorhold::pool
+{
+
+//! A pool's lanes, by timeline and arena. Not thread-safe.
+class LaneTable
+{
+public:
+    using Lanes = std::map<std::pair<Timeline::Key, ArenaId>, Lane>;
+
+    //! The lane of a known stream outside capture, or of the host for null. Null unless it was looked up lately.
+    [[nodiscard]] Lane* findRecent(StreamState const* stream, ArenaId arena) const noexcept
+    {
+        auto const& recent = mRecent[slotOf(stream, arena)];
+        return recent.stream == stream && recent.arena == arena ? recent.lane : nullptr;
+    }
+
+    [[nodiscard]] Lane* find(Timeline const& timeline, ArenaId arena)
+    {
+        auto const found = mLanes.find({timeline.getKey(), arena});
+        return found != mLanes.end() ? &found->second : nullptr;
+    }
+
+    [[nodiscard]] Lane& findOrAdd(Timeline const& timeline, ArenaId arena)
+    {
+        auto& lane = mLanes.try_emplace({timeline.getKey(), arena}, timeline, arena).first->second;
+        if (timeline.is(Timeline::Kind::kKNOWN) || timeline.is(Timeline::Kind::kHOST))
+        {
+            mRecent[slotOf(timeline.getState(), arena)] = {timeline.getState(), arena, &lane};
+        }
+        return lane;
+    }
+
+    template <typename Predicate>
+    void eraseIf(Predicate predicate)
+    {
+        if (std::erase_if(mLanes, [&](auto const& entry) { return predicate(entry.second); }) != 0)
+        {
+            mRecent = {};
+        }
+    }
+
+    [[nodiscard]] Lanes& all() noexcept
+    {
+        return mLanes;
+    }
+
+private:
+    static constexpr int kRecentBits = 8;
+
+    struct Recent
+    {
+        StreamState const* stream;
+        ArenaId arena;
+        Lane* lane;
+    };
+
+    [[nodiscard]] static std::size_t slotOf(StreamState const* stream, ArenaId arena) noexcept
+    {
+        return hashToBits(reinterpret_cast<std::uint64_t>(stream) + static_cast<std::uint64_t>(arena), kRecentBits);
+    }
+
+    std::array<Recent, std::size_t{1} << kRecentBits> mRecent{};
+    Lanes mLanes;
+};
+
+} // namespace tensorhold::pool

@@ -1,0 +1,139 @@
+#pragma once
+
+#include "memory/pool/growthPolicy.h"
+#include "memory/pool/heldBlocks.h"
+#include "memory/pool/laneTable.h"
+#include "memory/pool/pageMap.h"
+#include "memory/pool/spinLock.h"
+#include "tensorhold/memory/devicePool.h"
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+namespace tensorhold::pool
+{
+
+//! The state behind a DevicePool, whose header has the contracts. One lock guards all of it, and is never held while
+//! the host waits for the device.
+//!
+//! poolCore.cpp hands out and takes back blocks; reclaim.cpp and grow.cpp serve misses; trim.cpp gives memory back;
+//! validate.cpp checks the whole.
+class PoolCore
+{
+public:
+    explicit PoolCore(PoolOptions const& options);
+    PoolCore(PoolCore const&) = delete;
+    PoolCore& operator=(PoolCore const&) = delete;
+    ~PoolCore();
+
+    [[nodiscard]] Address allocate(std::size_t bytes, StreamRef stream, ArenaId arena);
+    void free(Address address, StreamRef stream);
+
+    //! False if no live block contains `address`.
+    [[nodiscard]] bool addUse(Address address, StreamRef stream, bool untilFreed);
+    //! The block's address, or 0 if no live block contains `address`.
+    [[nodiscard]] Address addHold(Address address);
+    void dropHold(Address block);
+    [[nodiscard]] bool owns(Address address);
+
+    [[nodiscard]] ArenaId createArena();
+    void destroyArena(ArenaId arena);
+    void enablePeerAccess(int peer);
+    void trim(std::size_t keepBytes);
+    void setLimit(std::size_t bytes);
+    [[nodiscard]] std::size_t getLimit();
+    [[nodiscard]] PoolStats getStats();
+    void resetPeaks();
+    void validate();
+
+    [[nodiscard]] int getDevice() const noexcept
+    {
+        return mDevice;
+    }
+
+    //! True in a child forked after the pool was made. The pages, and perhaps the lock, are the parent's.
+    [[nodiscard]] bool isInherited() const noexcept;
+
+private:
+    using Lock = std::unique_lock<SpinLock>;
+    using Arena = std::array<Zone, 2>;
+
+    //! One allocation that its lane could not serve.
+    struct Miss
+    {
+        Lane& lane;
+        Zone& zone;
+        std::size_t size;
+        DeviceFences deviceFences;
+        std::size_t ceiling; //!< The most to reserve: the limit, or less once the device has refused a page.
+    };
+
+    // poolCore.cpp
+    [[nodiscard]] Lock lock(char const* operation);
+    [[nodiscard]] bool isQuick(StreamRef stream, StreamState*& state) const noexcept;
+    [[nodiscard]] Timeline timelineOf(StreamRef stream, int defaultDevice) const;
+    [[nodiscard]] Arena& arenaOf(ArenaId arena, char const* operation);
+    [[nodiscard]] Address allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena);
+    void freeSlowly(Address address, StreamRef stream);
+    [[noreturn]] void failNotLive(Address address);
+    void addBlock(Block block) noexcept;
+    void removeBlock(Region& region, Block block) noexcept;
+    void returnBlock(Lane& lane, Region& region, Block block);
+    void noteCapture(Timeline const& timeline);
+    [[nodiscard]] Block blockContaining(Address address);
+    //! Marks the live block that contains `address` as having uses, and returns its address or 0.
+    [[nodiscard]] Address markUsed(Address address);
+
+    // reclaim.cpp
+    //! Returns 0 if the host has to wait for `hostWaits` and try again.
+    [[nodiscard]] Address refill(Lane& lane, std::size_t bytes, Fences& hostWaits);
+    [[nodiscard]] static Address takeIdle(Miss& miss);
+    [[nodiscard]] DeviceFences makeDeviceFences(Lane const* caller, bool lastResort);
+    void pollOthers(Lane const* caller, DeviceFences& deviceFences);
+    //! Moves what other lanes no longer use to the idle sets: of `zone`, or of all zones for null.
+    bool gatherIdle(Lane const* caller, Zone const* zone);
+    [[nodiscard]] Address waitForOthers(Miss& miss, Fences& hostWaits);
+    [[noreturn]] void failOutOfMemory(std::size_t bytes, std::size_t ceiling) const;
+
+    // grow.cpp. Each returns 0 where its means do not suffice.
+    [[nodiscard]] Address grow(Miss& miss);
+    [[nodiscard]] Address growWithinHeadroom(Miss& miss);
+    [[nodiscard]] Address growByMapping(Miss& miss);
+    [[nodiscard]] Address growByAllocating(Miss& miss);
+    [[nodiscard]] Address carryOut(Miss& miss, std::vector<SparePage> const& spares, Budget const& budget);
+    [[nodiscard]] Budget budgetFor(Miss const& miss) const;
+    //! The idle pages, and those that only `user`'s own work may use, in address order.
+    [[nodiscard]] std::vector<SparePage> listSpares(Timeline const* user);
+    void placePages(Lane& lane, Zone& zone, std::span<Placement> placements, std::vector<SparePage> const& spares);
+    void sendPagesHome(Lane& lane);
+
+    // trim.cpp
+    [[nodiscard]] Fences listPendingFences(DeviceFences& deviceFences);
+    void collectIdle();
+    //! Waits, unlocked, for all pending frees, and collects them.
+    void settle(Lock& guard);
+    void releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> arena = std::nullopt);
+
+    SpinLock mLock;
+    int mDevice;
+    std::uint32_t mForkDepth;
+    StreamState* mLegacyStream{};
+    std::size_t mLargeBlocks{};
+    //! Moved pages go home once usedBytes falls below this, so that a workload's next step finds the layout that the
+    //! last one found, makes the same moves, and has aliases for them.
+    std::size_t mLowTide{};
+    std::uint64_t mLastHomecoming{};
+    PoolStats mStats;
+    GrowthPolicy mGrowth;
+    PageMap mPages;
+    LaneTable mLanes;
+    HeldBlocks mHeld;
+    std::map<ArenaId, Arena> mArenas;
+    std::uint32_t mArenasMade{};
+    //! Foreign streams that were capturing when last seen.
+    std::map<CUstream, std::shared_ptr<GraphLifetime const>> mForeignCaptures;
+    std::size_t mLimit;
+};
+
+} // namespace tensorhold::pool

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tensorhold::pool
+{
+
+//! 0 is no address.
+using Address = std::uintptr_t;
+
+//! The addresses [begin, end).
+struct Range
+{
+    Address begin{};
+    Address end{};
+
+    [[nodiscard]] std::size_t size() const noexcept
+    {
+        return end - begin;
+    }
+
+    [[nodiscard]] bool empty() const noexcept
+    {
+        return begin == end;
+    }
+
+    [[nodiscard]] bool contains(Address address) const noexcept
+    {
+        return address - begin < size();
+    }
+
+    [[nodiscard]] bool contains(Range other) const noexcept
+    {
+        return begin <= other.begin && other.end <= end;
+    }
+
+    [[nodiscard]] bool overlaps(Range other) const noexcept
+    {
+        return begin < other.end && other.begin < end;
+    }
+
+    friend bool operator==(Range, Range) = default;
+};
+
+//! `unit` is a power of two, and the result must fit.
+[[nodiscard]] constexpr std::size_t roundUp(std::size_t value, std::size_t unit) noexcept
+{
+    return (value + unit - 1) & ~(unit - 1);
+}
+
+[[nodiscard]] constexpr std::size_t subtractOrZero(std::size_t from, std::size_t amount) noexcept
+{
+    return from > amount ? from - amount : 0;
+}
+
+} // namespace tensorhold::pool

@@ -1,0 +1,93 @@
+#pragma once
+
+#include "memory/pool/range.h"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <vector>
+
+namespace tensorhold::pool
+{
+
+//! A set of free addresses that hands out the lowest range that fits. Never touches the memory. Not thread-safe.
+//!
+//! The ranges lie in address order in short arrays. A workload rarely has more than one array's worth, so a call is a
+//! scan of a few cache lines.
+//! Invariants: no two ranges overlap or touch; only a sole leaf is empty; a leaf's bound is at least its largest range.
+class RangeAllocator
+{
+public:
+    RangeAllocator();
+
+    //! The front of the lowest range of at least `size` bytes, or 0.
+    [[nodiscard]] Address take(std::size_t size) noexcept
+    {
+        for (std::size_t leaf = 0; leaf < mIndex.size(); ++leaf)
+        {
+            if (mIndex[leaf].bound >= size)
+            {
+                if (auto const address = takeFrom(leaf, size))
+                {
+                    return address;
+                }
+            }
+        }
+        return 0;
+    }
+
+    //! Adds `range`, no part of which is in the set.
+    void give(Range range);
+
+    //! Removes `range`, which lies wholly within the set.
+    void cut(Range range);
+
+    //! Moves everything in `other` here, in time linear in the smaller of the two.
+    void absorb(RangeAllocator& other);
+
+    //! The range that contains `address`, or an empty one.
+    [[nodiscard]] Range find(Address address) const noexcept;
+
+    [[nodiscard]] bool contains(Range range) const noexcept
+    {
+        return find(range.begin).contains(range);
+    }
+
+    //! The ranges of at least `leastSize` bytes, in address order.
+    [[nodiscard]] std::vector<Range> list(std::size_t leastSize = 1) const;
+
+    [[nodiscard]] bool empty() const noexcept
+    {
+        return mIndex.front().leaf->count == 0;
+    }
+
+    void validate() const;
+
+private:
+    struct Leaf
+    {
+        static constexpr std::size_t kCapacity = 64;
+
+        std::size_t count{};
+        std::array<Range, kCapacity> ranges;
+
+        //! The position of the first range that begins above `address`.
+        [[nodiscard]] std::size_t upperBound(Address address) const noexcept;
+    };
+
+    struct Entry
+    {
+        std::size_t bound{};
+        std::unique_ptr<Leaf> leaf;
+    };
+
+    [[nodiscard]] Address takeFrom(std::size_t leaf, std::size_t size) noexcept;
+    //! The last leaf whose first range begins at or below `address`, or else the first leaf.
+    [[nodiscard]] std::size_t leafOf(Address address) const noexcept;
+    void insert(std::size_t leaf, std::size_t position, Range range);
+    void erase(std::size_t leaf, std::size_t position) noexcept;
+
+    std::vector<Entry> mIndex;
+};
+
+} // namespace tensorhold::pool

@@ -1,0 +1,215 @@
+// What a miss tries, in order: idle memory, other streams' finished memory, pages (grow.cpp), and waiting.
+
+#include "core/fail.h"
+#include "memory/pool/poolCore.h"
+#include "tensorhold/core/byteSize.h"
+
+#include <algorithm>
+
+namespace tensorhold::pool
+{
+
+using Kind = Timeline::Kind;
+
+Address PoolCore::refill(Lane& lane, std::size_t bytes, Fences& hostWaits)
+{
+    auto const size = roundUp(bytes, kBlockAlignment);
+    auto& zone = mArenas.at(lane.getArena())[classOf(size)];
+    if (auto const address = lane.stock(zone.sizeClass).take(size))
+    {
+        return address;
+    }
+    ++mStats.misses;
+    Miss miss{lane, zone, size, makeDeviceFences(&lane, false), mLimit};
+
+    bool const contended = mGrowth.isContended(mStats.allocations);
+    auto address = contended ? zone.idle.take(size) : takeIdle(miss);
+    if (address == 0 && contended)
+    {
+        address = growWithinHeadroom(miss);
+    }
+    if (address != 0)
+    {
+        return address;
+    }
+
+    pollOthers(&lane, miss.deviceFences);
+    bool const handedOver = gatherIdle(&lane, &zone);
+    address = takeIdle(miss);
+    if (address != 0 && handedOver)
+    {
+        mGrowth.noteHandover(mStats.allocations, mLanes.all().size());
+    }
+    if (address == 0)
+    {
+        address = grow(miss);
+    }
+    if (address == 0)
+    {
+        address = waitForOthers(miss, hostWaits);
+    }
+    if (address == 0 && hostWaits.empty())
+    {
+        failOutOfMemory(bytes, miss.ceiling);
+    }
+    if (contended)
+    {
+        lane.surrender(zone.sizeClass, zone.idle);
+    }
+    return address;
+}
+
+Address PoolCore::takeIdle(Miss& miss)
+{
+    auto& stock = miss.lane.stock(miss.zone.sizeClass);
+    stock.absorb(miss.zone.idle);
+    return stock.take(miss.size);
+}
+
+DeviceFences PoolCore::makeDeviceFences(Lane const* caller, bool lastResort)
+{
+    return DeviceFences{[this, caller, lastResort]
+        {
+            auto const isCapturing = [](auto const& entry)
+            {
+                auto* const stream = entry.second.getTimeline().getState();
+                return stream != nullptr && stream->isCapturing();
+            };
+            // The end of a foreign stream's capture goes unseen, so it cannot keep memory from a caller in need.
+            auto const mayBeOpen = [](auto const& entry) { return !entry.second->isGone(); };
+            return (caller == nullptr || !caller->getTimeline().is(Kind::kCAPTURE))
+                && std::ranges::none_of(mLanes.all(), isCapturing)
+                && (lastResort || std::ranges::none_of(mForeignCaptures, mayBeOpen));
+        }};
+}
+
+void PoolCore::pollOthers(Lane const* caller, DeviceFences& deviceFences)
+{
+    mHeld.collect(deviceFences, [this](Range block) { mPages.regionOf(block.begin)->zone->idle.give(block); });
+    mLanes.eraseIf(
+        [caller](Lane const& lane)
+        {
+            auto const& timeline = lane.getTimeline();
+            bool const mayReturn
+                = timeline.is(Kind::kHOST) || (timeline.is(Kind::kKNOWN) && !timeline.getState()->isClosed());
+            bool const isOpenCapture = timeline.getGraph() && !timeline.getGraph()->isGone();
+            return &lane != caller && lane.empty() && !mayReturn && !isOpenCapture;
+        });
+    for (auto& [key, lane] : mLanes.all())
+    {
+        if (&lane != caller && !lane.empty())
+        {
+            lane.poll(deviceFences);
+        }
+    }
+}
+
+bool PoolCore::gatherIdle(Lane const* caller, Zone const* zone)
+{
+    bool found = false;
+    for (auto& [key, lane] : mLanes.all())
+    {
+        if (&lane == caller || lane.empty())
+        {
+            continue;
+        }
+        for (auto& home : mArenas.at(lane.getArena()))
+        {
+            if (zone == nullptr || zone == &home)
+            {
+                found |= lane.surrender(home.sizeClass, home.idle);
+            }
+        }
+    }
+    return found;
+}
+
+Address PoolCore::waitForOthers(Miss& miss, Fences& hostWaits)
+{
+    // A wait stalls the stream, so none is made for a request that cannot fit anyway.
+    if (mStats.usedBytes + miss.size > std::max(miss.ceiling, mPages.getReservedBytes()))
+    {
+        return 0;
+    }
+    auto deviceFences = makeDeviceFences(&miss.lane, true);
+    auto const& timeline = miss.lane.getTimeline();
+    // A capture can wait for nothing outside itself, and without mapping a page must be idle to be of use elsewhere.
+    if (timeline.is(Kind::kCAPTURE) || !mPages.getSource().canMap())
+    {
+        hostWaits = listPendingFences(deviceFences);
+        std::erase_if(hostWaits, [](auto const& fence) { return fence->hasPassed(); });
+        if (!hostWaits.empty())
+        {
+            ++mStats.streamWaits;
+            return 0;
+        }
+        pollOthers(&miss.lane, deviceFences);
+        return grow(miss);
+    }
+
+    auto const await = [&](Fences const& fences)
+    {
+        for (auto const& fence : fences)
+        {
+            if (!fence->hasPassed())
+            {
+                timeline.waitFor(*fence);
+                ++mStats.streamWaits;
+            }
+        }
+    };
+    // Memory of another arena goes to this stream's lane there, from which its whole pages can move.
+    auto const laneIn = [&](ArenaId arena) -> Lane&
+    {
+        auto& lane = mLanes.findOrAdd(timeline, arena);
+        lane.noteWork();
+        return lane;
+    };
+
+    for (auto& [key, other] : mLanes.all())
+    {
+        if (other.empty() || key.first == timeline.getKey())
+        {
+            continue;
+        }
+        auto milestone = other.mark();
+        if (auto const fence = milestone.fence(deviceFences); fence || milestone.poll(deviceFences))
+        {
+            await(fence ? Fences{fence} : Fences{});
+            laneIn(other.getArena()).inherit(other);
+            if (auto const address = grow(miss))
+            {
+                return address;
+            }
+        }
+    }
+
+    auto const held = mHeld.listWaiting(deviceFences);
+    for (auto const& waiting : held)
+    {
+        await(waiting.fences);
+        auto const& zone = *mPages.regionOf(waiting.block.begin)->zone;
+        auto& lane = laneIn(zone.arena);
+        mHeld.forget(waiting.block.begin);
+        lane.give(waiting.block);
+        if (auto const address = miss.lane.stock(miss.zone.sizeClass).take(miss.size))
+        {
+            return address;
+        }
+    }
+    return held.empty() ? 0 : grow(miss);
+}
+
+void PoolCore::failOutOfMemory(std::size_t bytes, std::size_t ceiling) const
+{
+    auto const place = mDevice < 0 ? std::string{"the host"} : formatText("device {}", mDevice);
+    auto const bound = ceiling == mLimit
+        ? formatText("its limit is {} bytes ({})", mLimit, formatByteSize(mLimit))
+        : formatText("{} has room for {} bytes ({}) in all", place, ceiling, formatByteSize(ceiling));
+    fail<OutOfMemory>("DevicePool::allocate: out of memory for {} bytes ({}) on {}: the pool has {} live, {} freed but "
+                      "held, and {} reserved; {}",
+        bytes, formatByteSize(bytes), place, formatByteSize(mStats.liveBytes), formatByteSize(mHeld.getFreedBytes()),
+        formatByteSize(mPages.getReservedBytes()), bound);
+}
+
+} // namespace tensorhold::pool

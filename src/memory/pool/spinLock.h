@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace tensorhold::pool
+{
+
+//! A lock for sections of a few nanoseconds: one atomic exchange to take, a plain store to release.
+//!
+//! A waiter stays away for microseconds at a time, so that the holder runs many calls with the pool in its own cache,
+//! and sleeps once it is clear that the holder is in the driver.
+class SpinLock
+{
+public:
+    void lock() noexcept
+    {
+        if (mLocked.exchange(true, std::memory_order_acquire)) [[unlikely]]
+        {
+            waitAndLock();
+        }
+    }
+
+    void unlock() noexcept
+    {
+        mLocked.store(false, std::memory_order_release);
+    }
+
+private:
+    [[gnu::noinline]] void waitAndLock() noexcept
+    {
+        using namespace std::chrono_literals;
+        constexpr std::chrono::nanoseconds kLongestSpin = 16us;
+        std::chrono::nanoseconds delay = 2us;
+        do
+        {
+            if (delay > kLongestSpin)
+            {
+                std::this_thread::sleep_for(delay);
+                continue;
+            }
+            for (auto const until = std::chrono::steady_clock::now() + delay; std::chrono::steady_clock::now() < until;)
+            {
+            }
+            delay *= 2;
+        } while (mLocked.load(std::memory_order_relaxed) || mLocked.exchange(true, std::memory_order_acquire));
+    }
+
+    std::atomic<bool> mLocked{false};
+};
+
+} // namespace tensorhold::pool

@@ -1,0 +1,173 @@
+#include "memory/pool/timeline.h"
+
+#include "device/context.h"
+
+#include <pthread.h>
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace tensorhold::pool
+{
+
+DeviceFences::DeviceFences(std::function<bool()> isSafe)
+    : mIsSafe{std::move(isSafe)}
+{
+}
+
+std::shared_ptr<Fence> DeviceFences::of(int device)
+{
+    if (auto const known = mFences.find(device); known != mFences.end())
+    {
+        return known->second;
+    }
+    return mFences.emplace(device, mIsSafe() ? Fence::afterDevice(device) : nullptr).first->second;
+}
+
+Milestone Milestone::ofStream(std::shared_ptr<StreamState> stream)
+{
+    auto milestone = ofDevice(stream->getDevice());
+    milestone.mStream = std::move(stream);
+    return milestone;
+}
+
+Milestone Milestone::ofDevice(int device, std::shared_ptr<Fence> fence)
+{
+    Milestone milestone;
+    milestone.mDevice = device;
+    milestone.mFence = std::move(fence);
+    return milestone;
+}
+
+Milestone Milestone::ofGraph(std::shared_ptr<GraphLifetime const> graph)
+{
+    Milestone milestone;
+    milestone.mGraph = std::move(graph);
+    return milestone;
+}
+
+void Milestone::extend() const noexcept
+{
+    if (mStream)
+    {
+        mStream->markAwaited();
+    }
+}
+
+void Milestone::place()
+{
+    if (!mStream)
+    {
+        return;
+    }
+    if (mStream->isSettled())
+    {
+        *this = {};
+    }
+    else if (!mFence)
+    {
+        // Read first: only a stream that was closed before the attempt is known never to give a fence.
+        bool const wasClosed = mStream->isClosed();
+        mFence = mStream->fence();
+        if (!mFence && wasClosed)
+        {
+            mStream.reset();
+        }
+    }
+}
+
+std::shared_ptr<Fence> Milestone::fence(DeviceFences& deviceFences)
+{
+    place();
+    if (waitsForWholeDevice())
+    {
+        mFence = deviceFences.of(mDevice);
+    }
+    return mFence;
+}
+
+bool Milestone::poll(DeviceFences& deviceFences)
+{
+    auto const placed = fence(deviceFences);
+    if (placed ? placed->hasPassed() : mGraph && mGraph->isGone())
+    {
+        *this = {};
+    }
+    return wasReached();
+}
+
+Timeline::Timeline(StreamRef stream, int defaultDevice)
+    : mStream{stream.get()}
+    , mDevice{stream.getDevice() >= 0 ? stream.getDevice() : defaultDevice}
+{
+    std::optional<DeviceGuard> guard;
+    if (mStream == CU_STREAM_PER_THREAD)
+    {
+        guard.emplace(mDevice);
+    }
+    if (auto* const state = isLegacyStream(mStream) ? &legacyStreamState(mDevice) : stream.getState())
+    {
+        mState = state->shared_from_this();
+    }
+
+    // The order matters: asking a capturing stream for its id or device ruins the capture.
+    if (isCapturing(mStream))
+    {
+        mGraph = GraphLifetime::of(mStream);
+        auto const branch = guard ? pthread_self() : reinterpret_cast<std::uint64_t>(mStream);
+        mKey = {Kind::kCAPTURE, reinterpret_cast<std::uint64_t>(mGraph.get()), branch};
+    }
+    else if (mState)
+    {
+        mKey = {Kind::kKNOWN, reinterpret_cast<std::uint64_t>(mState.get())};
+    }
+    else
+    {
+        // The handle is no identity: a new stream may get that of a destroyed one whose work still runs.
+        unsigned long long id{};
+        check(driver().streamGetId(mStream, &id), "cuStreamGetId");
+        if (stream.getDevice() < 0 && driverStatus().deviceCount > 1)
+        {
+            check(driver().streamGetDevice(mStream, &mDevice), "cuStreamGetDevice");
+        }
+        mKey = {Kind::kFOREIGN, id};
+    }
+}
+
+Milestone Timeline::mark() const
+{
+    if (is(Kind::kCAPTURE))
+    {
+        return Milestone::ofGraph(mGraph);
+    }
+    return is(Kind::kFOREIGN) ? Milestone::ofDevice(mDevice, Fence::afterStream(mStream, mDevice)) : markLater();
+}
+
+Milestone Timeline::markLater() const
+{
+    return mState ? Milestone::ofStream(mState) : Milestone::ofDevice(mDevice);
+}
+
+void Timeline::waitFor(Fence const& fence) const
+{
+    DeviceGuard const guard{mDevice};
+    fence.holdBack(mStream);
+}
+
+StreamState& legacyStreamState(int device)
+{
+    static auto const& states = *[]
+    {
+        auto* const all = new std::vector<std::shared_ptr<StreamState>>;
+        all->reserve(driverStatus().deviceCount);
+        for (int index = 0; index < driverStatus().deviceCount; ++index)
+        {
+            all->push_back(std::make_shared<StreamState>(CU_STREAM_LEGACY, index));
+        }
+        return all;
+    }();
+    return *states[device];
+}
+
+} // namespace tensorhold::pool

@@ -1,0 +1,163 @@
+#pragma once
+
+#include "device/capture.h"
+#include "device/streamState.h"
+#include "tensorhold/device/cudaStream.h"
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+namespace tensorhold::pool
+{
+
+using Fences = std::vector<std::shared_ptr<Fence>>;
+
+//! Places the fences that cover a whole device, at most one for each device. These ruin any capture in progress, so
+//! it asks first. Lives for one look at what has finished, so that its fences are never older than a milestone.
+class DeviceFences
+{
+public:
+    explicit DeviceFences(std::function<bool()> isSafe);
+
+    //! Null if none can be placed now.
+    [[nodiscard]] std::shared_ptr<Fence> of(int device);
+
+private:
+    std::function<bool()> mIsSafe;
+    std::map<int, std::shared_ptr<Fence>> mFences;
+};
+
+//! The end of some queued work that memory has to wait for. Where it can be, its fence is placed only when someone
+//! asks.
+class Milestone
+{
+public:
+    //! Already reached.
+    Milestone() = default;
+
+    [[nodiscard]] static Milestone ofStream(std::shared_ptr<StreamState> stream);
+    //! All work on `device`, unless there is a `fence` that says better.
+    [[nodiscard]] static Milestone ofDevice(int device, std::shared_ptr<Fence> fence = nullptr);
+    [[nodiscard]] static Milestone ofGraph(std::shared_ptr<GraphLifetime const> graph);
+
+    //! Says that the work queued on the stream up to now counts too. Only before the fence is placed.
+    void extend() const noexcept;
+
+    //! Places a stream's fence now, so that it does not land behind later work.
+    void place();
+
+    //! The fence, placed if it can be. Null if the milestone is a graph's, is known to be reached, or cannot get one.
+    [[nodiscard]] std::shared_ptr<Fence> fence(DeviceFences& deviceFences);
+
+    [[nodiscard]] bool poll(DeviceFences& deviceFences);
+
+    //! What the last poll found.
+    [[nodiscard]] bool wasReached() const noexcept
+    {
+        return !mGraph && mDevice < 0;
+    }
+
+    [[nodiscard]] bool mayGetMoreWork() const noexcept
+    {
+        return mStream && !mStream->isClosed();
+    }
+
+    [[nodiscard]] bool waitsForGraph() const noexcept
+    {
+        return mGraph && !mGraph->isGone();
+    }
+
+    [[nodiscard]] bool waitsForWholeDevice() const noexcept
+    {
+        return mDevice >= 0 && !mStream && !mFence;
+    }
+
+private:
+    std::shared_ptr<StreamState> mStream;
+    std::shared_ptr<Fence> mFence;
+    std::shared_ptr<GraphLifetime const> mGraph;
+    int mDevice = -1;
+};
+
+//! A sequence of work that runs in order: a stream, or a stream's part in one capture.
+class Timeline
+{
+public:
+    enum class Kind : std::uint8_t
+    {
+        kHOST,    //!< Nothing is ever queued.
+        kKNOWN,   //!< A stream that announces its end, so it can be fenced at any time.
+        kFOREIGN, //!< A stream that can be touched only during the call that names it.
+        kCAPTURE,
+    };
+
+    //! Never shared by two timelines while both exist.
+    struct Key
+    {
+        Kind kind{};
+        std::uint64_t id{};
+        std::uint64_t branch{};
+
+        friend bool operator==(Key const&, Key const&) = default;
+        friend std::strong_ordering operator<=>(Key const&, Key const&) = default;
+    };
+
+    //! The host's.
+    Timeline() = default;
+
+    //! A bare default-stream handle means that of `defaultDevice`.
+    Timeline(StreamRef stream, int defaultDevice);
+
+    [[nodiscard]] Key getKey() const noexcept
+    {
+        return mKey;
+    }
+
+    [[nodiscard]] bool is(Kind kind) const noexcept
+    {
+        return mKey.kind == kind;
+    }
+
+    [[nodiscard]] CUstream getStream() const noexcept
+    {
+        return mStream;
+    }
+
+    //! Null for the host and for a foreign stream, capturing or not.
+    [[nodiscard]] StreamState* getState() const noexcept
+    {
+        return mState.get();
+    }
+
+    //! Null unless capturing, and in a ruined capture.
+    [[nodiscard]] std::shared_ptr<GraphLifetime const> const& getGraph() const noexcept
+    {
+        return mGraph;
+    }
+
+    //! The end of the work queued so far; for a capture, of its graph's life. For a foreign stream this records an
+    //! event, and may be called only during a call that named the stream.
+    [[nodiscard]] Milestone mark() const;
+
+    //! The end of the stream's work outside any capture, at a time yet to be chosen. Records nothing.
+    [[nodiscard]] Milestone markLater() const;
+
+    //! Makes the stream's later work wait for `fence`. Not for a capture.
+    void waitFor(Fence const& fence) const;
+
+private:
+    Key mKey;
+    CUstream mStream{};
+    int mDevice = -1;
+    std::shared_ptr<StreamState> mState;
+    std::shared_ptr<GraphLifetime const> mGraph;
+};
+
+//! The state of `device`'s legacy default stream, which is never destroyed.
+[[nodiscard]] StreamState& legacyStreamState(int device);
+
+} // namespace tensorhold::pool

@@ -1,0 +1,147 @@
+// Giving memory back.
+
+#include "core/fail.h"
+#include "memory/pool/poolCore.h"
+
+#include <algorithm>
+
+namespace tensorhold::pool
+{
+
+Fences PoolCore::listPendingFences(DeviceFences& deviceFences)
+{
+    Fences fences;
+    for (auto& [key, lane] : mLanes.all())
+    {
+        if (!lane.empty())
+        {
+            lane.listFences(deviceFences, fences);
+        }
+    }
+    for (auto const& waiting : mHeld.listWaiting(deviceFences))
+    {
+        fences.insert(fences.end(), waiting.fences.begin(), waiting.fences.end());
+    }
+    return fences;
+}
+
+void PoolCore::collectIdle()
+{
+    auto deviceFences = makeDeviceFences(nullptr, true);
+    pollOthers(nullptr, deviceFences);
+    gatherIdle(nullptr, nullptr);
+}
+
+void PoolCore::settle(Lock& guard)
+{
+    auto deviceFences = makeDeviceFences(nullptr, true);
+    auto const fences = listPendingFences(deviceFences);
+    guard.unlock();
+    for (auto const& fence : fences)
+    {
+        fence->synchronize();
+    }
+    guard.lock();
+    collectIdle();
+}
+
+void PoolCore::releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> arena)
+{
+    mPages.releaseUnmapped();
+    auto const spares = listSpares(nullptr);
+    for (auto spare = spares.rbegin(); spare != spares.rend() && mPages.getReservedBytes() > keepBytes; ++spare)
+    {
+        if (!arena || mPages.regionOf(spare->addresses.begin)->zone->arena == *arena)
+        {
+            mPages.unmap(*spare->page);
+            spare->owner->cut(spare->addresses);
+            mPages.releaseUnmapped();
+        }
+    }
+}
+
+void PoolCore::trim(std::size_t keepBytes)
+{
+    auto guard = lock("trim");
+    if (mPages.getReservedBytes() <= keepBytes)
+    {
+        return;
+    }
+    mGrowth.restart(mStats.usedBytes);
+    collectIdle();
+    releaseIdlePages(keepBytes);
+    if (mPages.getReservedBytes() > keepBytes)
+    {
+        settle(guard);
+        releaseIdlePages(keepBytes);
+    }
+}
+
+void PoolCore::setLimit(std::size_t bytes)
+{
+    {
+        auto const guard = lock("setLimit");
+        mLimit = bytes;
+    }
+    trim(bytes);
+}
+
+void PoolCore::destroyArena(ArenaId arena)
+{
+    auto guard = lock("destroyArena");
+    if (arena == ArenaId::kDEFAULT)
+    {
+        fail("DevicePool::destroyArena: the default arena lives as long as its pool");
+    }
+    auto const releasePages = [&]
+    {
+        auto const& zones = arenaOf(arena, "destroyArena");
+        releaseIdlePages(0, arena);
+        return zones[kSMALL].pageBytes + zones[kLARGE].pageBytes;
+    };
+    collectIdle();
+    if (releasePages() != 0)
+    {
+        settle(guard);
+    }
+    if (auto const left = releasePages(); left != 0)
+    {
+        fail("DevicePool::destroyArena: arena {} has {} bytes of pages with live or held blocks",
+            static_cast<std::uint32_t>(arena), left);
+    }
+
+    // Pages that left the arena may still be in use through their aliases in it.
+    auto deviceFences = makeDeviceFences(nullptr, true);
+    auto const fences = mPages.listAliasFences(arena, deviceFences);
+    guard.unlock();
+    for (auto const& fence : fences)
+    {
+        fence->synchronize();
+    }
+    guard.lock();
+    auto laterFences = makeDeviceFences(nullptr, true);
+    mPages.pollAliases(laterFences);
+    for (auto& zone : arenaOf(arena, "destroyArena"))
+    {
+        mPages.removeRegions(zone);
+    }
+    mLanes.eraseIf([arena](Lane const& lane) { return lane.getArena() == arena; });
+    mArenas.erase(arena);
+}
+
+PoolCore::~PoolCore()
+{
+    if (mDevice >= 0 && isDriverClosed())
+    {
+        return;
+    }
+    logFailure(
+        [this]
+        {
+            auto guard = lock("~DevicePool");
+            settle(guard);
+        });
+    mPages.releaseAll();
+}
+
+} // namespace tensorhold::pool
