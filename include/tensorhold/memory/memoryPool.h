@@ -91,7 +91,7 @@ public:
     using MemorySegment = tensorhold::MemorySegment;
 
     //! Reserves nothing until first use.
-    explicit MemoryPool(std::size_t chunkSize = kInitialChunkSize, Allocator allocator = Allocator{})
+    explicit MemoryPool(std::size_t chunkSize = kInitialChunkSize, Allocator allocator = {})
         : MemoryPoolCore{chunkSize, sourceOf(std::make_shared<Allocator>(std::move(allocator)))}
     {
     }

@@ -1,0 +1,337 @@
+#include "tensorhold/runtime/bufferManager.h"
+
+#include "copy/bytes.h"
+#include "core/fail.h"
+#include "device/context.h"
+#include "tensorhold/memory/devicePool.h"
+#include "tensorhold/memory/memoryPool.h"
+#include "tensorhold/tensor/genericBuffer.h"
+#include "tensorhold/tensor/genericTensor.h"
+
+#include <atomic>
+#include <mutex>
+#include <utility>
+
+namespace tensorhold
+{
+namespace
+{
+
+void checkMemoryType(MemoryType memoryType, char const* operation)
+{
+    if (memoryType < MemoryType::kGPU || memoryType > MemoryType::kPINNEDPOOL)
+    {
+        fail("{}: {} is not a memory type; they are 0 to {}", operation, static_cast<int>(memoryType),
+            static_cast<int>(MemoryType::kPINNEDPOOL));
+    }
+}
+
+//! Even for an empty buffer, which would otherwise fail far from its cause, at its first resize.
+void requireGpu(char const* operation)
+{
+    checkDevice(0, operation);
+}
+
+//! `extent` is a size or a shape.
+template <typename Extent>
+auto allocateIn(BufferManager const& manager, MemoryType memoryType, Extent extent, DataType type)
+{
+    checkMemoryType(memoryType, "BufferManager::allocate");
+    switch (memoryType)
+    {
+    case MemoryType::kGPU:
+        return manager.gpu(extent, type);
+    case MemoryType::kPINNED:
+        return BufferManager::pinned(extent, type);
+    case MemoryType::kUVM:
+        return BufferManager::managed(extent, type);
+    case MemoryType::kPINNEDPOOL:
+        return BufferManager::pinnedPool(extent, type);
+    case MemoryType::kCPU:
+        break;
+    }
+    return BufferManager::cpu(extent, type);
+}
+
+} // namespace
+
+class BufferManager::State
+{
+public:
+    State() = default;
+
+    State(CudaStreamPtr stream, bool trimPool)
+        : mTrimPool{trimPool}
+        , mStream{std::move(stream)}
+        , mHasStream{true}
+    {
+        if (!mStream)
+        {
+            fail("BufferManager: the stream is null; a default-built manager makes its own");
+        }
+    }
+
+    ~State()
+    {
+        if (mTrimPool)
+        {
+            cleanUp([this] { getPool()->trim(); });
+        }
+    }
+
+    CudaStreamPtr const& getStream()
+    {
+        if (!mHasStream.load(std::memory_order_acquire))
+        {
+            std::scoped_lock const lock{mMutex};
+            if (!mStream)
+            {
+                mStream = std::make_shared<CudaStream>();
+                mHasStream.store(true, std::memory_order_release);
+            }
+        }
+        return mStream;
+    }
+
+    //! Makes the stream only if the work must be queued. One that was never made has no earlier work to wait for.
+    CudaStream const* getStreamFor(MemoryType first, MemoryType second)
+    {
+        auto const isQueued = first == MemoryType::kGPU || second == MemoryType::kGPU;
+        return isQueued || mHasStream.load(std::memory_order_acquire) ? getStream().get() : nullptr;
+    }
+
+    //! Null without a GPU.
+    DevicePool* getPool()
+    {
+        return common::getDeviceCount() > 0 ? &DevicePool::forDevice(getStream()->getDevice()) : nullptr;
+    }
+
+    PoolStats getPoolStats()
+    {
+        auto const* const pool = getPool();
+        return pool != nullptr ? pool->getStats() : PoolStats{};
+    }
+
+    void copy(
+        void const* source, MemoryType sourceType, void* destination, MemoryType destinationType, std::size_t bytes)
+    {
+        checkMemoryType(sourceType, "BufferManager::copy");
+        checkMemoryType(destinationType, "BufferManager::copy");
+        if (bytes == 0)
+        {
+            return;
+        }
+        if (source == nullptr || destination == nullptr)
+        {
+            fail(
+                "BufferManager::copy: the {} of {} bytes is null", source == nullptr ? "source" : "destination", bytes);
+        }
+        copyBytes(source, sourceType, destination, destinationType, bytes, getStreamFor(sourceType, destinationType));
+    }
+
+private:
+    bool mTrimPool{};
+    std::mutex mMutex;
+    CudaStreamPtr mStream; //!< Never changes once mHasStream is set.
+    std::atomic<bool> mHasStream{};
+};
+
+BufferManager::BufferManager()
+    : mState{std::make_shared<State>()}
+{
+}
+
+BufferManager::BufferManager(CudaStreamPtr stream, bool trimPool)
+    : mState{std::make_shared<State>(std::move(stream), trimPool)}
+{
+}
+
+CudaStream const& BufferManager::getStream() const
+{
+    return *mState->getStream();
+}
+
+BufferManager::IBufferPtr BufferManager::gpu(std::size_t size, DataType type) const
+{
+    requireGpu("BufferManager::gpu");
+    return std::make_unique<DeviceBuffer>(size, type, CudaAllocatorAsync{mState->getStream()});
+}
+
+BufferManager::ITensorPtr BufferManager::gpu(Dims dims, DataType type) const
+{
+    requireGpu("BufferManager::gpu");
+    return std::make_unique<DeviceTensor>(dims, type, CudaAllocatorAsync{mState->getStream()});
+}
+
+BufferManager::IBufferPtr BufferManager::gpuSync(std::size_t size, DataType type)
+{
+    requireGpu("BufferManager::gpuSync");
+    return std::make_unique<StaticDeviceBuffer>(size, type);
+}
+
+BufferManager::ITensorPtr BufferManager::gpuSync(Dims dims, DataType type)
+{
+    requireGpu("BufferManager::gpuSync");
+    return std::make_unique<StaticDeviceTensor>(dims, type);
+}
+
+BufferManager::IBufferPtr BufferManager::cpu(std::size_t size, DataType type)
+{
+    return std::make_unique<HostBuffer>(size, type);
+}
+
+BufferManager::ITensorPtr BufferManager::cpu(Dims dims, DataType type)
+{
+    return std::make_unique<HostTensor>(dims, type);
+}
+
+BufferManager::IBufferPtr BufferManager::pinned(std::size_t size, DataType type)
+{
+    requireGpu("BufferManager::pinned");
+    return std::make_unique<PinnedBuffer>(size, type);
+}
+
+BufferManager::ITensorPtr BufferManager::pinned(Dims dims, DataType type)
+{
+    requireGpu("BufferManager::pinned");
+    return std::make_unique<PinnedTensor>(dims, type);
+}
+
+BufferManager::IBufferPtr BufferManager::pinnedPool(std::size_t size, DataType type)
+{
+    requireGpu("BufferManager::pinnedPool");
+    return std::make_unique<PinnedPoolBuffer>(size, type);
+}
+
+BufferManager::ITensorPtr BufferManager::pinnedPool(Dims dims, DataType type)
+{
+    requireGpu("BufferManager::pinnedPool");
+    return std::make_unique<PinnedPoolTensor>(dims, type);
+}
+
+BufferManager::IBufferPtr BufferManager::managed(std::size_t size, DataType type)
+{
+    requireGpu("BufferManager::managed");
+    return std::make_unique<UVMBuffer>(size, type);
+}
+
+BufferManager::ITensorPtr BufferManager::managed(Dims dims, DataType type)
+{
+    requireGpu("BufferManager::managed");
+    return std::make_unique<UVMTensor>(dims, type);
+}
+
+BufferManager::IBufferPtr BufferManager::allocate(MemoryType memoryType, std::size_t size, DataType type) const
+{
+    return allocateIn(*this, memoryType, size, type);
+}
+
+BufferManager::ITensorPtr BufferManager::allocate(MemoryType memoryType, Dims dims, DataType type) const
+{
+    return allocateIn(*this, memoryType, dims, type);
+}
+
+BufferManager::IBufferPtr BufferManager::emptyBuffer(MemoryType memoryType, DataType type) const
+{
+    return allocate(memoryType, 0, type);
+}
+
+BufferManager::ITensorPtr BufferManager::emptyTensor(MemoryType memoryType, DataType type) const
+{
+    return allocate(memoryType, Dims{}, type);
+}
+
+void BufferManager::setZero(IBuffer& buffer) const
+{
+    setMem(buffer, 0);
+}
+
+void BufferManager::setMem(IBuffer& buffer, std::int32_t value) const
+{
+    auto const memoryType = buffer.getMemoryType();
+    if (auto const bytes = buffer.getSizeInBytes(); bytes > 0)
+    {
+        fillBytes(buffer.data(), memoryType, static_cast<std::uint8_t>(value), bytes,
+            mState->getStreamFor(memoryType, memoryType));
+    }
+}
+
+void BufferManager::copy(void const* source, IBuffer& destination) const
+{
+    copy(source, destination, getPointerInfo(source).type);
+}
+
+void BufferManager::copy(void const* source, IBuffer& destination, MemoryType sourceType) const
+{
+    mState->copy(source, sourceType, destination.data(), destination.getMemoryType(), destination.getSizeInBytes());
+}
+
+void BufferManager::copy(IBuffer const& source, void* destination) const
+{
+    copy(source, destination, getPointerInfo(destination).type);
+}
+
+void BufferManager::copy(IBuffer const& source, void* destination, MemoryType destinationType) const
+{
+    mState->copy(source.data(), source.getMemoryType(), destination, destinationType, source.getSizeInBytes());
+}
+
+void BufferManager::copy(IBuffer const& source, IBuffer& destination) const
+{
+    if (source.getDataType() != destination.getDataType() || source.getSizeInBytes() != destination.getSizeInBytes())
+    {
+        fail("BufferManager::copy: the source is {} bytes of {}, but the destination is {} bytes of {}",
+            source.getSizeInBytes(), source.getDataTypeName(), destination.getSizeInBytes(),
+            destination.getDataTypeName());
+    }
+    copy(source, destination.data(), destination.getMemoryType());
+}
+
+BufferManager::IBufferPtr BufferManager::copyFrom(IBuffer const& source, MemoryType memoryType) const
+{
+    auto buffer = allocate(memoryType, source.getSize(), source.getDataType());
+    copy(source, *buffer);
+    return buffer;
+}
+
+BufferManager::ITensorPtr BufferManager::copyFrom(ITensor const& source, MemoryType memoryType) const
+{
+    auto tensor = allocate(memoryType, source.getShape(), source.getDataType());
+    copy(source, *tensor);
+    return tensor;
+}
+
+void BufferManager::checkVolume(std::size_t size, Dims const& dims)
+{
+    if (auto const volume = ITensor::volumeNonNegative(dims); volume != size)
+    {
+        fail("BufferManager::copyFrom: the vector has {} elements, but the shape {} has {}", size,
+            ITensor::toString(dims), volume);
+    }
+}
+
+std::size_t BufferManager::memoryPoolReserved() const
+{
+    return mState->getPoolStats().reservedBytes;
+}
+
+std::size_t BufferManager::memoryPoolUsed() const
+{
+    return mState->getPoolStats().usedBytes;
+}
+
+std::size_t BufferManager::memoryPoolFree() const
+{
+    auto const stats = mState->getPoolStats();
+    return stats.reservedBytes - stats.usedBytes;
+}
+
+void BufferManager::memoryPoolTrimTo(std::size_t keepBytes) const
+{
+    if (auto* const pool = mState->getPool())
+    {
+        pool->trim(keepBytes);
+    }
+}
+
+} // namespace tensorhold

@@ -1,0 +1,13 @@
+# Each header is also compiled alone.
+set(root ${PROJECT_SOURCE_DIR}/compat/include)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${root} ${root}/*.h)
+foreach(header IN LISTS headers)
+    set(source ${CMAKE_CURRENT_BINARY_DIR}/${header}.cpp)
+    file(CONFIGURE OUTPUT ${source} CONTENT "#include \"${header}\"\n")
+    list(APPEND alone ${source})
+endforeach()
+add_library(compatHeaders OBJECT ${alone})
+target_link_libraries(compatHeaders PRIVATE tensorhold::compat)
+set_target_properties(compatHeaders PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+tensorhold_add_test(compatTests SOURCES macrosTest.cpp namesTest.cpp LIBRARIES tensorhold::compat)
