@@ -4,19 +4,14 @@ install(TARGETS tensorhold EXPORT tensorholdTargets INCLUDES DESTINATION ${CMAKE
 install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 
-if(TARGET tensorhold_compat)
 # A folder of their own keeps these headers from shadowing TensorRT-LLM's for those who do not ask for them.
 set(compat_headers ${CMAKE_INSTALL_INCLUDEDIR}/tensorhold-compat)
-set_target_properties(tensorhold_compat PROPERTIES EXPORT_NAME compat)
 install(TARGETS tensorhold_compat EXPORT tensorholdTargets INCLUDES DESTINATION ${compat_headers})
 install(DIRECTORY compat/include/ DESTINATION ${compat_headers})
-endif()
 
-if(TARGET tensorhold_cli)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(TARGET tensorhold_cli APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 install(TARGETS tensorhold_cli)
-endif()
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/tensorhold)
 set(generated ${PROJECT_BINARY_DIR}/package)

@@ -1,0 +1,12 @@
+# A sanitized library cannot be linked by an ordinary program.
+if(TENSORHOLD_SANITIZE)
+    return()
+endif()
+
+tensorhold_register_test(install HOST_ONLY
+    COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/installTest.sh ${CMAKE_COMMAND} ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}
+        -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
+
+# Never built: this gives clang-tidy the consumer's compile commands.
+add_library(consumerSources OBJECT EXCLUDE_FROM_ALL consumer/plain.cpp consumer/compat.cpp)
+target_link_libraries(consumerSources PRIVATE tensorhold_compat)

@@ -1,0 +1,48 @@
+#!/bin/bash
+# Usage: installTest.sh CMAKE SOURCE BUILD [OPTION FOR THE CONSUMER...]
+# Installs the build, moves the result, and uses it as another project would.
+set -euo pipefail
+
+cmake=$1 source=$2 build=$3
+shift 3
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+prefix="$scratch/moved prefix"
+
+fail() {
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+# expect_output TEXT COMMAND...
+expect_output() {
+    local output
+    output=$("${@:2}") || fail "${*:2} exited with $?: $output"
+    [[ $output == *"$1"* ]] || fail "${*:2} printed '$output', without '$1'"
+}
+
+expect_no_cuda() {
+    local libraries
+    libraries=$(ldd "$1")
+    [[ $libraries != *libcuda* ]] || fail "$1 needs libcuda or libcudart: $libraries"
+}
+
+"$cmake" --install "$build" --prefix "$scratch/prefix" >/dev/null
+mv "$scratch/prefix" "$prefix"
+
+strays=$(find "$prefix" -name 'libcuda*' -o -iname '*standin*' -o -iname '*gtest*')
+[[ -z $strays ]] || fail "parts of the tests were installed: $strays"
+expect_no_cuda "$(find "$prefix" -name libtensorhold.so)"
+expect_no_cuda "$prefix/bin/tensorhold"
+expect_output "=> $prefix/" ldd "$prefix/bin/tensorhold"
+expect_output peak_reserved_bytes "$prefix/bin/tensorhold" replay --json "$source/traces/llm-generate.csv.gz"
+
+consumer=$source/tests/install/consumer
+"$cmake" -S "$consumer" -B "$scratch/installed" -DCMAKE_PREFIX_PATH="$prefix" "$@"
+"$cmake" --build "$scratch/installed"
+expect_output '24 bytes' "$scratch/installed/plain"
+expect_output '24 bytes, CUDA 13' "$scratch/installed/compat"
+expect_no_cuda "$scratch/installed/plain"
+
+# Configuring shows that the targets exist. Building would compile the whole library again.
+"$cmake" -S "$consumer" -B "$scratch/subproject" -DTENSORHOLD_SOURCE="$source" "$@"
