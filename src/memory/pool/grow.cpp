@@ -2,6 +2,7 @@
 
 #include "memory/pool/poolCore.h"
 #include "tensorhold/core/byteSize.h"
+#include "tensorhold/core/error.h"
 
 #include <algorithm>
 
