@@ -1,5 +1,7 @@
 #include "memory/pool/blockTable.h"
 
+#include "tensorhold/core/byteSize.h"
+
 #include <sys/mman.h>
 
 #include <new>
@@ -15,6 +17,12 @@ BlockTable::BlockTable(Range addresses, SizeClass sizeClass)
     if (mEntries == MAP_FAILED)
     {
         throw std::bad_alloc{};
+    }
+    // Among many blocks, most of a lookup's time is the TLB miss. The start of the table, which is all that most pools
+    // touch, keeps small pages. Only a hint, so a refusal does not matter.
+    if (constexpr auto kHugePage = 2 * kMiB; tableBytes() > kHugePage)
+    {
+        madvise(static_cast<std::byte*>(mEntries) + kHugePage, tableBytes() - kHugePage, MADV_HUGEPAGE);
     }
 }
 

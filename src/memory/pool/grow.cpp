@@ -22,9 +22,8 @@ Address beginOf(SparePage const& spare) noexcept
 //! Addresses cost nothing, and one long region lets every free range merge with its neighbours.
 std::size_t nextRegionSize(Zone const& zone, std::size_t size, std::size_t capacity) noexcept
 {
-    auto const first = zone.sizeClass == kSMALL ? kGiB
-        : zone.arena == ArenaId::kDEFAULT       ? std::min(2 * capacity, 256 * kGiB)
-                                                : 16 * kGiB;
+    auto const plenty = zone.arena == ArenaId::kDEFAULT ? std::min(2 * capacity, 256 * kGiB) : 16 * kGiB;
+    auto const first = zone.sizeClass == kSMALL ? plenty / 16 : plenty;
     return std::max({first, zone.addressBytes, 2 * size + kLargestPage});
 }
 

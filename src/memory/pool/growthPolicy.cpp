@@ -9,15 +9,15 @@ namespace tensorhold::pool
 namespace
 {
 
-//! The pool grows to a fiftieth above its peak use before it moves a page.
-constexpr std::size_t kHeadroomDivisor = 50;
+//! The pool grows to a fortieth above its peak use before it moves a page.
+constexpr std::size_t kHeadroomDivisor = 40;
 
 // A move costs the same for a page of any size, so pages are as large as waste allows. Waste is about a page for each
 // hole between live blocks, so a page is a fraction of its block, of the mean block and of the whole pool.
-constexpr std::size_t kPagesPerBlock = 16;
+constexpr std::size_t kPagesPerBlock = 8;
 constexpr std::size_t kPagesPerMeanBlock = 2;
 constexpr std::size_t kFewestPages = 48;
-constexpr std::size_t kMostPages = 512;
+constexpr std::size_t kMostPages = 256;
 constexpr std::size_t kFewestSmallZonePages = 8;
 
 // Contention is this many handovers within this many allocations.
@@ -25,6 +25,15 @@ constexpr std::uint64_t kContendedHandovers = 32;
 constexpr std::uint64_t kWindow = 1024;
 constexpr std::size_t kHeadroomPerStream = 32 * kMiB;
 constexpr std::size_t kMostSharingStreams = 8;
+
+// While the host runs ahead of several streams, queued work and not holes decides the footprint. Once the pool is this
+// far above its peak use, a page is a fraction of the pool itself, so that growing takes few driver calls.
+constexpr std::size_t kBacklogDivisor = 10;
+constexpr std::size_t kPagesInBacklog = 32;
+
+// After a miss that found busy streams, all streams are polled this often, for this long.
+constexpr std::uint64_t kAllocationsBetweenPolls = 256;
+constexpr std::uint64_t kAllocationsPolled = 64 * kAllocationsBetweenPolls;
 
 } // namespace
 
@@ -40,6 +49,21 @@ void GrowthPolicy::noteHandover(std::uint64_t allocation, std::size_t streams) n
         mContendedUntil = allocation + 4 * kWindow;
         mSharingStreams = std::max(mSharingStreams, std::min(streams, kMostSharingStreams));
     }
+}
+
+void GrowthPolicy::noteBacklog(std::uint64_t allocation, bool othersAreBusy) noexcept
+{
+    mHasBacklog = othersAreBusy;
+    if (othersAreBusy)
+    {
+        mNextPoll = std::min(mNextPoll, allocation + kAllocationsBetweenPolls);
+        mLastPoll = allocation + kAllocationsPolled;
+    }
+}
+
+void GrowthPolicy::notePoll(std::uint64_t allocation) noexcept
+{
+    mNextPoll = allocation < mLastPoll ? allocation + kAllocationsBetweenPolls : kNever;
 }
 
 Budget GrowthPolicy::budgetFor(Zone const& zone, std::size_t size, Situation const& now) const noexcept
@@ -59,6 +83,11 @@ Budget GrowthPolicy::budgetFor(Zone const& zone, std::size_t size, Situation con
     }
     auto const byPool = peak / std::max(kFewestPages, kPagesPerMeanBlock * now.largeBlocks);
     budget.largePage = std::max(budget.smallPage, pageOf(std::min(size / kPagesPerBlock, byPool)));
+    if (mHasBacklog && zone.sizeClass == kLARGE && now.reservedBytes > peak + peak / kBacklogDivisor)
+    {
+        budget.smallPage = budget.largePage = std::max(budget.largePage, pageOf(now.reservedBytes / kPagesInBacklog));
+        budget.headroom = 0;
+    }
     return budget;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 
 namespace tensorhold::pool
 {
@@ -44,10 +45,32 @@ public:
         return mSharingStreams != 0 && allocation < mContendedUntil;
     }
 
+    //! A miss has looked whether other streams' queued work keeps large blocks from it.
+    void noteBacklog(std::uint64_t allocation, bool othersAreBusy) noexcept;
+
+    [[nodiscard]] bool hasBacklog() const noexcept
+    {
+        return mHasBacklog;
+    }
+
+    //! A fence placed only at a miss lands behind all that the host has queued since the free. While streams have a
+    //! backlog they are therefore polled between misses too.
+    [[nodiscard]] bool isPollDue(std::uint64_t allocation) const noexcept
+    {
+        return allocation >= mNextPoll;
+    }
+
+    void notePoll(std::uint64_t allocation) noexcept;
+
     [[nodiscard]] Budget budgetFor(Zone const& zone, std::size_t size, Situation const& now) const noexcept;
 
 private:
+    static constexpr auto kNever = std::numeric_limits<std::uint64_t>::max();
+
     std::size_t mPeakBytes{};
+    std::uint64_t mNextPoll = kNever;
+    std::uint64_t mLastPoll{};
+    bool mHasBacklog{};
     std::uint64_t mWindowStart{};
     std::uint64_t mHandovers{};
     std::uint64_t mContendedUntil{};

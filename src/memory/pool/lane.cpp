@@ -1,6 +1,7 @@
 #include "memory/pool/lane.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace tensorhold::pool
 {
@@ -38,6 +39,11 @@ bool Lane::isBusy(SizeClass sizeClass, Range range) const noexcept
 {
     return mStocks[sizeClass].open.overlaps(range)
         || std::ranges::any_of(mSealed, [&](Sealed const& sealed) { return sealed.covers[sizeClass].overlaps(range); });
+}
+
+bool Lane::hasBusy(SizeClass sizeClass) const noexcept
+{
+    return !mStocks[sizeClass].free.empty() && isBusy(sizeClass, {0, std::numeric_limits<Address>::max()});
 }
 
 RangeAllocator& Lane::stock(SizeClass sizeClass)

@@ -70,6 +70,9 @@ public:
 
     [[nodiscard]] bool isBusy(SizeClass sizeClass, Range range) const noexcept;
 
+    //! True if queued work may still use some of the free ranges of a class.
+    [[nodiscard]] bool hasBusy(SizeClass sizeClass) const noexcept;
+
     //! The end of all the work that may use this lane's ranges.
     [[nodiscard]] Milestone mark() const;
 
@@ -108,7 +111,7 @@ public:
 
 private:
     static constexpr int kRecentBits = 6;
-    static constexpr std::size_t kMostSealed = 8;
+    static constexpr std::size_t kMostSealed = 16;
 
     struct Stock
     {

@@ -13,10 +13,10 @@ namespace
 {
 
 // A driver call costs about the same for a page of any size. Memory beyond the headroom outweighs any number of them
-// that could save it.
+// that could save it. An unmap takes less time than a map, but loses an alias that would save a later move.
 constexpr double kMapCost = 1.0;
 constexpr double kCreateCost = 0.9;
-constexpr double kUnmapCost = 0.6;
+constexpr double kUnmapCost = 2.0;
 constexpr double kReturnCost = 0.002;
 constexpr double kExcessCostPerByte = 4.0 / kMiB;
 

@@ -136,7 +136,8 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
     if (StreamState* state = nullptr; bytes - 1 < kLargestBlock && isQuick(stream, state)) [[likely]]
     {
         std::scoped_lock const guard{mLock};
-        if (auto* const lane = mLanes.findRecent(state, arena)) [[likely]]
+        auto* const lane = mLanes.findRecent(state, arena);
+        if (lane != nullptr && !mGrowth.isPollDue(mStats.allocations)) [[likely]]
         {
             if (auto const address = lane->take(roundUp(bytes, kBlockAlignment))) [[likely]]
             {
@@ -161,6 +162,10 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
         }
         noteCapture(timeline);
         auto& lane = mLanes.findOrAdd(timeline, arena);
+        if (mGrowth.isPollDue(mStats.allocations))
+        {
+            pollAll(lane);
+        }
         Fences hostWaits;
         auto address = lane.take(roundUp(bytes, kBlockAlignment));
         if (address == 0)

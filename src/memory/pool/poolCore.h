@@ -91,6 +91,7 @@ private:
     [[nodiscard]] static Address takeIdle(Miss& miss);
     [[nodiscard]] DeviceFences makeDeviceFences(Lane const* caller, bool lastResort);
     void pollOthers(Lane const* caller, DeviceFences& deviceFences);
+    void pollAll(Lane& caller);
     //! Moves what other lanes no longer use to the idle sets: of `zone`, or of all zones for null.
     bool gatherIdle(Lane const* caller, Zone const* zone);
     [[nodiscard]] Address waitForOthers(Miss& miss, Fences& hostWaits);

@@ -35,6 +35,13 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, Fences& hostWaits)
 
     pollOthers(&lane, miss.deviceFences);
     bool const handedOver = gatherIdle(&lane, &zone);
+    auto const isOtherAndBusy = [&](auto const& entry)
+    {
+        auto const& timeline = entry.second.getTimeline();
+        return timeline.getKey() != lane.getTimeline().getKey() && !timeline.is(Kind::kCAPTURE)
+            && entry.second.hasBusy(kLARGE);
+    };
+    mGrowth.noteBacklog(mStats.allocations, std::ranges::any_of(mLanes.all(), isOtherAndBusy));
     address = takeIdle(miss);
     if (address != 0 && handedOver)
     {
@@ -52,7 +59,8 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, Fences& hostWaits)
     {
         failOutOfMemory(bytes, miss.ceiling);
     }
-    if (contended)
+    // What the lane kept would soon count as busy, and be lost to the others.
+    if (contended || mGrowth.hasBacklog())
     {
         lane.surrender(zone.sizeClass, zone.idle);
     }
@@ -102,6 +110,14 @@ void PoolCore::pollOthers(Lane const* caller, DeviceFences& deviceFences)
             lane.poll(deviceFences);
         }
     }
+}
+
+void PoolCore::pollAll(Lane& caller)
+{
+    mGrowth.notePoll(mStats.allocations);
+    auto deviceFences = makeDeviceFences(&caller, false);
+    pollOthers(&caller, deviceFences);
+    caller.poll(deviceFences);
 }
 
 bool PoolCore::gatherIdle(Lane const* caller, Zone const* zone)
