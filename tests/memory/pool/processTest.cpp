@@ -78,9 +78,9 @@ struct Statics
 {
     ~Statics()
     {
-        for (auto const& [block, stream] : blocks)
+        for (auto const& [block, used] : blocks)
         {
-            pool->free(block, stream);
+            pool->free(block, used);
         }
     }
 
