@@ -2,8 +2,41 @@
 
 #include "device/capture.h"
 
+#include <algorithm>
+#include <set>
+
 namespace tensorhold
 {
+namespace
+{
+
+struct AllStates
+{
+    std::mutex mutex; //!< Taken before a state's own.
+    std::set<StreamState*> states;
+};
+
+AllStates& allStates()
+{
+    static auto& all = *new AllStates;
+    return all;
+}
+
+} // namespace
+
+StreamState::StreamState(CUstream stream, int device)
+    : mStream{stream}
+    , mDevice{device}
+{
+    std::scoped_lock const lock{allStates().mutex};
+    allStates().states.insert(this);
+}
+
+StreamState::~StreamState()
+{
+    std::scoped_lock const lock{allStates().mutex};
+    allStates().states.erase(this);
+}
 
 void StreamState::synchronize()
 {
@@ -24,6 +57,13 @@ bool StreamState::isCapturing()
 {
     std::scoped_lock const lock{mMutex};
     return !isClosed() && tensorhold::isCapturing(mStream);
+}
+
+bool StreamState::isAnyCapturing(int device)
+{
+    std::scoped_lock const lock{allStates().mutex};
+    return std::ranges::any_of(
+        allStates().states, [device](StreamState* state) { return state->mDevice == device && state->isCapturing(); });
 }
 
 void StreamState::close()

@@ -14,11 +14,10 @@ namespace tensorhold
 class StreamState : public std::enable_shared_from_this<StreamState>
 {
 public:
-    StreamState(CUstream stream, int device) noexcept
-        : mStream{stream}
-        , mDevice{device}
-    {
-    }
+    StreamState(CUstream stream, int device);
+    StreamState(StreamState const&) = delete;
+    StreamState& operator=(StreamState const&) = delete;
+    ~StreamState();
 
     [[nodiscard]] int getDevice() const noexcept
     {
@@ -45,6 +44,9 @@ public:
     [[nodiscard]] std::shared_ptr<Fence> fence();
 
     [[nodiscard]] bool isCapturing();
+
+    //! Asks every stream on `device` that has a state, whether or not a pool has met it.
+    [[nodiscard]] static bool isAnyCapturing(int device);
 
     //! Ends all use of the handle. Call before the stream is destroyed.
     void close();

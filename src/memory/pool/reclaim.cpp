@@ -78,15 +78,9 @@ DeviceFences PoolCore::makeDeviceFences(Lane const* caller, bool lastResort)
 {
     return DeviceFences{[this, caller, lastResort]
         {
-            auto const isCapturing = [](auto const& entry)
-            {
-                auto* const stream = entry.second.getTimeline().getState();
-                return stream != nullptr && stream->isCapturing();
-            };
             // The end of a foreign stream's capture goes unseen, so it cannot keep memory from a caller in need.
             auto const mayBeOpen = [](auto const& entry) { return !entry.second->isGone(); };
             return (caller == nullptr || !caller->getTimeline().is(Kind::kCAPTURE))
-                && std::ranges::none_of(mLanes.all(), isCapturing)
                 && (lastResort || std::ranges::none_of(mForeignCaptures, mayBeOpen));
         }};
 }

@@ -22,7 +22,8 @@ std::shared_ptr<Fence> DeviceFences::of(int device)
     {
         return known->second;
     }
-    return mFences.emplace(device, mIsSafe() ? Fence::afterDevice(device) : nullptr).first->second;
+    bool const isSafe = mIsSafe() && !StreamState::isAnyCapturing(device);
+    return mFences.emplace(device, isSafe ? Fence::afterDevice(device) : nullptr).first->second;
 }
 
 Milestone Milestone::ofStream(std::shared_ptr<StreamState> stream)

@@ -21,6 +21,7 @@ using Fences = std::vector<std::shared_ptr<Fence>>;
 class DeviceFences
 {
 public:
+    //! `isSafe` answers for foreign streams. Known ones are asked directly.
     explicit DeviceFences(std::function<bool()> isSafe);
 
     //! Null if none can be placed now.

@@ -258,6 +258,20 @@ TEST_P(PoolCapture, LosesNoMemoryWhenItIsRuined)
     EXPECT_TRUE(trimsToNothing(pool));
 }
 
+TEST(PoolCaptureElsewhere, SurvivesAMissThoughThePoolHasNeverMetItsStream)
+{
+    DevicePool pool;
+    CudaStream const stream;
+    CudaStream const other;
+    AnyStream const raw{StreamKind::kRAW};
+    auto* const lent = pool.allocate(kSmall, other);
+    pool.recordStream(lent, raw);
+    pool.free(lent, other);
+    CapturedGraph graph{stream};
+    EXPECT_NE(pool.allocate(kLarge, other), nullptr);
+    EXPECT_EQ(graph.tryEnd(), CUDA_SUCCESS);
+}
+
 TEST(PoolCaptureBranch, ReusesNoBlockOfAParallelBranch)
 {
     DevicePool pool;
