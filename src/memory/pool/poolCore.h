@@ -111,9 +111,9 @@ private:
 
     // trim.cpp
     [[nodiscard]] Fences listPendingFences(DeviceFences& deviceFences);
-    void collectIdle();
+    void collectIdle(bool lastResort);
     //! Waits, unlocked, for all pending frees, and collects them.
-    void settle(Lock& guard);
+    void settle(Lock& guard, bool lastResort);
     void releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> arena = std::nullopt);
 
     SpinLock mLock;

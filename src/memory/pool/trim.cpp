@@ -25,16 +25,16 @@ Fences PoolCore::listPendingFences(DeviceFences& deviceFences)
     return fences;
 }
 
-void PoolCore::collectIdle()
+void PoolCore::collectIdle(bool lastResort)
 {
-    auto deviceFences = makeDeviceFences(nullptr, true);
+    auto deviceFences = makeDeviceFences(nullptr, lastResort);
     pollOthers(nullptr, deviceFences);
     gatherIdle(nullptr, nullptr);
 }
 
-void PoolCore::settle(Lock& guard)
+void PoolCore::settle(Lock& guard, bool lastResort)
 {
-    auto deviceFences = makeDeviceFences(nullptr, true);
+    auto deviceFences = makeDeviceFences(nullptr, lastResort);
     auto const fences = listPendingFences(deviceFences);
     guard.unlock();
     for (auto const& fence : fences)
@@ -42,7 +42,7 @@ void PoolCore::settle(Lock& guard)
         fence->synchronize();
     }
     guard.lock();
-    collectIdle();
+    collectIdle(lastResort);
 }
 
 void PoolCore::releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> arena)
@@ -68,11 +68,12 @@ void PoolCore::trim(std::size_t keepBytes)
         return;
     }
     mGrowth.restart(mStats.usedBytes);
-    collectIdle();
+    // A page kept for longer does less harm than a ruined capture.
+    collectIdle(false);
     releaseIdlePages(keepBytes);
     if (mPages.getReservedBytes() > keepBytes)
     {
-        settle(guard);
+        settle(guard, false);
         releaseIdlePages(keepBytes);
     }
 }
@@ -99,10 +100,10 @@ void PoolCore::destroyArena(ArenaId arena)
         releaseIdlePages(0, arena);
         return zones[kSMALL].pageBytes + zones[kLARGE].pageBytes;
     };
-    collectIdle();
+    collectIdle(true);
     if (releasePages() != 0)
     {
-        settle(guard);
+        settle(guard, true);
     }
     if (auto const left = releasePages(); left != 0)
     {
@@ -139,7 +140,7 @@ PoolCore::~PoolCore()
         [this]
         {
             auto guard = lock("~DevicePool");
-            settle(guard);
+            settle(guard, true);
         });
     mPages.releaseAll();
 }
