@@ -199,6 +199,20 @@ std::vector<HeldBlocks::Waiting> HeldBlocks::listWaiting(DeviceFences& deviceFen
     return result;
 }
 
+void HeldBlocks::listFences(DeviceFences& deviceFences, Fences& fences)
+{
+    for (auto& [block, record] : mRecords)
+    {
+        for (auto& use : record.uses)
+        {
+            if (auto fence = record.freed.empty() ? nullptr : use.end.fence(deviceFences))
+            {
+                fences.push_back(std::move(fence));
+            }
+        }
+    }
+}
+
 void HeldBlocks::forget(Address block)
 {
     erase(block);

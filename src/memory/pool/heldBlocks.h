@@ -43,6 +43,9 @@ public:
     //! The freed blocks that wait for nothing but fences.
     [[nodiscard]] std::vector<Waiting> listWaiting(DeviceFences& deviceFences);
 
+    //! Adds to `fences` those of all freed blocks, also of the ones that wait for a graph as well.
+    void listFences(DeviceFences& deviceFences, Fences& fences);
+
     //! Forgets a block from listWaiting, for which the caller now answers.
     void forget(Address block);
 

@@ -73,6 +73,12 @@ public:
     //! True if queued work may still use some of the free ranges of a class.
     [[nodiscard]] bool hasBusy(SizeClass sizeClass) const noexcept;
 
+    //! True until a poll finds the work before each free finished, even if what was freed is live again.
+    [[nodiscard]] bool hasWork() const noexcept
+    {
+        return hasOpenWork() || !mSealed.empty();
+    }
+
     //! The end of all the work that may use this lane's ranges.
     [[nodiscard]] Milestone mark() const;
 

@@ -88,22 +88,21 @@ DeviceFences PoolCore::makeDeviceFences(Lane const* caller, bool lastResort)
 void PoolCore::pollOthers(Lane const* caller, DeviceFences& deviceFences)
 {
     mHeld.collect(deviceFences, [this](Range block) { mPages.regionOf(block.begin)->zone->idle.give(block); });
-    mLanes.eraseIf(
-        [caller](Lane const& lane)
-        {
-            auto const& timeline = lane.getTimeline();
-            bool const mayReturn
-                = timeline.is(Kind::kHOST) || (timeline.is(Kind::kKNOWN) && !timeline.getState()->isClosed());
-            bool const isOpenCapture = timeline.getGraph() && !timeline.getGraph()->isGone();
-            return &lane != caller && lane.empty() && !mayReturn && !isOpenCapture;
-        });
+    auto const mayReturn = [](Timeline const& timeline)
+    {
+        return timeline.is(Kind::kHOST) || (timeline.is(Kind::kKNOWN) && !timeline.getState()->isClosed())
+            || (timeline.getGraph() && !timeline.getGraph()->isGone());
+    };
     for (auto& [key, lane] : mLanes.all())
     {
-        if (&lane != caller && !lane.empty())
+        if (&lane != caller && (!lane.empty() || !mayReturn(lane.getTimeline())))
         {
             lane.poll(deviceFences);
         }
     }
+    // An empty lane stays until its work is done, since the pool's destructor has to wait for that.
+    mLanes.eraseIf([&](Lane const& lane)
+        { return &lane != caller && lane.empty() && !lane.hasWork() && !mayReturn(lane.getTimeline()); });
 }
 
 void PoolCore::pollAll(Lane& caller)

@@ -139,8 +139,18 @@ PoolCore::~PoolCore()
     logFailure(
         [this]
         {
-            auto guard = lock("~DevicePool");
-            settle(guard, true);
+            // Unlike a trim, this also unmaps what was freed and is now live again, or kept for a graph.
+            auto deviceFences = makeDeviceFences(nullptr, true);
+            Fences fences;
+            for (auto& [key, lane] : mLanes.all())
+            {
+                lane.listFences(deviceFences, fences);
+            }
+            mHeld.listFences(deviceFences, fences);
+            for (auto const& fence : fences)
+            {
+                fence->synchronize();
+            }
         });
     mPages.releaseAll();
 }

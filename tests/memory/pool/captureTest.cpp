@@ -2,6 +2,7 @@
 #include "support/blockedStream.h"
 #include "support/graph.h"
 
+#include <optional>
 #include <thread>
 
 namespace tensorhold::test
@@ -256,6 +257,20 @@ TEST_P(PoolCapture, LosesNoMemoryWhenItIsRuined)
     EXPECT_NE(graph.tryEnd(), CUDA_SUCCESS);
     graph.reset();
     EXPECT_TRUE(trimsToNothing(pool));
+}
+
+TEST(PoolCaptureBlock, IsAwaitedByThePoolsDestructionThoughItsGraphLives)
+{
+    std::optional<DevicePool> pool{std::in_place};
+    BlockedStream busy;
+    CapturedGraph graph{busy};
+    auto const block = take(*pool, kLarge, busy);
+    graph.end();
+    fill(block, 1, busy);
+    pool->free(block.data, busy);
+    busy.releaseAfter();
+    pool.reset();
+    EXPECT_TRUE(busy.isReleased());
 }
 
 TEST(PoolCaptureElsewhere, SurvivesAMissThoughThePoolHasNeverMetItsStream)

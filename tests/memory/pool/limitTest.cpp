@@ -61,7 +61,8 @@ TEST_P(PoolLimit, IsNeverPassedWhenItIsNoMultipleOfAPage)
     for (auto const limit : {std::size_t{0}, kMiB, 7 * kMiB + 1})
     {
         pool.setLimit(limit);
-        EXPECT_THROW(while (true) { static_cast<void>(pool.allocate(kMiB)); }, OutOfMemory);
+        EXPECT_THROW(
+            while (true) { static_cast<void>(pool.allocate(kMiB)); }, OutOfMemory);
         EXPECT_LE(pool.getStats().peakReservedBytes, limit);
         pool.validate();
     }
