@@ -6,6 +6,11 @@
 #include <initializer_list>
 #include <string_view>
 
+// Clang 14 applies a pragma in a macro's argument too early to cover the statement below.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wunused-result"
+#endif
+
 //! Expects `statement` to throw `Exception` with each of the texts in its message. The statement may discard a result.
 #define EXPECT_THROW_WITH(statement, Exception, ...)                                                        \
     EXPECT_TRUE(::tensorhold::test::throwsWith<Exception>(                                                  \

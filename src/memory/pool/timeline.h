@@ -104,6 +104,7 @@ public:
         std::uint64_t branch{};
 
         friend bool operator==(Key const&, Key const&) = default;
+        // NOLINTNEXTLINE(modernize-use-nullptr): the 0 is in the code that the compiler writes
         friend std::strong_ordering operator<=>(Key const&, Key const&) = default;
     };
 
