@@ -1,5 +1,7 @@
 #include "device/capture.h"
 
+#include "device/openCaptures.h"
+
 #include <map>
 #include <mutex>
 
@@ -50,6 +52,7 @@ std::shared_ptr<GraphLifetime const> GraphLifetime::of(CUstream stream)
     }
     std::erase_if(captures, [](auto const& entry) { return entry.second->isGone(); });
 
+    watchCapture(stream);
     auto lifetime = std::make_shared<GraphLifetime>();
     auto owner = std::make_unique<GraphOwner>(lifetime);
     CUuserObject object{};

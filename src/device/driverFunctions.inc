@@ -19,6 +19,7 @@ TENSORHOLD_DRIVER_FUNCTION(streamCreateWithPriority, cuStreamCreateWithPriority,
 TENSORHOLD_DRIVER_FUNCTION(streamDestroy, cuStreamDestroy, 4000)
 TENSORHOLD_DRIVER_FUNCTION(streamSynchronize, cuStreamSynchronize, 2000)
 TENSORHOLD_DRIVER_FUNCTION(streamWaitEvent, cuStreamWaitEvent, 3020)
+TENSORHOLD_DRIVER_FUNCTION(streamGetCtx, cuStreamGetCtx, 9020)
 TENSORHOLD_DRIVER_FUNCTION(streamGetId, cuStreamGetId, 12000)
 TENSORHOLD_DRIVER_FUNCTION(streamGetDevice, cuStreamGetDevice, 12080)
 TENSORHOLD_DRIVER_FUNCTION(streamIsCapturing, cuStreamIsCapturing, 10000)

@@ -40,11 +40,11 @@ StreamState::~StreamState()
 
 void StreamState::synchronize()
 {
-    auto ticket = mNextTicket.fetch_add(1, std::memory_order_relaxed);
-    mProgress.exchange(ticket, std::memory_order_acq_rel);
+    auto const epoch = mEpoch.fetch_add(1, std::memory_order_acq_rel);
     check(driver().streamSynchronize(mStream), "cuStreamSynchronize");
-    // A markAwaited in between may follow work that this call did not wait for, and has replaced the ticket.
-    mProgress.compare_exchange_strong(ticket, kSettled, std::memory_order_acq_rel);
+    for (auto settled = mSettled.load(); settled < epoch && !mSettled.compare_exchange_weak(settled, epoch);)
+    {
+    }
 }
 
 std::shared_ptr<Fence> StreamState::fence()

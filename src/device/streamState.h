@@ -24,17 +24,17 @@ public:
         return mDevice;
     }
 
-    //! Says that a pool has something waiting for the work queued so far.
-    void markAwaited() noexcept
+    //! Stands for the work queued so far. Never 0.
+    [[nodiscard]] std::uint64_t getEpoch() const noexcept
     {
-        mProgress.store(kAwaited, std::memory_order_release);
+        return mEpoch.load(std::memory_order_acquire);
     }
 
-    //! True if the stream was synchronised after the last markAwaited. Needs no driver call, so it holds for a stream
-    //! that has since begun a capture.
-    [[nodiscard]] bool isSettled() const noexcept
+    //! True if a synchronize began after `epoch` was read, and succeeded. Needs no driver call, so it holds for a
+    //! stream that has since begun a capture.
+    [[nodiscard]] bool hasSettled(std::uint64_t epoch) const noexcept
     {
-        return mProgress.load(std::memory_order_acquire) == kSettled;
+        return epoch <= mSettled.load(std::memory_order_acquire);
     }
 
     void synchronize();
@@ -57,14 +57,10 @@ public:
     }
 
 private:
-    // Any other value of mProgress is the ticket of a synchronize in progress.
-    static constexpr std::uint64_t kSettled = 0;
-    static constexpr std::uint64_t kAwaited = 1;
-
     CUstream mStream;
     int mDevice;
-    std::atomic<std::uint64_t> mProgress{kSettled};
-    std::atomic<std::uint64_t> mNextTicket{kAwaited + 1};
+    std::atomic<std::uint64_t> mEpoch{1};
+    std::atomic<std::uint64_t> mSettled{0};
     std::atomic<bool> mClosed{false};
     std::mutex mMutex; //!< Keeps the handle alive during fence().
     std::shared_ptr<Fence> mLastFence;

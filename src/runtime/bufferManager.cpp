@@ -5,6 +5,7 @@
 #include "device/context.h"
 #include "tensorhold/memory/devicePool.h"
 #include "tensorhold/memory/memoryPool.h"
+#include "tensorhold/tensor/bufferView.h"
 #include "tensorhold/tensor/genericBuffer.h"
 #include "tensorhold/tensor/genericTensor.h"
 
@@ -30,6 +31,18 @@ void checkMemoryType(MemoryType memoryType, char const* operation)
 void requireGpu(char const* operation)
 {
     checkDevice(0, operation);
+}
+
+//! Copies and fills write whole bytes.
+void checkOwnsLastByte(IBuffer const& buffer, char const* operation)
+{
+    auto const bits = common::getDTypeSizeInBits(buffer.getDataType());
+    if (bits < 8 && buffer.getSize() % 8 * bits % 8 != 0 && dynamic_cast<BufferView const*>(&buffer) != nullptr
+        && buffer.getCapacity() > buffer.getSize())
+    {
+        fail("{}: a view of {} elements of {} ends inside a byte that it shares with the next element", operation,
+            buffer.getSize(), buffer.getDataTypeName());
+    }
 }
 
 //! `extent` is a size or a shape.
@@ -248,6 +261,7 @@ void BufferManager::setZero(IBuffer& buffer) const
 
 void BufferManager::setMem(IBuffer& buffer, std::int32_t value) const
 {
+    checkOwnsLastByte(buffer, "BufferManager::setMem");
     auto const memoryType = buffer.getMemoryType();
     if (auto const bytes = buffer.getSizeInBytes(); bytes > 0)
     {
@@ -263,6 +277,7 @@ void BufferManager::copy(void const* source, IBuffer& destination) const
 
 void BufferManager::copy(void const* source, IBuffer& destination, MemoryType sourceType) const
 {
+    checkOwnsLastByte(destination, "BufferManager::copy");
     mState->copy(source, sourceType, destination.data(), destination.getMemoryType(), destination.getSizeInBytes());
 }
 
@@ -284,7 +299,7 @@ void BufferManager::copy(IBuffer const& source, IBuffer& destination) const
             source.getSizeInBytes(), source.getDataTypeName(), destination.getSizeInBytes(),
             destination.getDataTypeName());
     }
-    copy(source, destination.data(), destination.getMemoryType());
+    copy(source.data(), destination, source.getMemoryType());
 }
 
 BufferManager::IBufferPtr BufferManager::copyFrom(IBuffer const& source, MemoryType memoryType) const

@@ -58,5 +58,17 @@ TEST(AllocatorsWithoutGpu, ServeHostMemoryAndSayWhyNoOther)
     EXPECT_EQ(CudaMemPool::getPrimaryPoolForDevice(0), nullptr);
 }
 
+TEST(BufferManagerWithoutDriver, WritesNoHalfOfAByteThatAViewShares)
+{
+    BufferManager const manager;
+    IBuffer::SharedPtr const odd = BufferManager::cpu(3, DataType::kINT4);
+    IBuffer::SharedPtr const even = BufferManager::cpu(4, DataType::kINT4);
+    manager.setMem(*even, 0x77);
+    manager.setZero(*IBuffer::view(odd));
+    EXPECT_THROW_WITH(manager.setZero(*IBuffer::slice(even, 0, 3)), Error, "3 elements", "inside a byte");
+    EXPECT_THROW_WITH(manager.copy(*odd, *IBuffer::slice(even, 0, 3)), Error, "3 elements", "inside a byte");
+    EXPECT_EQ(static_cast<std::uint8_t const*>(even->data())[1], 0x77);
+}
+
 } // namespace
 } // namespace tensorhold::test

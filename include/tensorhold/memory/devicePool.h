@@ -129,7 +129,7 @@ public:
     void enablePeerAccess(int peer);
 
     //! Waits for pending frees, and releases idle pages until at most `keepBytes` are reserved or none is left. A
-    //! block recorded on a foreign stream stays while a capture may be in progress, which a wait for it would ruin.
+    //! block recorded on a foreign stream stays while a capture is in progress, which a wait for it would ruin.
     void trim(std::size_t keepBytes = 0);
 
     //! Trims to `bytes` as far as live blocks allow. No page is created beyond it.

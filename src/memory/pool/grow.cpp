@@ -1,5 +1,6 @@
 // Backing a request with pages: moved, brought back, or new.
 
+#include "core/fail.h"
 #include "memory/pool/poolCore.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/core/error.h"
@@ -14,20 +15,50 @@ namespace
 //! A workload that empties the pool after every few calls is better off with the pages where it last wanted them.
 constexpr std::uint64_t kAllocationsBetweenHomecomings = 64;
 
+//! No want of pages, so no lower ceiling can help.
+class OutOfAddresses : public OutOfMemory
+{
+public:
+    using OutOfMemory::OutOfMemory;
+};
+
 Address beginOf(SparePage const& spare) noexcept
 {
     return spare.addresses.begin;
 }
 
-//! Addresses cost nothing, and one long region lets every free range merge with its neighbours.
-std::size_t nextRegionSize(Zone const& zone, std::size_t size, std::size_t capacity) noexcept
+//! Addresses are cheap, and one long region lets every free range merge with its neighbours.
+std::size_t nextRegionSize(Zone const& zone, std::size_t capacity) noexcept
 {
     auto const plenty = zone.arena == ArenaId::kDEFAULT ? std::min(2 * capacity, 256 * kGiB) : 16 * kGiB;
     auto const first = zone.sizeClass == kSMALL ? plenty / 16 : plenty;
-    return std::max({first, zone.addressBytes, 2 * size + kLargestPage});
+    return std::max(first, zone.addressBytes);
 }
 
 } // namespace
+
+void PoolCore::addRegion(Zone& zone, std::size_t size)
+{
+    auto const least = size + 2 * kLargestPage;
+    for (auto wanted = std::max(nextRegionSize(zone, mPages.getSource().getCapacity()), size + least);;)
+    {
+        try
+        {
+            mPages.addRegion(zone, wanted);
+            return;
+        }
+        catch (OutOfMemory const& error)
+        {
+            if (wanted == least)
+            {
+                fail<OutOfAddresses>(
+                    "DevicePool::allocate: out of addresses for {} bytes; is `ulimit -v` set? {}", size, error.what());
+            }
+            // Quartered, to leave some for the rest of the process.
+            wanted = std::max(wanted / 4, least);
+        }
+    }
+}
 
 Budget PoolCore::budgetFor(Miss const& miss) const
 {
@@ -86,6 +117,10 @@ Address PoolCore::grow(Miss& miss)
         try
         {
             return mPages.getSource().canMap() ? growByMapping(miss) : growByAllocating(miss);
+        }
+        catch (OutOfAddresses const&)
+        {
+            throw;
         }
         catch (OutOfMemory const&)
         {
@@ -150,7 +185,7 @@ Address PoolCore::carryOut(Miss& miss, std::vector<SparePage> const& spares, Bud
         {
             return 0;
         }
-        mPages.addRegion(zone, nextRegionSize(zone, miss.size, mPages.getSource().getCapacity()));
+        addRegion(zone, miss.size);
         plan = makePlan(mPages, zone, stock, spares, miss.size, budget);
     }
     auto& chosen = plan.value();

@@ -13,7 +13,6 @@ void HeldBlocks::addUse(Address block, Timeline const& timeline, bool untilFreed
 {
     Use use{timeline.getKey(), untilFreed && !timeline.is(Kind::kCAPTURE) ? timeline.markLater() : timeline.mark(),
         untilFreed};
-    use.end.extend();
     auto& uses = mRecords[block].uses;
     auto const earlier = std::ranges::find(uses, use.timeline, &Use::timeline);
     if (earlier != uses.end())
@@ -28,15 +27,33 @@ void HeldBlocks::addUse(Address block, Timeline const& timeline, bool untilFreed
     constexpr std::size_t kPruneEvery = 32;
     if (uses.size() % kPruneEvery == kPruneEvery - 1)
     {
-        DeviceFences none{[] { return false; }};
-        // A copy is polled, since the use's own fence must not be placed before the block is freed.
-        auto const isOver = [&none](Use const& old)
-        { return !(old.untilFreed && old.end.mayGetMoreWork()) && Milestone{old.end}.poll(none); };
-        auto kept = uses;
-        std::erase_if(kept, isOver);
-        uses = std::move(kept);
+        uses = pruned(uses);
     }
     uses.push_back(std::move(use));
+}
+
+std::vector<HeldBlocks::Use> HeldBlocks::pruned(std::vector<Use> const& uses)
+{
+    DeviceFences none{false};
+    std::vector<Use> kept;
+    std::set<int> wholeDevices;
+    for (auto const& use : uses)
+    {
+        if (use.end.waitsForWholeDevice())
+        {
+            wholeDevices.insert(use.end.getDevice());
+        }
+        // A copy is polled, since the use's own fence must not be placed before the block is freed.
+        else if ((use.untilFreed && use.end.mayGetMoreWork()) || !Milestone{use.end}.poll(none))
+        {
+            kept.push_back(use);
+        }
+    }
+    for (auto const device : wholeDevices)
+    {
+        kept.push_back({{}, Milestone::ofDevice(device), true});
+    }
+    return kept;
 }
 
 void HeldBlocks::addOrigin(Address block, Timeline const& timeline)
@@ -86,7 +103,7 @@ HeldBlocks::Record& HeldBlocks::markFreed(Range block, Use last)
     {
         record.uses.push_back({{}, Milestone::ofGraph(record.origin)});
     }
-    for (auto const& use : record.uses)
+    for (auto& use : record.uses)
     {
         if (use.untilFreed)
         {

@@ -3,6 +3,7 @@
 #include "memory/pool/range.h"
 #include "memory/pool/timeline.h"
 
+#include <functional>
 #include <unordered_map>
 #include <vector>
 
@@ -77,6 +78,8 @@ private:
         std::vector<Use> uses;
     };
 
+    //! Without the uses that are over, and with one for all that wait for the same whole device.
+    [[nodiscard]] static std::vector<Use> pruned(std::vector<Use> const& uses);
     Record& markFreed(Range block, Use last);
     //! Puts a freed block that has no hold on the list for what it waits for.
     void enqueue(Address block, Record const& record);

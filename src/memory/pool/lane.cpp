@@ -26,12 +26,16 @@ void Lane::noteWork()
     }
     else if (mState != nullptr)
     {
-        mState->markAwaited();
+        mEpoch = mState->getEpoch();
     }
 }
 
 Milestone Lane::mark() const
 {
+    if (mState != nullptr)
+    {
+        return Milestone::ofStream(mState->shared_from_this(), mEpoch);
+    }
     return mTimeline.is(Timeline::Kind::kFOREIGN) ? mLatest : mTimeline.mark();
 }
 

@@ -47,7 +47,7 @@ public:
         markBusy(sizeClass, block);
         if (mState != nullptr)
         {
-            mState->markAwaited();
+            mEpoch = mState->getEpoch();
         }
         if (sizeClass == kSMALL)
         {
@@ -142,7 +142,8 @@ private:
     void seal(Milestone milestone);
     [[nodiscard]] RangeCover allBusy(SizeClass sizeClass) const;
 
-    StreamState* mState; //!< Set for a known stream outside capture.
+    StreamState* mState;    //!< Set for a known stream outside capture.
+    std::uint64_t mEpoch{}; //!< That stream's, when a range last became busy.
     bool mHasRecent{};
     std::array<Stock, 2> mStocks;
     //! The last small block freed of each of some sizes, not yet merged: a hit on one costs the same in any heap.

@@ -13,8 +13,6 @@ namespace tensorhold::pool
 namespace
 {
 
-using Kind = Timeline::Kind;
-
 //! Changes only in a child that has one thread yet.
 std::uint32_t gForkDepth = 0;
 
@@ -160,7 +158,6 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
         {
             failOutOfMemory(bytes, std::min(mLimit, mPages.getSource().getCapacity()));
         }
-        noteCapture(timeline);
         auto& lane = mLanes.findOrAdd(timeline, arena);
         if (mGrowth.isPollDue(mStats.allocations))
         {
@@ -248,7 +245,6 @@ inline void PoolCore::returnBlock(Lane& lane, Region& region, Block block)
     }
     if (timeline)
     {
-        noteCapture(*timeline);
         if (!mHeld.dismissIfOnlyUsedBy(address, *timeline))
         {
             removeBlock(*region, block);
@@ -292,19 +288,6 @@ void PoolCore::failNotLive(Address address)
     fail("DevicePool::free: no live block is at {:#x}; it was freed already, or never allocated", address);
 }
 
-void PoolCore::noteCapture(Timeline const& timeline)
-{
-    if (timeline.is(Kind::kFOREIGN))
-    {
-        mForeignCaptures.erase(timeline.getStream());
-    }
-    else if (timeline.getGraph() && timeline.getState() == nullptr)
-    {
-        std::erase_if(mForeignCaptures, [](auto const& entry) { return entry.second->isGone(); });
-        mForeignCaptures[timeline.getStream()] = timeline.getGraph();
-    }
-}
-
 Block PoolCore::blockContaining(Address address)
 {
     auto const* const region = mPages.regionOf(address);
@@ -331,7 +314,6 @@ bool PoolCore::addUse(Address address, StreamRef stream, bool untilFreed)
     auto const block = markUsed(address);
     if (block != 0)
     {
-        noteCapture(timeline);
         mHeld.addUse(block, timeline, untilFreed);
     }
     return block != 0;

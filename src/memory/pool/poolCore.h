@@ -80,7 +80,6 @@ private:
     void addBlock(Block block) noexcept;
     void removeBlock(Region& region, Block block) noexcept;
     void returnBlock(Lane& lane, Region& region, Block block);
-    void noteCapture(Timeline const& timeline);
     [[nodiscard]] Block blockContaining(Address address);
     //! Marks the live block that contains `address` as having uses, and returns its address or 0.
     [[nodiscard]] Address markUsed(Address address);
@@ -89,13 +88,13 @@ private:
     //! Returns 0 if the host has to wait for `hostWaits` and try again.
     [[nodiscard]] Address refill(Lane& lane, std::size_t bytes, Fences& hostWaits);
     [[nodiscard]] static Address takeIdle(Miss& miss);
-    [[nodiscard]] DeviceFences makeDeviceFences(Lane const* caller, bool lastResort);
+    [[nodiscard]] static DeviceFences deviceFencesFor(Lane const& caller);
     void pollOthers(Lane const* caller, DeviceFences& deviceFences);
     void pollAll(Lane& caller);
     //! Moves what other lanes no longer use to the idle sets: of `zone`, or of all zones for null.
     bool gatherIdle(Lane const* caller, Zone const* zone);
     [[nodiscard]] Address waitForOthers(Miss& miss, Fences& hostWaits);
-    [[noreturn]] void failOutOfMemory(std::size_t bytes, std::size_t ceiling) const;
+    [[noreturn]] void failOutOfMemory(std::size_t bytes, std::size_t ceiling, bool isCapturing = false) const;
 
     // grow.cpp. Each returns 0 where its means do not suffice.
     [[nodiscard]] Address grow(Miss& miss);
@@ -103,6 +102,7 @@ private:
     [[nodiscard]] Address growByMapping(Miss& miss);
     [[nodiscard]] Address growByAllocating(Miss& miss);
     [[nodiscard]] Address carryOut(Miss& miss, std::vector<SparePage> const& spares, Budget const& budget);
+    void addRegion(Zone& zone, std::size_t size);
     [[nodiscard]] Budget budgetFor(Miss const& miss) const;
     //! The idle pages, and those that only `user`'s own work may use, in address order.
     [[nodiscard]] std::vector<SparePage> listSpares(Timeline const* user);
@@ -111,9 +111,9 @@ private:
 
     // trim.cpp
     [[nodiscard]] Fences listPendingFences(DeviceFences& deviceFences);
-    void collectIdle(bool lastResort);
+    void collectIdle();
     //! Waits, unlocked, for all pending frees, and collects them.
-    void settle(Lock& guard, bool lastResort);
+    void settle(Lock& guard);
     void releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> arena = std::nullopt);
 
     SpinLock mLock;
@@ -132,8 +132,6 @@ private:
     HeldBlocks mHeld;
     std::map<ArenaId, Arena> mArenas;
     std::uint32_t mArenasMade{};
-    //! Foreign streams that were capturing when last seen.
-    std::map<CUstream, std::shared_ptr<GraphLifetime const>> mForeignCaptures;
     std::size_t mLimit;
 };
 

@@ -20,7 +20,7 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, Fences& hostWaits)
         return address;
     }
     ++mStats.misses;
-    Miss miss{lane, zone, size, makeDeviceFences(&lane, false), mLimit};
+    Miss miss{lane, zone, size, deviceFencesFor(lane), mLimit};
 
     bool const contended = mGrowth.isContended(mStats.allocations);
     auto address = contended ? zone.idle.take(size) : takeIdle(miss);
@@ -57,7 +57,7 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, Fences& hostWaits)
     }
     if (address == 0 && hostWaits.empty())
     {
-        failOutOfMemory(bytes, miss.ceiling);
+        failOutOfMemory(bytes, miss.ceiling, lane.getTimeline().is(Kind::kCAPTURE));
     }
     // What the lane kept would soon count as busy, and be lost to the others.
     if (contended || mGrowth.hasBacklog())
@@ -74,15 +74,9 @@ Address PoolCore::takeIdle(Miss& miss)
     return stock.take(miss.size);
 }
 
-DeviceFences PoolCore::makeDeviceFences(Lane const* caller, bool lastResort)
+DeviceFences PoolCore::deviceFencesFor(Lane const& caller)
 {
-    return DeviceFences{[this, caller, lastResort]
-        {
-            // The end of a foreign stream's capture goes unseen, so it cannot keep memory from a caller in need.
-            auto const mayBeOpen = [](auto const& entry) { return !entry.second->isGone(); };
-            return (caller == nullptr || !caller->getTimeline().is(Kind::kCAPTURE))
-                && (lastResort || std::ranges::none_of(mForeignCaptures, mayBeOpen));
-        }};
+    return DeviceFences{!caller.getTimeline().is(Kind::kCAPTURE)};
 }
 
 void PoolCore::pollOthers(Lane const* caller, DeviceFences& deviceFences)
@@ -108,7 +102,7 @@ void PoolCore::pollOthers(Lane const* caller, DeviceFences& deviceFences)
 void PoolCore::pollAll(Lane& caller)
 {
     mGrowth.notePoll(mStats.allocations);
-    auto deviceFences = makeDeviceFences(&caller, false);
+    auto deviceFences = deviceFencesFor(caller);
     pollOthers(&caller, deviceFences);
     caller.poll(deviceFences);
 }
@@ -140,7 +134,7 @@ Address PoolCore::waitForOthers(Miss& miss, Fences& hostWaits)
     {
         return 0;
     }
-    auto deviceFences = makeDeviceFences(&miss.lane, true);
+    auto deviceFences = deviceFencesFor(miss.lane);
     auto const& timeline = miss.lane.getTimeline();
     // A capture can wait for nothing outside itself, and without mapping a page must be idle to be of use elsewhere.
     if (timeline.is(Kind::kCAPTURE) || !mPages.getSource().canMap())
@@ -209,16 +203,19 @@ Address PoolCore::waitForOthers(Miss& miss, Fences& hostWaits)
     return held.empty() ? 0 : grow(miss);
 }
 
-void PoolCore::failOutOfMemory(std::size_t bytes, std::size_t ceiling) const
+void PoolCore::failOutOfMemory(std::size_t bytes, std::size_t ceiling, bool isCapturing) const
 {
     auto const place = mDevice < 0 ? std::string{"the host"} : formatText("device {}", mDevice);
     auto const bound = ceiling == mLimit
         ? formatText("its limit is {} bytes ({})", mLimit, formatByteSize(mLimit))
         : formatText("{} has room for {} bytes ({}) in all", place, ceiling, formatByteSize(ceiling));
+    auto const* const hint = isCapturing
+        ? ". A capture can use what its stream freed earlier only if CudaStream::synchronize was called before it began"
+        : "";
     fail<OutOfMemory>("DevicePool::allocate: out of memory for {} bytes ({}) on {}: the pool has {} live, {} freed but "
-                      "held, and {} reserved; {}",
+                      "held, and {} reserved; {}{}",
         bytes, formatByteSize(bytes), place, formatByteSize(mStats.liveBytes), formatByteSize(mHeld.getFreedBytes()),
-        formatByteSize(mPages.getReservedBytes()), bound);
+        formatByteSize(mPages.getReservedBytes()), bound, hint);
 }
 
 } // namespace tensorhold::pool

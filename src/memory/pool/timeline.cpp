@@ -1,6 +1,7 @@
 #include "memory/pool/timeline.h"
 
 #include "device/context.h"
+#include "device/openCaptures.h"
 
 #include <pthread.h>
 
@@ -11,25 +12,21 @@
 namespace tensorhold::pool
 {
 
-DeviceFences::DeviceFences(std::function<bool()> isSafe)
-    : mIsSafe{std::move(isSafe)}
-{
-}
-
 std::shared_ptr<Fence> DeviceFences::of(int device)
 {
     if (auto const known = mFences.find(device); known != mFences.end())
     {
         return known->second;
     }
-    bool const isSafe = mIsSafe() && !StreamState::isAnyCapturing(device);
+    bool const isSafe = mIsAllowed && !hasWatchedCapture(device) && !StreamState::isAnyCapturing(device);
     return mFences.emplace(device, isSafe ? Fence::afterDevice(device) : nullptr).first->second;
 }
 
-Milestone Milestone::ofStream(std::shared_ptr<StreamState> stream)
+Milestone Milestone::ofStream(std::shared_ptr<StreamState> stream, std::uint64_t epoch)
 {
     auto milestone = ofDevice(stream->getDevice());
     milestone.mStream = std::move(stream);
+    milestone.mEpoch = epoch;
     return milestone;
 }
 
@@ -48,11 +45,11 @@ Milestone Milestone::ofGraph(std::shared_ptr<GraphLifetime const> graph)
     return milestone;
 }
 
-void Milestone::extend() const noexcept
+void Milestone::extend() noexcept
 {
     if (mStream)
     {
-        mStream->markAwaited();
+        mEpoch = mStream->getEpoch();
     }
 }
 
@@ -62,7 +59,7 @@ void Milestone::place()
     {
         return;
     }
-    if (mStream->isSettled())
+    if (mStream->hasSettled(mEpoch))
     {
         *this = {};
     }
@@ -147,7 +144,7 @@ Milestone Timeline::mark() const
 
 Milestone Timeline::markLater() const
 {
-    return mState ? Milestone::ofStream(mState) : Milestone::ofDevice(mDevice);
+    return mState ? Milestone::ofStream(mState, mState->getEpoch()) : Milestone::ofDevice(mDevice);
 }
 
 void Timeline::waitFor(Fence const& fence) const

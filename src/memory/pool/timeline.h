@@ -6,7 +6,6 @@
 
 #include <compare>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -21,14 +20,17 @@ using Fences = std::vector<std::shared_ptr<Fence>>;
 class DeviceFences
 {
 public:
-    //! `isSafe` answers for foreign streams. Known ones are asked directly.
-    explicit DeviceFences(std::function<bool()> isSafe);
+    //! Unless `isAllowed`, places none.
+    explicit DeviceFences(bool isAllowed = true)
+        : mIsAllowed{isAllowed}
+    {
+    }
 
     //! Null if none can be placed now.
     [[nodiscard]] std::shared_ptr<Fence> of(int device);
 
 private:
-    std::function<bool()> mIsSafe;
+    bool mIsAllowed;
     std::map<int, std::shared_ptr<Fence>> mFences;
 };
 
@@ -40,13 +42,13 @@ public:
     //! Already reached.
     Milestone() = default;
 
-    [[nodiscard]] static Milestone ofStream(std::shared_ptr<StreamState> stream);
+    [[nodiscard]] static Milestone ofStream(std::shared_ptr<StreamState> stream, std::uint64_t epoch);
     //! All work on `device`, unless there is a `fence` that says better.
     [[nodiscard]] static Milestone ofDevice(int device, std::shared_ptr<Fence> fence = nullptr);
     [[nodiscard]] static Milestone ofGraph(std::shared_ptr<GraphLifetime const> graph);
 
     //! Says that the work queued on the stream up to now counts too. Only before the fence is placed.
-    void extend() const noexcept;
+    void extend() noexcept;
 
     //! Places a stream's fence now, so that it does not land behind later work.
     void place();
@@ -77,10 +79,16 @@ public:
         return mDevice >= 0 && !mStream && !mFence;
     }
 
+    [[nodiscard]] int getDevice() const noexcept
+    {
+        return mDevice;
+    }
+
 private:
     std::shared_ptr<StreamState> mStream;
     std::shared_ptr<Fence> mFence;
     std::shared_ptr<GraphLifetime const> mGraph;
+    std::uint64_t mEpoch{};
     int mDevice = -1;
 };
 

@@ -25,16 +25,16 @@ Fences PoolCore::listPendingFences(DeviceFences& deviceFences)
     return fences;
 }
 
-void PoolCore::collectIdle(bool lastResort)
+void PoolCore::collectIdle()
 {
-    auto deviceFences = makeDeviceFences(nullptr, lastResort);
+    DeviceFences deviceFences;
     pollOthers(nullptr, deviceFences);
     gatherIdle(nullptr, nullptr);
 }
 
-void PoolCore::settle(Lock& guard, bool lastResort)
+void PoolCore::settle(Lock& guard)
 {
-    auto deviceFences = makeDeviceFences(nullptr, lastResort);
+    DeviceFences deviceFences;
     auto const fences = listPendingFences(deviceFences);
     guard.unlock();
     for (auto const& fence : fences)
@@ -42,7 +42,7 @@ void PoolCore::settle(Lock& guard, bool lastResort)
         fence->synchronize();
     }
     guard.lock();
-    collectIdle(lastResort);
+    collectIdle();
 }
 
 void PoolCore::releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> arena)
@@ -68,12 +68,11 @@ void PoolCore::trim(std::size_t keepBytes)
         return;
     }
     mGrowth.restart(mStats.usedBytes);
-    // A page kept for longer does less harm than a ruined capture.
-    collectIdle(false);
+    collectIdle();
     releaseIdlePages(keepBytes);
     if (mPages.getReservedBytes() > keepBytes)
     {
-        settle(guard, false);
+        settle(guard);
         releaseIdlePages(keepBytes);
     }
 }
@@ -100,10 +99,10 @@ void PoolCore::destroyArena(ArenaId arena)
         releaseIdlePages(0, arena);
         return zones[kSMALL].pageBytes + zones[kLARGE].pageBytes;
     };
-    collectIdle(true);
+    collectIdle();
     if (releasePages() != 0)
     {
-        settle(guard, true);
+        settle(guard);
     }
     if (auto const left = releasePages(); left != 0)
     {
@@ -112,7 +111,7 @@ void PoolCore::destroyArena(ArenaId arena)
     }
 
     // Pages that left the arena may still be in use through their aliases in it.
-    auto deviceFences = makeDeviceFences(nullptr, true);
+    DeviceFences deviceFences;
     auto const fences = mPages.listAliasFences(arena, deviceFences);
     guard.unlock();
     for (auto const& fence : fences)
@@ -120,7 +119,7 @@ void PoolCore::destroyArena(ArenaId arena)
         fence->synchronize();
     }
     guard.lock();
-    auto laterFences = makeDeviceFences(nullptr, true);
+    DeviceFences laterFences;
     mPages.pollAliases(laterFences);
     for (auto& zone : arenaOf(arena, "destroyArena"))
     {
@@ -140,7 +139,7 @@ PoolCore::~PoolCore()
         [this]
         {
             // Unlike a trim, this also unmaps what was freed and is now live again, or kept for a graph.
-            auto deviceFences = makeDeviceFences(nullptr, true);
+            DeviceFences deviceFences;
             Fences fences;
             for (auto& [key, lane] : mLanes.all())
             {

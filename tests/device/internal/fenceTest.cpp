@@ -88,26 +88,25 @@ TEST(Fence, ReusesItsEventAfterEachFailedDriverCall)
     EXPECT_EQ(liveObjects(), before);
 }
 
-TEST(StreamState, IsSettledOnlyByASynchronisationAfterTheMark)
+TEST(StreamState, SettlesOnlyTheWorkBeforeASynchronisation)
 {
     CudaStream const stream;
-    auto& state = *StreamRef{stream}.getState();
-    state.markAwaited();
-    EXPECT_FALSE(state.isSettled());
+    auto const& state = *StreamRef{stream}.getState();
+    auto const before = state.getEpoch();
+    EXPECT_FALSE(state.hasSettled(before));
     stream.synchronize();
-    EXPECT_TRUE(state.isSettled());
-    state.markAwaited();
-    EXPECT_FALSE(state.isSettled());
+    EXPECT_FALSE(state.hasSettled(state.getEpoch()));
+    EXPECT_TRUE(state.hasSettled(before));
 }
 
 TEST(StreamState, IsNotSettledByASynchronisationThatFailed)
 {
     SKIP_UNLESS_STAND_IN("it fails a driver call");
     CudaStream const stream;
-    StreamRef{stream}.getState()->markAwaited();
+    auto const before = StreamRef{stream}.getState()->getEpoch();
     InjectedFault const fault{1, "cuStreamSynchronize"};
     EXPECT_ANY_THROW(stream.synchronize());
-    EXPECT_FALSE(StreamRef{stream}.getState()->isSettled());
+    EXPECT_FALSE(StreamRef{stream}.getState()->hasSettled(before));
 }
 
 TEST(StreamState, KeepsAFenceBehindADestroyedStream)

@@ -245,6 +245,48 @@ TEST_P(PoolCapture, SurvivesTrimWhileABlockWaitsForAForeignStream)
     EXPECT_TRUE(trimsToNothing(pool));
 }
 
+TEST_P(PoolCapture, SurvivesAnotherStreamsMissAtTheLimit)
+{
+    AnyStream const raw{StreamKind::kRAW};
+    pool.setLimit(2 * kLarge);
+    auto* const lent = pool.allocate(kLarge, other);
+    auto* const older = pool.allocate(kLarge, other);
+    pool.recordStream(lent, raw);
+    pool.free(lent, other);
+    CapturedGraph graph{stream};
+    pool.recordStream(older, stream);
+    EXPECT_THROW(static_cast<void>(pool.allocate(kLarge, other)), OutOfMemory);
+    EXPECT_EQ(graph.tryEnd(), CUDA_SUCCESS);
+    EXPECT_NE(pool.allocate(kLarge, other), nullptr);
+}
+
+TEST_P(PoolCapture, HoldsUpNoForeignStreamsBlockOnceItHasEnded)
+{
+    AnyStream const raw{StreamKind::kRAW};
+    CapturedGraph graph{stream};
+    static_cast<void>(pool.allocate(kSmall, stream));
+    graph.end();
+    auto* const lent = pool.allocate(kLarge, other);
+    pool.recordStream(lent, raw);
+    pool.free(lent, other);
+    pool.trim();
+    EXPECT_EQ(pool.getStats().heldBytes, 0U);
+}
+
+TEST(PoolCaptureWarmUp, LeavesItsMemoryToTheCaptureOnceSynchronised)
+{
+    CudaStream const stream;
+    DevicePool pool{{.limit = 2 * kLarge}};
+    auto* const older = pool.allocate(kLarge, stream);
+    auto* const warm = pool.allocate(kLarge, stream);
+    pool.free(warm, stream);
+    stream.synchronize();
+    CapturedGraph graph{stream};
+    pool.free(older, stream);
+    EXPECT_EQ(pool.allocate(kLarge, stream), warm);
+    EXPECT_EQ(graph.tryEnd(), CUDA_SUCCESS);
+}
+
 TEST_P(PoolCapture, LosesNoMemoryWhenItIsRuined)
 {
     auto* const older = pool.allocate(kLarge, stream);

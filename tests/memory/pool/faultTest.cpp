@@ -14,11 +14,12 @@ namespace tensorhold::test
 namespace
 {
 
-//! Without the events, of which the library keeps spares.
+//! Without the events and streams, of which the library keeps spares.
 LiveObjects liveMemory()
 {
     auto live = liveObjects();
     live.events = 0;
+    live.streams = 0;
     return live;
 }
 

@@ -1,7 +1,8 @@
-// Fork and exit.
+// Fork, exit and the address space.
 
 #include "memory/pool/fixtures.h"
 #include "support/expect.h"
+#include "support/standIn.h"
 #include "tensorhold/core/log.h"
 #include "tensorhold/runtime/bufferManager.h"
 
@@ -29,6 +30,14 @@ bool succeedsInAChild(Action const& action)
     int status = -1;
     waitpid(child, &status, 0);
     return status == 0;
+}
+
+TEST(PoolAddresses, AreReservedInSmallerPiecesWhenScarce)
+{
+    SKIP_UNLESS_STAND_IN("it fails a driver call");
+    DevicePool pool;
+    InjectedFault const fault{1, "cuMemAddressReserve", CUDA_ERROR_OUT_OF_MEMORY};
+    EXPECT_TRUE(holds(filled(take(pool, kLarge), 1, {}), 1));
 }
 
 TEST(PoolFork, AChildIsRefusedAndLeavesTheParentsPagesAlone)
