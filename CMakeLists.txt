@@ -29,7 +29,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
 if(TENSORHOLD_SANITIZE)
     set(sanitize -fsanitize=${TENSORHOLD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitize}>")
-    add_link_options("$<HOST_LINK:${sanitize}>")
+    add_link_options(${sanitize})
 endif()
 
 add_subdirectory(src)
