@@ -22,6 +22,7 @@ awk -v layers="$layers" '
         public = FILENAME ~ /^include/
         split(FILENAME, parts, "/")
         layer = parts[public ? 3 : 2]
+        if (layer == "tensorhold.h") layer = "interop" # It may include every layer.
         if (!(layer in rank)) report(FILENAME, "is in none of the layers: " layers)
     }
 

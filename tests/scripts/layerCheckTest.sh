@@ -23,6 +23,7 @@ expect() {
 
 expect 0 'in order' include/tensorhold/tensor/a.h '#include "tensorhold/memory/b.h"'
 expect 0 'in order' include/tensorhold/core/a.h '#include <memory>'
+expect 0 'in order' include/tensorhold/tensorhold.h '#include "tensorhold/io/b.h"'
 expect 0 'in order' src/memory/pool/a.cpp '#include "memory/pool/b.h"'
 expect 0 'in order' src/core/a.cpp '#include <fmt/core.h>'
 expect 0 'in order' src/core/a.cpp '// #include "tensorhold/io/b.h"'
