@@ -63,7 +63,7 @@ void watchCapture(CUstream stream)
     std::scoped_lock const lock{mutex};
     auto const idle
         = std::ranges::find_if(all, [=](auto const& each) { return each.device == device && !each.isBusy(); });
-    auto& watcher = idle != all.end() ? *idle : all.emplace_back(device);
+    auto& watcher = idle != all.end() ? *idle : all.emplace_back(Watcher{device});
     if (watcher.stream == nullptr)
     {
         check(driver().streamCreateWithPriority(&watcher.stream, CU_STREAM_NON_BLOCKING, 0), "cuStreamCreate");

@@ -200,7 +200,10 @@ TEST(BufferDataType, IsItsBaseTypeOtherwise)
 
 TEST(Dims, IsAnAggregateOfRankAndExtentsThatPrints)
 {
-    constexpr Dims kDims{3, 16, 8, 4}; // NOLINT(clang-diagnostic-missing-braces)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-braces"
+    constexpr Dims kDims{3, 16, 8, 4};
+#pragma GCC diagnostic pop
     static_assert(std::is_aggregate_v<Dims> && std::is_trivial_v<Dims> && sizeof(Dims) == 72 && Dims::MAX_DIMS == 8);
     std::ostringstream text;
     text << kDims << Dims{1, {5}} << Dims{} << Dims{-1, {}} << Dims{9, {}};
