@@ -1,0 +1,10 @@
+#pragma once
+
+// Kernels keep their logic in functions with this mark, so that the host and the tests' driver run the same code.
+#ifdef __CUDACC__
+#define TENSORHOLD_HOST_DEVICE __host__ __device__ __forceinline__
+#define TENSORHOLD_UNROLL _Pragma("unroll")
+#else
+#define TENSORHOLD_HOST_DEVICE inline
+#define TENSORHOLD_UNROLL
+#endif
