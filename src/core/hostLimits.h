@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+// What Linux grants this process, read from /proc and from cgroups of either version. A test gives a `root` that holds
+// its own proc and sys folders. A file that is missing or cannot be understood sets no limit.
+
+namespace tensorhold
+{
+
+//! The least CPU quota of the process's cgroup and its ancestors, in whole cores and at least 1.
+[[nodiscard]] std::optional<std::size_t> readCpuQuota(std::string const& root = {});
+
+struct MemoryRoom
+{
+    std::size_t bytes;
+    std::string owner; //!< "the machine", or "the cgroup" and its folder.
+};
+
+//! The memory that can still be had without swapping, counting file cache as free.
+[[nodiscard]] std::optional<MemoryRoom> readMemoryRoom(std::string const& root = {});
+
+} // namespace tensorhold
