@@ -27,4 +27,5 @@
 #include "tensorhold/tensor/genericTensor.h"
 #include "tensorhold/tensor/iBuffer.h"
 #include "tensorhold/tensor/iTensor.h"
+#include "tensorhold/tensor/tensorRef.h"
 #include "tensorhold/tensor/tensorView.h"
