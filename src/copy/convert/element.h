@@ -29,6 +29,24 @@ TENSORHOLD_HOST_DEVICE To bitCast(From from)
     return to;
 }
 
+//! `condition ? first : second`. With that operator GCC moves floating-point work into a branch, and cannot vectorise.
+template <typename Bits>
+TENSORHOLD_HOST_DEVICE Bits pick(bool condition, Bits first, Bits second)
+{
+    return second ^ ((first ^ second) & (Bits{0} - condition));
+}
+
+//! For values below 2^31. Vector units compare signed integers faster than unsigned ones.
+TENSORHOLD_HOST_DEVICE bool isBelow(std::uint32_t left, std::uint32_t right)
+{
+    return static_cast<std::int32_t>(left) < static_cast<std::int32_t>(right);
+}
+
+TENSORHOLD_HOST_DEVICE bool isNan(float value)
+{
+    return isBelow(kFloatInfinity, bitCast<std::uint32_t>(value) & kFloatNan);
+}
+
 //! A float narrower than 32 bits and with fewer exponent bits, rounded to nearest even. Without infinity, the top
 //! exponent holds numbers too, and overflow gives NaN. Free of branches, so that compilers vectorise it.
 template <typename TBits, int kExponentBits, int kMantissaBits, bool kHasInfinity>
@@ -51,10 +69,10 @@ struct NarrowFloat
     {
         std::uint32_t const magnitude = bits & kNan;
         auto const subnormal = bitCast<float>(kSubnormalUnit + magnitude) - bitCast<float>(kSubnormalUnit);
-        auto result
-            = magnitude >> kMantissaBits != 0 ? (magnitude << kDropped) + kRebias : bitCast<std::uint32_t>(subnormal);
-        result
-            = magnitude >= kOverflow ? (magnitude == kOverflow && kHasInfinity ? kFloatInfinity : kFloatNan) : result;
+        auto const normal = (magnitude << kDropped) + kRebias;
+        auto const finite = pick(isBelow(magnitude, 1U << kMantissaBits), bitCast<std::uint32_t>(subnormal), normal);
+        auto const special = kHasInfinity && magnitude == kOverflow ? kFloatInfinity : kFloatNan;
+        auto const result = pick(isBelow(magnitude, kOverflow), finite, special);
         return bitCast<float>(result | ((bits & (kNan + 1)) << kSignShift));
     }
 
@@ -65,9 +83,10 @@ struct NarrowFloat
         auto const subnormal = bitCast<float>(magnitude) + bitCast<float>(kSubnormalUnit);
         auto const normal
             = (magnitude - kRebias + (1U << (kDropped - 1)) - 1 + ((magnitude >> kDropped) & 1)) >> kDropped;
-        auto result = magnitude < kLeastNormal ? bitCast<std::uint32_t>(subnormal) - kSubnormalUnit : normal;
+        auto result
+            = pick(isBelow(magnitude, kLeastNormal), bitCast<std::uint32_t>(subnormal) - kSubnormalUnit, normal);
         result = (result < kOverflow ? result : kOverflow) | ((bits >> kSignShift) & (kNan + 1));
-        return static_cast<Bits>(magnitude > kFloatInfinity ? kNan : result);
+        return static_cast<Bits>(pick(isNan(value), kNan, result));
     }
 };
 
@@ -106,7 +125,7 @@ struct BFloat16
 #else
         auto const bits = bitCast<std::uint32_t>(value);
         auto const rounded = bits + 0x7FFF + ((bits >> 16) & 1);
-        return static_cast<Bits>(((bits & kFloatNan) > kFloatInfinity ? kFloatNan : rounded) >> 16);
+        return static_cast<Bits>((isNan(value) ? kFloatNan : rounded) >> 16);
 #endif
     }
 };
@@ -125,7 +144,7 @@ struct WideFloat
     TENSORHOLD_HOST_DEVICE static Bits encode(float value)
     {
         auto const bits = bitCast<Bits>(static_cast<Native>(value));
-        return (bitCast<std::uint32_t>(value) & kFloatNan) > kFloatInfinity ? ~Bits{0} >> 1 : bits;
+        return pick(isNan(value), ~Bits{0} >> 1, bits);
     }
 };
 

@@ -11,7 +11,11 @@ namespace tensorhold
 [[nodiscard]] bool canConvert(DataType from, DataType to) noexcept;
 
 //! Converts `count` adjacent elements, which need no alignment, on the calling thread. The types differ and satisfy
-//! canConvert, and the ranges do not overlap.
-void convertOnHost(DataType from, void const* source, DataType to, void* destination, std::size_t count) noexcept;
+//! canConvert, and the ranges do not overlap. `bypassCache` suits a destination that will not stay in the cache anyway.
+void convertOnHost(DataType from, void const* source, DataType to, void* destination, std::size_t count,
+    bool bypassCache = false) noexcept;
+
+//! What convertOnHost does on a processor without AVX2 and F16C.
+void convertPortably(DataType from, void const* source, DataType to, void* destination, std::size_t count) noexcept;
 
 } // namespace tensorhold

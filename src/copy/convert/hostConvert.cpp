@@ -1,0 +1,131 @@
+#include "copy/convert/hostConvert.h"
+
+#include "copy/convert/hostLoops.h"
+
+#include <algorithm>
+
+namespace tensorhold
+{
+namespace
+{
+
+using namespace element;
+
+using Loop = void (*)(std::byte const* source, std::byte* destination, std::size_t count);
+
+//! The elements in a buffer that stays in the first-level cache.
+constexpr std::size_t kPiece = 256;
+
+//! A conversion by way of a hub type, f32 or int64. It has a second loop only if neither side is the hub.
+struct Route
+{
+    Loop first{};
+    Loop second{};
+    std::size_t sourceWidth{};
+    std::size_t destinationWidth{};
+
+    void run(std::byte const* source, std::byte* destination, std::size_t count) const
+    {
+        if (second == nullptr)
+        {
+            first(source, destination, count);
+            return;
+        }
+        alignas(kLine) std::byte hub[kPiece * sizeof(std::int64_t)];
+        for (std::size_t done = 0; done < count; done += kPiece)
+        {
+            auto const size = std::min(kPiece, count - done);
+            first(source + done * sourceWidth, hub, size);
+            second(hub, destination + done * destinationWidth, size);
+        }
+    }
+};
+
+template <typename Loops, typename Hub>
+Route findRoute(DataType from, DataType to)
+{
+    Route route;
+    withCodec<typename Hub::Value>(from,
+        [&]<typename Codec>(Codec)
+        {
+            route.sourceWidth = sizeof(typename Codec::Bits);
+            if constexpr (!std::is_same_v<Codec, Hub>)
+            {
+                route.first = &Loops::template run<Codec, Hub>;
+            }
+        });
+    withCodec<typename Hub::Value>(to,
+        [&]<typename Codec>(Codec)
+        {
+            route.destinationWidth = sizeof(typename Codec::Bits);
+            if constexpr (!std::is_same_v<Codec, Hub>)
+            {
+                (route.first == nullptr ? route.first : route.second) = &Loops::template run<Hub, Codec>;
+            }
+        });
+    return route;
+}
+
+template <typename Loops>
+Route findRoute(DataType from, DataType to)
+{
+    return hasCodec<float>(from) ? findRoute<Loops, Float>(from, to)
+                                 : findRoute<Loops, Integer<std::int64_t>>(from, to);
+}
+
+#ifdef __x86_64__
+//! Writes whole cache lines with non-temporal stores, which spare the read of each. Needs aligned elements.
+void runPastCache(Route const& route, std::byte const* source, std::byte* destination, std::size_t count)
+{
+    auto done = std::min(count, -reinterpret_cast<std::uintptr_t>(destination) % kLine / route.destinationWidth);
+    route.run(source, destination, done);
+    alignas(kLine) std::byte piece[kPiece * sizeof(std::int64_t)];
+    for (; count - done >= kPiece; done += kPiece)
+    {
+        route.run(source + done * route.sourceWidth, piece, kPiece);
+        Avx2Loops::stream(piece, destination + done * route.destinationWidth, kPiece * route.destinationWidth);
+    }
+    route.run(source + done * route.sourceWidth, destination + done * route.destinationWidth, count - done);
+    _mm_sfence();
+}
+#endif
+
+} // namespace
+
+bool canConvert(DataType from, DataType to) noexcept
+{
+    return (hasCodec<float>(from) && hasCodec<float>(to))
+        || (hasCodec<std::int64_t>(from) && hasCodec<std::int64_t>(to));
+}
+
+void convertOnHost(DataType from, void const* source, DataType to, void* destination, std::size_t count,
+    [[maybe_unused]] bool bypassCache) noexcept
+{
+#ifdef __x86_64__
+    if (static bool const hasAvx2 = Avx2Loops::isSupported(); hasAvx2)
+    {
+        auto const route = findRoute<Avx2Loops>(from, to);
+        auto const* const input = static_cast<std::byte const*>(source);
+        auto* const output = static_cast<std::byte*>(destination);
+        if (bypassCache && count >= 4 * kPiece
+            && reinterpret_cast<std::uintptr_t>(output) % route.destinationWidth == 0)
+        {
+            runPastCache(route, input, output, count);
+        }
+        else
+        {
+            route.run(input, output, count);
+        }
+        return;
+    }
+#endif
+    convertPortably(from, source, to, destination, count);
+}
+
+void convertPortably(DataType from, void const* source, DataType to, void* destination, std::size_t count) noexcept
+{
+    findRoute<PortableLoops>(from, to).run(
+        static_cast<std::byte const*>(source), static_cast<std::byte*>(destination), count);
+}
+
+} // namespace tensorhold
