@@ -66,6 +66,9 @@ endfunction()
 
 file(GLOB memory_internals CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
     ${PROJECT_SOURCE_DIR}/src/memory/pool/rangeAllocator.cpp)
+set(copy_internals copy/convert/hostConvert.cpp)
+# Its loops are vectorised only when optimised.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/copy/convert/hostConvert.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 # Each folder gives the program <folder>Tests, unless it has a CMakeLists.txt of its own.
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
