@@ -12,6 +12,21 @@ set_target_properties(tensorhold_objects PROPERTIES
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON)
 
+# The kernels are embedded, and loaded through the driver. The PTX serves every other GPU from compute capability 8.0 on.
+set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+add_custom_command(OUTPUT ${fatbin}
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++20 --threads 0 -ccbin ${CMAKE_CXX_COMPILER}
+        -gencode arch=compute_80,code=[sm_80,compute_80] -gencode arch=compute_90,code=sm_90
+        -gencode arch=compute_100,code=sm_100 -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR}
+        -MD -MF ${fatbin}.d -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/copy/kernels/kernels.cu
+    DEPENDS copy/kernels/kernels.cu
+    DEPFILE ${fatbin}.d
+    COMMENT "Compiling the copy kernels"
+    VERBATIM)
+set_source_files_properties(copy/gpu/launch.cpp PROPERTIES
+    OBJECT_DEPENDS ${fatbin}
+    COMPILE_DEFINITIONS TENSORHOLD_FATBIN="${fatbin}")
+
 add_library(tensorhold SHARED)
 add_library(tensorhold::tensorhold ALIAS tensorhold)
 target_compile_features(tensorhold PUBLIC cxx_std_20)

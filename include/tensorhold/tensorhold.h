@@ -2,6 +2,9 @@
 
 // Everything but tensor/mdspanCast.h and interop/, which bring in other libraries' headers.
 
+#include "tensorhold/copy/blocks.h"
+#include "tensorhold/copy/copy.h"
+#include "tensorhold/copy/inputStager.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/core/dataType.h"
 #include "tensorhold/core/dataTypeTraits.h"

@@ -49,6 +49,21 @@ int ensureContext()
     return device;
 }
 
+// Asking for the device directly would ruin a capture.
+int deviceOfStream(CUstream stream)
+{
+    CUcontext context{};
+    check(driver().streamGetCtx(stream, &context), "cuStreamGetCtx");
+    CUcontext previous{};
+    check(driver().ctxGetCurrent(&previous), "cuCtxGetCurrent");
+    check(driver().ctxSetCurrent(context), "cuCtxSetCurrent");
+    CUdevice device{};
+    auto const result = driver().ctxGetDevice(&device);
+    check(driver().ctxSetCurrent(previous), "cuCtxSetCurrent");
+    check(result, "cuCtxGetDevice");
+    return device;
+}
+
 DeviceGuard::DeviceGuard(int device)
 {
     auto* const wanted = primaryContext(device);

@@ -37,27 +37,12 @@ Watchers& watchers()
     return instance;
 }
 
-//! Asking for the device directly would ruin the capture.
-int deviceOfCapturing(CUstream stream)
-{
-    CUcontext context{};
-    check(driver().streamGetCtx(stream, &context), "cuStreamGetCtx");
-    CUcontext previous{};
-    check(driver().ctxGetCurrent(&previous), "cuCtxGetCurrent");
-    check(driver().ctxSetCurrent(context), "cuCtxSetCurrent");
-    CUdevice device{};
-    auto const result = driver().ctxGetDevice(&device);
-    check(driver().ctxSetCurrent(previous), "cuCtxSetCurrent");
-    check(result, "cuCtxGetDevice");
-    return device;
-}
-
 } // namespace
 
 void watchCapture(CUstream stream)
 {
     RelaxedCapture const relaxed;
-    auto const device = deviceOfCapturing(stream);
+    auto const device = deviceOfStream(stream);
     DeviceGuard const guard{device};
     auto& [mutex, all] = watchers();
     std::scoped_lock const lock{mutex};

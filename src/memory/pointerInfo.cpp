@@ -1,6 +1,7 @@
 #include "tensorhold/memory/pointerInfo.h"
 
 #include "device/driver.h"
+#include "memory/pinnedRange.h"
 
 #include <array>
 
@@ -39,6 +40,23 @@ PointerInfo getPointerInfo(void const* address)
         return {MemoryType::kGPU, device};
     }
     return type == CU_MEMORYTYPE_HOST ? PointerInfo{MemoryType::kPINNED, -1} : kPageable;
+}
+
+PointerInfo getPointerInfo(void const* address, std::size_t bytes)
+{
+    auto const info = getPointerInfo(address);
+    return info.type != MemoryType::kPINNED || isPinnedAsOne(address, bytes) ? info : PointerInfo{MemoryType::kCPU, -1};
+}
+
+bool isPinnedAsOne(void const* address, std::size_t bytes)
+{
+    CUdeviceptr begin{};
+    std::size_t size{};
+    std::array attributes{CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array<void*, attributes.size()> values{&begin, &size};
+    check(driver().pointerGetAttributes(attributes.size(), attributes.data(), values.data(), toDevicePointer(address)),
+        "cuPointerGetAttributes");
+    return toDevicePointer(address) + bytes <= begin + size;
 }
 
 } // namespace tensorhold

@@ -1,5 +1,7 @@
 #include "memory/uses.h"
 
+#include "memory/pool/spinLock.h"
+
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -16,7 +18,7 @@ struct UseLog
 {
     static constexpr std::size_t kFirstSweep = 64;
 
-    std::mutex mutex;
+    pool::SpinLock mutex;
     std::multimap<std::uintptr_t, Use> uses;
     std::size_t nextSweep = kFirstSweep; //!< Twice what the last sweep left, so sweeps take constant time for each use.
 };
@@ -28,13 +30,18 @@ struct Release
 
     [[nodiscard]] bool waitsForGraph() const
     {
-        return std::ranges::any_of(uses, [](Use const& use) { return use.graph && !use.graph->isGone(); });
+        return std::ranges::any_of(uses, [](Use const& use) { return use.end.waitsForGraph(); });
     }
 
-    void run() const
+    //! False if it has to wait for a capture's end.
+    [[nodiscard]] bool run() const
     {
-        waitForQueued(uses);
-        action();
+        bool const areDone = waitForQueued(uses);
+        if (areDone)
+        {
+            action();
+        }
+        return areDone;
     }
 };
 
@@ -68,23 +75,80 @@ void postpone(Release release)
 
 std::atomic<int> gGpuUseInterests{0};
 
+//! The entries of one stream share a fence, and it is queried once.
+void sweep(UseLog& log)
+{
+    std::map<StreamState*, std::pair<Use, bool>> latest;
+    for (auto next = log.uses.begin(); next != log.uses.end();)
+    {
+        auto& use = next->second;
+        bool isOver = false;
+        if (auto* const stream = use.end.getUnfencedStream())
+        {
+            auto const [entry, isNew] = latest.try_emplace(stream, use, false);
+            auto& [shared, isSharedOver] = entry->second;
+            if (isNew)
+            {
+                shared.end.extend();
+                isSharedOver = shared.isOver();
+            }
+            isOver = isSharedOver || use.end.hasSettled();
+            use = shared;
+        }
+        else
+        {
+            isOver = use.isOver();
+        }
+        next = isOver ? log.uses.erase(next) : std::next(next);
+    }
+    log.nextSweep = std::max(UseLog::kFirstSweep, 2 * log.uses.size());
+}
+
+void add(UseLog& log, std::uintptr_t address, Use const& use)
+{
+    log.uses.emplace(address, use);
+    if (log.uses.size() >= log.nextSweep)
+    {
+        sweep(log);
+    }
+}
+
 } // namespace
 
 bool Use::isOver() const
 {
-    return (!graph || graph->isGone()) && (!fence || (!isDriverClosed() && fence->hasPassed()));
+    if (isDriverClosed())
+    {
+        return end.getDevice() < 0 && !end.waitsForGraph();
+    }
+    pool::DeviceFences deviceFences;
+    return end.poll(deviceFences);
 }
 
 void logUse(void const* address, Use const& use)
 {
     auto& log = useLog();
     std::scoped_lock const lock{log.mutex};
-    log.uses.emplace(reinterpret_cast<std::uintptr_t>(address), use);
-    if (log.uses.size() >= log.nextSweep)
+    add(log, reinterpret_cast<std::uintptr_t>(address), use);
+}
+
+void logUse(void const* address, StreamState& stream)
+{
+    auto const key = reinterpret_cast<std::uintptr_t>(address);
+    auto& log = useLog();
+    std::scoped_lock const lock{log.mutex};
+    // Entries for one address are in the order of their arrival.
+    constexpr int kLatestTried = 4;
+    auto entry = log.uses.upper_bound(key);
+    for (int tried = 0; tried < kLatestTried && entry != log.uses.begin() && (--entry)->first == key; ++tried)
     {
-        std::erase_if(log.uses, [](auto const& entry) { return entry.second.isOver(); });
-        log.nextSweep = std::max(UseLog::kFirstSweep, 2 * log.uses.size());
+        if (auto& end = entry->second.end; end.getUnfencedStream() == &stream)
+        {
+            end.extend();
+            return;
+        }
     }
+    add(log, key, {pool::Milestone::ofStream(stream.shared_from_this(), stream.getEpoch())});
 }
 
 Uses takeUses(void const* begin, std::size_t bytes)
@@ -109,15 +173,26 @@ bool areOver(Uses& uses)
     return uses.empty();
 }
 
-void waitForQueued(Uses const& uses)
+bool waitForQueued(Uses const& uses)
 {
+    if (isDriverClosed())
+    {
+        return true;
+    }
+    bool areDone = true;
+    pool::DeviceFences deviceFences;
     for (auto const& use : uses)
     {
-        if (use.fence && !isDriverClosed())
+        if (auto const fence = use.end.fence(deviceFences))
         {
-            use.fence->synchronize();
+            fence->synchronize();
+        }
+        else
+        {
+            areDone = areDone && use.end.getDevice() < 0;
         }
     }
+    return areDone;
 }
 
 void releaseAfter(Uses uses, std::function<void()> release)
@@ -126,12 +201,7 @@ void releaseAfter(Uses uses, std::function<void()> release)
     bool released = false;
     if (!entry.waitsForGraph())
     {
-        logFailure(
-            [&]
-            {
-                entry.run();
-                released = true;
-            });
+        logFailure([&] { released = entry.run(); });
     }
     if (!released)
     {
@@ -160,9 +230,16 @@ void releaseOverdue()
             }
         }
     }
-    for (auto const& release : due)
+    for (auto& release : due)
     {
-        logFailure([&release] { release.run(); });
+        logFailure(
+            [&release]
+            {
+                if (!release.run())
+                {
+                    postpone(std::move(release));
+                }
+            });
     }
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "device/capture.h"
-#include "device/fence.h"
+#include "memory/pool/timeline.h"
 
 #include <cstddef>
 #include <functional>
@@ -14,11 +13,10 @@
 namespace tensorhold
 {
 
-//! One piece of work: queued if it has a fence, captured if it has a graph.
+//! One piece of work, queued or captured. Each copy of it is for one thread at a time.
 struct Use
 {
-    std::shared_ptr<Fence> fence;
-    std::shared_ptr<GraphLifetime const> graph;
+    mutable pool::Milestone end;
 
     //! Never true for queued work once the driver is closed.
     [[nodiscard]] bool isOver() const;
@@ -29,17 +27,22 @@ using Uses = std::vector<Use>;
 //! Thread-safe, as is all below. Entries that nobody takes are dropped some time after they are over.
 void logUse(void const* address, Use const& use);
 
+//! The same for the work queued on `stream` so far, which is not capturing. Records no event until someone asks.
+void logUse(void const* address, StreamState& stream);
+
 //! Removes and returns the uses logged in a range.
 [[nodiscard]] Uses takeUses(void const* begin, std::size_t bytes);
 
 //! Drops the uses that are over, and tells whether that was all of them.
 [[nodiscard]] bool areOver(Uses& uses);
 
-//! Blocks the host until the queued uses are over, unless the driver is closed.
-void waitForQueued(Uses const& uses);
+//! Blocks the host until the queued uses are over, unless the driver is closed. False if a capture in progress keeps it
+//! from waiting for one.
+bool waitForQueued(Uses const& uses);
 
 //! Waits for the queued uses, then runs `release`. If a graph is among the uses, releaseOverdue runs it once the graph
-//! is gone. A failure is logged, and releaseOverdue tries once more.
+//! is gone, and likewise once a capture that prevents the wait has ended. A failure is logged, and releaseOverdue tries
+//! once more.
 void releaseAfter(Uses uses, std::function<void()> release);
 
 //! Runs the releases that were put off and can now be made. The caller must hold no lock that a deallocate takes.

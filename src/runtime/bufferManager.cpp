@@ -1,8 +1,9 @@
 #include "tensorhold/runtime/bufferManager.h"
 
-#include "copy/bytes.h"
+#include "copy/streamScope.h"
 #include "core/fail.h"
 #include "device/context.h"
+#include "tensorhold/copy/copy.h"
 #include "tensorhold/memory/devicePool.h"
 #include "tensorhold/memory/memoryPool.h"
 #include "tensorhold/tensor/bufferView.h"
@@ -43,6 +44,27 @@ void checkOwnsLastByte(IBuffer const& buffer, char const* operation)
         fail("{}: a view of {} elements of {} ends inside a byte that it shares with the next element", operation,
             buffer.getSize(), buffer.getDataTypeName());
     }
+}
+
+TensorRef bytesAt(void const* address, std::size_t bytes, MemoryType memory, int device = -1) noexcept
+{
+    return {const_cast<void*>(address), DataType::kUINT8, memory, device, {1, {static_cast<std::int64_t>(bytes)}},
+        {1, {1}}};
+}
+
+TensorRef bytesOf(IBuffer const& buffer)
+{
+    auto const memory = buffer.getMemoryType();
+    return bytesAt(
+        buffer.data(), buffer.getSizeInBytes(), memory, memory == MemoryType::kGPU ? buffer.getDevice() : -1);
+}
+
+//! With as many bytes as `buffer`, in the memory that the driver names.
+TensorRef bytesLike(IBuffer const& buffer, void const* address)
+{
+    auto const bytes = buffer.getSizeInBytes();
+    auto const info = getPointerInfo(address, bytes);
+    return bytesAt(address, bytes, info.type, info.type == MemoryType::kGPU ? info.device : -1);
 }
 
 //! `extent` is a size or a shape.
@@ -106,11 +128,23 @@ public:
         return mStream;
     }
 
-    //! Makes the stream only if the work must be queued. One that was never made has no earlier work to wait for.
-    CudaStream const* getStreamFor(MemoryType first, MemoryType second)
+    //! For work without GPU memory, which runs on the host at once, or after the stream's if managed memory takes part.
+    void prepareHostWork(TensorRef& first, TensorRef& second)
     {
-        auto const isQueued = first == MemoryType::kGPU || second == MemoryType::kGPU;
-        return isQueued || mHasStream.load(std::memory_order_acquire) ? getStream().get() : nullptr;
+        // A stream that was never made has no earlier work.
+        if ((first.memory == MemoryType::kUVM || second.memory == MemoryType::kUVM)
+            && mHasStream.load(std::memory_order_acquire))
+        {
+            StreamScope const scope{*mStream};
+            if (scope.isCapturing())
+            {
+                fail("BufferManager: work on {} bytes of managed memory on the host must wait for the stream, which is "
+                     "capturing a graph",
+                    first.getSize());
+            }
+            scope.synchronize();
+        }
+        first.memory = second.memory = MemoryType::kCPU;
     }
 
     //! Null without a GPU.
@@ -125,21 +159,38 @@ public:
         return pool != nullptr ? pool->getStats() : PoolStats{};
     }
 
-    void copy(
-        void const* source, MemoryType sourceType, void* destination, MemoryType destinationType, std::size_t bytes)
+    void copy(TensorRef source, TensorRef destination)
     {
-        checkMemoryType(sourceType, "BufferManager::copy");
-        checkMemoryType(destinationType, "BufferManager::copy");
+        checkMemoryType(source.memory, "BufferManager::copy");
+        checkMemoryType(destination.memory, "BufferManager::copy");
+        auto const bytes = source.shape.d[0];
         if (bytes == 0)
         {
             return;
         }
-        if (source == nullptr || destination == nullptr)
+        if (source.data == nullptr || destination.data == nullptr)
         {
-            fail(
-                "BufferManager::copy: the {} of {} bytes is null", source == nullptr ? "source" : "destination", bytes);
+            fail("BufferManager::copy: the {} of {} bytes is null", source.data == nullptr ? "source" : "destination",
+                bytes);
         }
-        copyBytes(source, sourceType, destination, destinationType, bytes, getStreamFor(sourceType, destinationType));
+        if (source.memory == MemoryType::kGPU || destination.memory == MemoryType::kGPU)
+        {
+            tensorhold::copy(source, destination, *getStream());
+            return;
+        }
+        prepareHostWork(source, destination);
+        tensorhold::copy(source, destination);
+    }
+
+    void fill(TensorRef destination, std::uint8_t value)
+    {
+        if (destination.memory == MemoryType::kGPU)
+        {
+            tensorhold::fill(destination, value, *getStream());
+            return;
+        }
+        prepareHostWork(destination, destination);
+        tensorhold::fill(destination, value);
     }
 
 private:
@@ -262,33 +313,32 @@ void BufferManager::setZero(IBuffer& buffer) const
 void BufferManager::setMem(IBuffer& buffer, std::int32_t value) const
 {
     checkOwnsLastByte(buffer, "BufferManager::setMem");
-    auto const memoryType = buffer.getMemoryType();
-    if (auto const bytes = buffer.getSizeInBytes(); bytes > 0)
+    if (buffer.getSize() > 0)
     {
-        fillBytes(buffer.data(), memoryType, static_cast<std::uint8_t>(value), bytes,
-            mState->getStreamFor(memoryType, memoryType));
+        mState->fill(bytesOf(buffer), static_cast<std::uint8_t>(value));
     }
 }
 
 void BufferManager::copy(void const* source, IBuffer& destination) const
 {
-    copy(source, destination, getPointerInfo(source).type);
+    checkOwnsLastByte(destination, "BufferManager::copy");
+    mState->copy(bytesLike(destination, source), bytesOf(destination));
 }
 
 void BufferManager::copy(void const* source, IBuffer& destination, MemoryType sourceType) const
 {
     checkOwnsLastByte(destination, "BufferManager::copy");
-    mState->copy(source, sourceType, destination.data(), destination.getMemoryType(), destination.getSizeInBytes());
+    mState->copy(bytesAt(source, destination.getSizeInBytes(), sourceType), bytesOf(destination));
 }
 
 void BufferManager::copy(IBuffer const& source, void* destination) const
 {
-    copy(source, destination, getPointerInfo(destination).type);
+    mState->copy(bytesOf(source), bytesLike(source, destination));
 }
 
 void BufferManager::copy(IBuffer const& source, void* destination, MemoryType destinationType) const
 {
-    mState->copy(source.data(), source.getMemoryType(), destination, destinationType, source.getSizeInBytes());
+    mState->copy(bytesOf(source), bytesAt(destination, source.getSizeInBytes(), destinationType));
 }
 
 void BufferManager::copy(IBuffer const& source, IBuffer& destination) const
@@ -299,7 +349,8 @@ void BufferManager::copy(IBuffer const& source, IBuffer& destination) const
             source.getSizeInBytes(), source.getDataTypeName(), destination.getSizeInBytes(),
             destination.getDataTypeName());
     }
-    copy(source.data(), destination, source.getMemoryType());
+    checkOwnsLastByte(destination, "BufferManager::copy");
+    mState->copy(bytesOf(source), bytesOf(destination));
 }
 
 BufferManager::IBufferPtr BufferManager::copyFrom(IBuffer const& source, MemoryType memoryType) const

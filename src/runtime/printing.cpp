@@ -1,8 +1,8 @@
-#include "copy/bytes.h"
 #include "core/fail.h"
 #include "device/context.h"
 #include "device/fence.h"
 #include "runtime/elementText.h"
+#include "tensorhold/copy/copy.h"
 #include "tensorhold/memory/pointerInfo.h"
 #include "tensorhold/tensor/iBuffer.h"
 #include "tensorhold/tensor/iTensor.h"
@@ -45,7 +45,9 @@ std::byte const* readableBytes(IBuffer const& buffer, std::vector<std::byte>& co
     DeviceGuard const guard{device};
     CudaStream const stream;
     copy.resize(buffer.getSizeInBytes());
-    copyBytes(data, memoryType, copy.data(), MemoryType::kCPU, copy.size(), &stream);
+    Shape const bytes{1, {std::ssize(copy)}};
+    tensorhold::copy(
+        TensorRef::of(data, DataType::kUINT8, bytes), TensorRef::of(copy.data(), DataType::kUINT8, bytes), stream);
     return copy.data();
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "core/shapeText.h"
+#include "device/driver.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/memory/pointerInfo.h"
 #include "tensorhold/tensor/iTensor.h"
@@ -158,10 +159,24 @@ TensorRef TensorRef::of(void const* data, DataType type, Shape const& shape)
 
 TensorRef TensorRef::of(void const* data, DataType type, Shape const& shape, Shape const& strides)
 {
-    auto const info = getPointerInfo(data);
-    TensorRef const ref{
-        const_cast<void*>(data), type, info.type, info.type == MemoryType::kGPU ? info.device : -1, shape, strides};
-    checkRef("TensorRef::of", ref);
+    TensorRef ref{const_cast<void*>(data), type, MemoryType::kCPU, -1, shape, strides};
+    std::int64_t below = 0;
+    std::int64_t reach = 0;
+    if (checkRef("TensorRef::of", ref) != 0)
+    {
+        reach = 1;
+        for (int axis = 0; axis < shape.nbDims; ++axis)
+        {
+            auto const step = (shape.d[axis] - 1) * strides.d[axis];
+            below -= std::min<std::int64_t>(step, 0);
+            reach += std::abs(step);
+        }
+    }
+    auto const bytesOf
+        = [bits = common::getDTypeSizeInBits(type)](std::size_t count) { return (count * bits + 7) / 8; };
+    auto const info = getPointerInfo(toPointer(toDevicePointer(data) - bytesOf(below)), bytesOf(reach));
+    ref.memory = info.type;
+    ref.device = info.type == MemoryType::kGPU ? info.device : -1;
     return ref;
 }
 

@@ -226,9 +226,12 @@ TEST_F(LifetimeTest, ACopyThatCannotBeAnnouncedIsWaitedForBeforeTheErrorComesBac
     SKIP_UNLESS_STAND_IN("injects a fault");
     auto const source = BufferManager::pinned(512);
     StreamGate gate{stream};
+    std::memcpy(source->data(), pattern(512).data(), 512);
+    // Only a borrowed stream gets an event at each copy.
+    BufferManager const borrower{std::make_shared<CudaStream>(stream.get())};
     InjectedFault const fault{1, "cuEventRecord"};
     gate.releaseAfter();
-    EXPECT_THROW_WITH(uploadFromInside(source->data()), Error, "cuEventRecord");
+    EXPECT_THROW_WITH(borrower.copy(source->data(), *target), Error, "cuEventRecord");
     EXPECT_EQ(contentsOf(*target), pattern(256));
 }
 

@@ -91,6 +91,10 @@ void getAttribute(Region const* region, CUdeviceptr address, CUpointer_attribute
         return store<CUdeviceptr>(value, known ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return store(value, host || managed ? toPointer(address) : nullptr);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        return store<CUdeviceptr>(value, known ? region->address : 0);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return store<std::size_t>(value, known ? region->bytes : 0);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return store(value, known && region->kind == Kind::kPOOLED ? poolHandleOf(*region) : nullptr);
     default:

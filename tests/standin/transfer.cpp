@@ -1,8 +1,5 @@
-#include "standin/memory.h"
+#include "standin/operand.h"
 #include "standin/stream.h"
-
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -15,92 +12,6 @@ namespace
 
 //! A larger copy from pageable memory waits for its stream, as it may on the real driver.
 constexpr std::size_t kLargestStagedCopy = std::size_t{64} << 10;
-
-enum class Use
-{
-    kCOPY_FROM,
-    kCOPY_TO,
-    kWRITE
-};
-
-bool allows(Region const& region, Device const& device, Use use)
-{
-    switch (region.kind)
-    {
-    case Region::Kind::kMAPPING:
-        return (use == Use::kCOPY_FROM ? region.readers : region.writers)[device.ordinal];
-    case Region::Kind::kDEVICE:
-    case Region::Kind::kPOOLED:
-        // The driver stages a copy between devices that are not peers.
-        return use != Use::kWRITE || region.device == &device || device.peers[region.device->ordinal];
-    default:
-        return true;
-    }
-}
-
-//! Bytes that a device is to touch. Checked when the work is queued, and again when it runs.
-class Operand
-{
-public:
-    Operand(Device const& device, CUdeviceptr address, std::size_t bytes, Use use)
-        : mDevice{device}
-        , mAddress{address}
-        , mBytes{bytes}
-        , mUse{use}
-        , mPageable{use != Use::kWRITE && regionAt(address) == nullptr && !isReserved(address)}
-    {
-        static_cast<void>(checked(nextSerial()));
-    }
-
-    [[nodiscard]] bool isPageable() const noexcept
-    {
-        return mPageable;
-    }
-
-    [[nodiscard]] bool isHost() const
-    {
-        return mPageable || regionAt(mAddress)->isHost();
-    }
-
-    [[nodiscard]] void* checked(std::uint64_t queuedAt) const
-    {
-        if (mPageable)
-        {
-            auto const lead = mAddress % getpagesize();
-            rule(mAddress + mBytes > mAddress && msync(toPointer(mAddress - lead), lead + mBytes, MS_ASYNC) == 0,
-                "are not mapped");
-            return toPointer(mAddress);
-        }
-        for (auto next = mAddress; next - mAddress < mBytes;)
-        {
-            auto const* const region = regionAt(next);
-            rule(region != nullptr, "are not mapped");
-            rule(region->createdAt < queuedAt, "were unmapped while the work was queued");
-            rule(allows(*region, mDevice, mUse), "are not accessible");
-            rule(region->kind == Region::Kind::kMAPPING || (next == mAddress && mBytes <= region->end() - next),
-                "run past their allocation");
-            next = region->end();
-        }
-        return toPointer(mAddress);
-    }
-
-private:
-    void rule(bool holds, char const* breach) const
-    {
-        if (!holds)
-        {
-            violate(CUDA_ERROR_INVALID_VALUE,
-                describeRange(mAddress, mBytes) + ", used by device " + std::to_string(mDevice.ordinal) + ", "
-                    + breach);
-        }
-    }
-
-    Device const& mDevice;
-    CUdeviceptr mAddress;
-    std::size_t mBytes;
-    Use mUse;
-    bool mPageable;
-};
 
 // Work keeps the lock while it touches memory, so that nothing is unmapped under it.
 
@@ -211,6 +122,50 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, std::size_t bytes, CUstre
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream stream)
 {
     return call([&] { copy(to, from, bytes, stream, Return::kWHEN_QUEUED); });
+}
+
+CUresult cuMemcpyPeerAsync(
+    CUdeviceptr to, CUcontext toContext, CUdeviceptr from, CUcontext fromContext, std::size_t bytes, CUstream handle)
+{
+    return call(
+        [&]
+        {
+            auto const stream = streamOf(handle);
+            need(stream->captured.capture == nullptr, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+            Operand const source{deviceOf(fromContext), from, bytes, Use::kREAD};
+            Operand const destination{deviceOf(toContext), to, bytes, Use::kWRITE};
+            stream->submit(Work{[=](std::uint64_t queuedAt)
+                { copyBytes(destination.checked(queuedAt), source.checked(queuedAt), bytes); }});
+        });
+}
+
+CUresult cuMemcpy2DAsync(CUDA_MEMCPY2D const* transfer, CUstream handle)
+{
+    return call(
+        [&]
+        {
+            currentDevice();
+            auto const stream = streamOf(handle);
+            auto const rows = out(transfer);
+            need(rows.srcMemoryType == CU_MEMORYTYPE_UNIFIED && rows.dstMemoryType == CU_MEMORYTYPE_UNIFIED
+                    && (rows.srcXInBytes | rows.srcY | rows.dstXInBytes | rows.dstY) == 0 && rows.Height > 0,
+                CUDA_ERROR_NOT_SUPPORTED);
+            need(std::min(rows.srcPitch, rows.dstPitch) >= rows.WidthInBytes
+                && std::max(rows.srcPitch, rows.dstPitch) <= INT32_MAX);
+            auto const span = [&](std::size_t pitch) { return (rows.Height - 1) * pitch + rows.WidthInBytes; };
+            Operand const source{stream->device, rows.srcDevice, span(rows.srcPitch), Use::kCOPY_FROM};
+            Operand const destination{stream->device, rows.dstDevice, span(rows.dstPitch), Use::kCOPY_TO};
+            need(!source.isPageable() && !destination.isPageable(), CUDA_ERROR_NOT_SUPPORTED);
+            stream->submit(Work{[=](std::uint64_t queuedAt)
+                {
+                    auto const* const from = static_cast<std::byte const*>(source.checked(queuedAt));
+                    auto* const to = static_cast<std::byte*>(destination.checked(queuedAt));
+                    for (std::size_t row = 0; row < rows.Height; ++row)
+                    {
+                        copyBytes(to + row * rows.dstPitch, from + row * rows.srcPitch, rows.WidthInBytes);
+                    }
+                }});
+        });
 }
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, std::size_t bytes)

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <vector>
 
 namespace tensorhold
@@ -26,7 +27,7 @@ public:
 
     static constexpr std::size_t kDefaultStepsAhead = 16;
 
-    //! An upload waits only while `stepsAhead` earlier ones are still queued. Each of those holds pinned memory.
+    //! An upload waits only while `stepsAhead` earlier ones are still queued. Pins that many times the inputs' size.
     InputStager(std::vector<Input> const& inputs, std::shared_ptr<CudaStream> stream,
         std::size_t stepsAhead = kDefaultStepsAhead);
     InputStager(InputStager&& other) noexcept;
@@ -45,6 +46,8 @@ public:
 
 private:
     class Impl;
+
+    [[nodiscard]] Impl& getImpl(char const* operation, std::optional<std::size_t> index);
 
     std::unique_ptr<Impl> mImpl;
 };

@@ -147,6 +147,8 @@ public:
     void validate() const;
 
 private:
+    friend class pool::PoolCore;
+
     std::unique_ptr<pool::PoolCore> mCore;
 };
 

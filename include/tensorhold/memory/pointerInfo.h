@@ -3,6 +3,8 @@
 #include "tensorhold/core/export.h"
 #include "tensorhold/core/memoryType.h"
 
+#include <cstddef>
+
 namespace tensorhold
 {
 
@@ -15,5 +17,8 @@ struct PointerInfo
 //! Asks the driver what `address` points into; without a driver, everything is kCPU. Creates no context, and is
 //! harmless to a capture in progress.
 [[nodiscard]] TENSORHOLD_API PointerInfo getPointerInfo(void const* address);
+
+//! The same for a range, which is kPINNED only if one allocation or registration holds all of it.
+[[nodiscard]] TENSORHOLD_API PointerInfo getPointerInfo(void const* address, std::size_t bytes);
 
 } // namespace tensorhold

@@ -38,12 +38,24 @@ std::size_t BlockTable::tableBytes() const noexcept
 
 Block BlockTable::containing(Address address) const noexcept
 {
+    if (auto const block = at(address); block.bytes != 0)
+    {
+        return block;
+    }
+    for (auto const begin : mFoundLately)
+    {
+        if (auto const block = begin != 0 ? at(begin) : Block{}; block.range().contains(address))
+        {
+            return block;
+        }
+    }
     auto const firstCell
         = mSizeClass == kSMALL ? subtractOrZero(cellOf(address), kLargestSmallBlock / kBlockAlignment) : 0;
     for (auto cell = cellOf(address) + 1; cell-- > firstCell;)
     {
         if (auto const block = inCell(cell); block.bytes != 0 && block.begin <= address)
         {
+            mFoundLately[mFinds++ % mFoundLately.size()] = block.begin;
             return block.range().contains(address) ? block : Block{};
         }
     }

@@ -79,7 +79,8 @@ public:
         set({address, 0, false});
     }
 
-    //! The block that contains `address`, if any. Takes time linear in the distance from its start.
+    //! The block that contains `address`, if any. Unless it was found lately, takes time linear in the distance from
+    //! its start.
     [[nodiscard]] Block containing(Address address) const noexcept;
 
     //! The blocks that begin in `range`.
@@ -113,6 +114,8 @@ private:
     Range mAddresses;
     SizeClass mSizeClass;
     void* mEntries{};
+    mutable std::array<Address, 8> mFoundLately{};
+    mutable std::size_t mFinds{};
 };
 
 } // namespace tensorhold::pool

@@ -56,6 +56,19 @@ std::vector<HeldBlocks::Use> HeldBlocks::pruned(std::vector<Use> const& uses)
     return kept;
 }
 
+bool HeldBlocks::extendUse(Address block, StreamState const& stream)
+{
+    for (auto& use : mRecords[block].uses)
+    {
+        if (use.end.getUnfencedStream() == &stream)
+        {
+            use.end.extend();
+            return true;
+        }
+    }
+    return false;
+}
+
 void HeldBlocks::addOrigin(Address block, Timeline const& timeline)
 {
     mRecords[block].origin = timeline.getGraph();

@@ -23,6 +23,9 @@ public:
     //! `timeline` uses the live block: with the work queued so far, or, if `untilFreed`, up to the block's free.
     void addUse(Address block, Timeline const& timeline, bool untilFreed);
 
+    //! Adds the work queued so far to the use that `stream` has of the live block. False if it has none.
+    [[nodiscard]] bool extendUse(Address block, StreamState const& stream);
+
     //! The live block was allocated during `timeline`'s capture.
     void addOrigin(Address block, Timeline const& timeline);
 

@@ -319,6 +319,13 @@ bool PoolCore::addUse(Address address, StreamRef stream, bool untilFreed)
     return block != 0;
 }
 
+bool PoolCore::extendUse(Address address, StreamState const& stream)
+{
+    auto const guard = lock("recordUse");
+    auto const block = blockContaining(address);
+    return block.hasUses && mHeld.extendUse(block.begin, stream);
+}
+
 Address PoolCore::addHold(Address address)
 {
     auto const guard = lock("hold");

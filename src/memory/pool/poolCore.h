@@ -27,11 +27,18 @@ public:
     PoolCore& operator=(PoolCore const&) = delete;
     ~PoolCore();
 
+    [[nodiscard]] static PoolCore& of(DevicePool& pool) noexcept
+    {
+        return *pool.mCore;
+    }
+
     [[nodiscard]] Address allocate(std::size_t bytes, StreamRef stream, ArenaId arena);
     void free(Address address, StreamRef stream);
 
     //! False if no live block contains `address`.
     [[nodiscard]] bool addUse(Address address, StreamRef stream, bool untilFreed);
+    //! A quick addUse for a stream that is not capturing. False unless the stream has used the block before.
+    [[nodiscard]] bool extendUse(Address address, StreamState const& stream);
     //! The block's address, or 0 if no live block contains `address`.
     [[nodiscard]] Address addHold(Address address);
     void dropHold(Address block);

@@ -59,7 +59,7 @@ void Milestone::place()
     {
         return;
     }
-    if (mStream->hasSettled(mEpoch))
+    if (hasSettled())
     {
         *this = {};
     }

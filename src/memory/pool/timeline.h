@@ -50,6 +50,18 @@ public:
     //! Says that the work queued on the stream up to now counts too. Only before the fence is placed.
     void extend() noexcept;
 
+    //! True if a synchronisation has shown a stream's milestone to be reached.
+    [[nodiscard]] bool hasSettled() const noexcept
+    {
+        return mStream && mStream->hasSettled(mEpoch);
+    }
+
+    //! The stream whose fence is yet to be placed, if any.
+    [[nodiscard]] StreamState* getUnfencedStream() const noexcept
+    {
+        return mFence ? nullptr : mStream.get();
+    }
+
     //! Places a stream's fence now, so that it does not land behind later work.
     void place();
 

@@ -1,0 +1,187 @@
+#include "copy/blocks/blockPairs.h"
+#include "copy/gpu/gpuCopy.h"
+#include "core/knob.h"
+#include "tensorhold/core/byteSize.h"
+
+#include <algorithm>
+
+namespace tensorhold
+{
+namespace
+{
+
+using kernels::BlockLayer;
+using kernels::BlockPair;
+
+//! The mean run from which a transfer for each is about as quick as a kernel.
+constexpr std::int64_t kLeastDmaOnLink = 2 * kMiB;
+constexpr std::int64_t kLeastDmaInDevice = 16 * kMiB;
+
+//! Both caches' layers, with those that are adjacent in both as one.
+struct Layers
+{
+    Layers(BlockCache const& source, BlockCache const& destination)
+        : blockBytes{static_cast<std::int64_t>(source.getBlockBytes())}
+    {
+        for (std::size_t index = 0; index < source.getLayers().size(); ++index)
+        {
+            auto const from = source.getLayers()[index];
+            auto const to = destination.getLayers()[index];
+            all.push_back({{from.data, to.data}, from.blockStride, to.blockStride});
+        }
+        auto const areApart = [this](BlockLayer const& a, BlockLayer const& b)
+        {
+            return b.first.source != a.first.source + blockBytes
+                || b.first.destination != a.first.destination + blockBytes || a.sourceStride != b.sourceStride
+                || a.destinationStride != b.destinationStride;
+        };
+        if (std::ranges::adjacent_find(all, areApart) == all.end())
+        {
+            blockBytes *= std::ssize(all);
+            all.resize(1);
+        }
+    }
+
+    [[nodiscard]] bool haveAdjacentBlocks() const noexcept
+    {
+        return std::ranges::all_of(all,
+            [this](BlockLayer const& layer)
+            { return layer.sourceStride == blockBytes && layer.destinationStride == blockBytes; });
+    }
+
+    std::vector<BlockLayer> all;
+    std::int64_t blockBytes;
+};
+
+//! Calls `visit(first, count)` for each run of pairs that is one range on both sides.
+template <typename Visit>
+void forEachRun(std::span<BlockPair const> pairs, bool canMerge, Visit const& visit)
+{
+    for (std::size_t first = 0, count = 1; first < pairs.size(); first += std::exchange(count, 1))
+    {
+        while (canMerge && first + count < pairs.size() && pairs[first + count].source == pairs[first].source + count
+            && pairs[first + count].destination == pairs[first].destination + count)
+        {
+            ++count;
+        }
+        visit(pairs[first], count);
+    }
+}
+
+template <typename Arguments>
+void launchBlocks(std::span<BlockLayer const> layers, std::span<BlockPair const> pairs, std::int64_t blockBytes,
+    std::uint32_t word, Reach reach, StreamScope const& scope)
+{
+    Arguments arguments;
+    arguments.count = static_cast<std::uint32_t>(blockBytes / word * layers.size() * pairs.size());
+    arguments.wordBytes = word;
+    arguments.wordsPerBlock = kernels::Divisor::of(blockBytes / word);
+    arguments.layerCount = kernels::Divisor::of(std::ssize(layers));
+    std::ranges::copy(layers, arguments.layers);
+    std::ranges::copy(pairs, arguments.pairs);
+    launch(arguments, blocksFor(arguments.count), reach, scope);
+}
+
+void queueKernels(Layers const& layers, std::span<BlockPair const> pairs, Reach reach, StreamScope const& scope)
+{
+    using Few = kernels::FewBlockArguments;
+    using Many = kernels::ManyBlockArguments;
+    static_assert(kLeastDmaInDevice * Many::kMostLayers <= kernels::kMostItems, "a launch takes at least one pair");
+
+    auto bits = static_cast<std::uint64_t>(layers.blockBytes);
+    for (auto const& layer : layers.all)
+    {
+        bits |= toDevicePointer(layer.first.source) | toDevicePointer(layer.first.destination)
+            | static_cast<std::uint64_t>(layer.sourceStride | layer.destinationStride);
+    }
+    auto const word = widestWord(bits);
+    for (std::span rest{layers.all}; !rest.empty();)
+    {
+        auto const some = rest.first(std::min(rest.size(), Many::kMostLayers));
+        rest = rest.subspan(some.size());
+        auto const most
+            = std::min(KNOB(PAIRS, Many::kMostPairs), kernels::kMostItems / (layers.blockBytes / word * some.size()));
+        for (auto left = pairs; !left.empty();)
+        {
+            auto const batch = left.first(std::min(left.size(), most));
+            left = left.subspan(batch.size());
+            (batch.size() <= Few::kMostPairs ? launchBlocks<Few> : launchBlocks<Many>)(some, batch, layers.blockBytes,
+                word, reach, scope);
+        }
+    }
+}
+
+void queueBlocks(
+    BlockCache const& source, BlockCache const& destination, std::span<BlockPair const> pairs, StreamScope const& scope)
+{
+    Layers const layers{source, destination};
+    bool const canMerge = layers.haveAdjacentBlocks();
+    std::int64_t runs = 0;
+    forEachRun(pairs, canMerge, [&runs](BlockPair /*first*/, std::size_t /*count*/) { ++runs; });
+
+    bool const crossesLink
+        = source.getMemoryType() == MemoryType::kPINNED || destination.getMemoryType() == MemoryType::kPINNED;
+    bool const isWithinHost = source.getMemoryType() == destination.getMemoryType() && crossesLink;
+    auto const leastDma = crossesLink && !isWithinHost ? kLeastDmaOnLink : kLeastDmaInDevice;
+    if (layers.blockBytes * std::ssize(pairs) / runs < leastDma)
+    {
+        queueKernels(layers, pairs, crossesLink ? Reach::kLINK : Reach::kDEVICE, scope);
+        return;
+    }
+    for (auto const& layer : layers.all)
+    {
+        forEachRun(pairs, canMerge,
+            [&](BlockPair first, std::size_t count)
+            {
+                queueCopy(CopyPlan::ofBytes(layer.first.source + first.source * layer.sourceStride,
+                              layer.first.destination + first.destination * layer.destinationStride,
+                              layers.blockBytes * static_cast<std::int64_t>(count)),
+                    {source.getMemoryType(), source.getDevice()},
+                    {destination.getMemoryType(), destination.getDevice()}, scope);
+            });
+    }
+}
+
+template <typename Id>
+void copyById(BlockCache const& source, std::span<Id const> sourceIds, BlockCache const& destination,
+    std::span<Id const> destinationIds, StreamRef stream)
+{
+    auto const pairs = pairBlocks(source, sourceIds, destination, destinationIds);
+    if (pairs.empty())
+    {
+        return;
+    }
+    StreamScope const scope{stream};
+    auto const announce = [&]
+    {
+        for (auto const* const cache : {&source, &destination})
+        {
+            for (auto const layer : cache->getLayers())
+            {
+                scope.announceUse(layer.data, cache->getMemoryType());
+            }
+        }
+    };
+    scope.queueUsing(announce,
+        [&]
+        {
+            scope.onStreamOf(std::max(source.getDevice(), destination.getDevice()),
+                [&](StreamScope const& local) { queueBlocks(source, destination, pairs, local); });
+        });
+}
+
+} // namespace
+
+void copyBlocks(BlockCache const& source, std::span<std::int32_t const> sourceIds, BlockCache const& destination,
+    std::span<std::int32_t const> destinationIds, StreamRef stream)
+{
+    copyById(source, sourceIds, destination, destinationIds, stream);
+}
+
+void copyBlocks(BlockCache const& source, std::span<std::int64_t const> sourceIds, BlockCache const& destination,
+    std::span<std::int64_t const> destinationIds, StreamRef stream)
+{
+    copyById(source, sourceIds, destination, destinationIds, stream);
+}
+
+} // namespace tensorhold

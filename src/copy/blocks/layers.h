@@ -1,0 +1,35 @@
+#pragma once
+
+#include "copy/plan.h"
+#include "tensorhold/copy/blocks.h"
+
+namespace tensorhold
+{
+
+//! For a cache with at least one block.
+[[nodiscard]] inline ByteSpan spanOf(BlockCache const& cache, BlockCache::Layer layer) noexcept
+{
+    auto const reach = (cache.getBlockCount() - 1) * layer.blockStride;
+    return {layer.data + std::min<std::int64_t>(reach, 0),
+        std::abs(reach) + static_cast<std::int64_t>(cache.getBlockBytes())};
+}
+
+//! Whether two layers of caches with blocks of one size share a byte. Exact where their strides are equal; otherwise
+//! true if their spans overlap.
+[[nodiscard]] inline bool mayOverlap(BlockCache const& firstCache, BlockCache::Layer first,
+    BlockCache const& secondCache, BlockCache::Layer second) noexcept
+{
+    if (!spanOf(firstCache, first).overlaps(spanOf(secondCache, second)))
+    {
+        return false;
+    }
+    auto const stride = std::abs(first.blockStride);
+    if (stride == 0 || stride != std::abs(second.blockStride))
+    {
+        return true;
+    }
+    auto const phase = std::abs(first.data - second.data) % stride;
+    return std::min(phase, stride - phase) < static_cast<std::int64_t>(firstCache.getBlockBytes());
+}
+
+} // namespace tensorhold

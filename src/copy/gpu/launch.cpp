@@ -1,0 +1,80 @@
+#include "copy/gpu/launch.h"
+
+#include "core/knob.h"
+#include "tensorhold/copy/copy.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+asm(".pushsection .rodata\n"
+    ".balign 16\n"
+    ".hidden tensorholdFatbin\n"
+    "tensorholdFatbin: .incbin \"" TENSORHOLD_FATBIN "\"\n"
+    ".popsection\n");
+extern "C" __attribute__((visibility("hidden"))) char const tensorholdFatbin[]; // NOLINT(modernize-avoid-c-arrays)
+
+namespace tensorhold
+{
+namespace
+{
+
+//! Each has 16 KiB in flight.
+constexpr std::uint32_t kBlocksOnLink = 32;
+
+//! The kernels on one device. Never unloaded.
+struct Module
+{
+    std::mutex mutex;
+    std::atomic<bool> isLoaded{};
+    CUmodule handle{};
+    std::array<CUfunction, kernels::kNames.size()> functions{};
+};
+
+//! The device must be current.
+Module const& moduleOf(int device)
+{
+    static auto& modules = *new std::vector<Module>(driverStatus().deviceCount);
+    auto& module = modules[device];
+    if (!module.isLoaded.load(std::memory_order_acquire))
+    {
+        std::scoped_lock const lock{module.mutex};
+        RelaxedCapture const relaxed;
+        if (module.handle == nullptr)
+        {
+            check(driver().moduleLoadData(&module.handle, tensorholdFatbin), "cuModuleLoadData of the copy kernels");
+        }
+        for (std::size_t index = 0; index < module.functions.size(); ++index)
+        {
+            if (auto& function = module.functions[index]; function == nullptr)
+            {
+                check(driver().moduleGetFunction(&function, module.handle, kernels::kNames[index]),
+                    "cuModuleGetFunction");
+            }
+        }
+        module.isLoaded.store(true, std::memory_order_release);
+    }
+    return module;
+}
+
+} // namespace
+
+void loadCopyKernels(int device)
+{
+    checkDevice(device, "loadCopyKernels");
+    DeviceGuard const guard{device};
+    static_cast<void>(moduleOf(device));
+}
+
+void launchErased(
+    std::size_t kernel, void const* arguments, std::uint32_t blocks, Reach reach, StreamScope const& scope)
+{
+    auto* parameter = const_cast<void*>(arguments);
+    auto const grid = reach == Reach::kLINK ? std::min(blocks, KNOB(GRID, kBlocksOnLink)) : blocks;
+    check(driver().launchKernel(moduleOf(scope.getDevice()).functions[kernel], grid, 1, 1, kernels::kThreads, 1, 1, 0,
+              scope.get(), &parameter, nullptr),
+        "cuLaunchKernel");
+}
+
+} // namespace tensorhold

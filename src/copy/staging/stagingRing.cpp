@@ -1,0 +1,216 @@
+#include "copy/staging/stagingRing.h"
+
+#include "copy/staging/uncountedPinned.h"
+#include "core/fail.h"
+#include "device/capture.h"
+#include "memory/pinnedTrim.h"
+
+#include <algorithm>
+#include <list>
+#include <map>
+#include <mutex>
+#include <vector>
+
+namespace tensorhold
+{
+namespace
+{
+
+class Ring
+{
+public:
+    //! A default stream's handle is the same on every device.
+    using Owner = std::pair<CUstream, int>;
+
+    struct Loan
+    {
+        void* memory{};               //!< Null if the borrower has to pin it.
+        std::shared_ptr<Fence> fence; //!< To be waited for.
+        bool isGranted = true;
+    };
+
+    static Ring& get()
+    {
+        static auto& ring = *[]
+        {
+            addPinnedTrimmer([] { get().trim(); });
+            return new Ring;
+        }();
+        return ring;
+    }
+
+    //! Without `mayGrow`, only memory that is pinned already.
+    Loan borrow(Owner owner, std::size_t share, bool mayGrow)
+    {
+        std::scoped_lock const lock{mMutex};
+        collect();
+        auto const found = mHeld.find(owner);
+        auto const held = found != mHeld.end() ? found->second : 0;
+        if (held < std::min(share, StagingSlot::kSlots - mHeldInAll) && (mayGrow || !mIdle.empty()))
+        {
+            ++mHeld[owner];
+            ++mHeldInAll;
+            if (mIdle.empty())
+            {
+                return {};
+            }
+            // The latest is the likeliest to be in the cache.
+            Loan loan{mIdle.back(), nullptr};
+            mIdle.pop_back();
+            return loan;
+        }
+        auto const oldest = std::ranges::find(mBusy, owner, &Busy::owner);
+        if (oldest == mBusy.end())
+        {
+            return {nullptr, nullptr, false};
+        }
+        Loan loan{oldest->memory, std::move(oldest->fence)};
+        mBusy.erase(oldest);
+        return loan;
+    }
+
+    void giveBack(Owner owner, void* memory, std::shared_ptr<Fence> fence)
+    {
+        std::scoped_lock const lock{mMutex};
+        if (fence)
+        {
+            mBusy.push_back({owner, memory, std::move(fence)});
+            return;
+        }
+        release(owner, memory);
+    }
+
+private:
+    struct Busy
+    {
+        Owner owner;
+        void* memory;
+        std::shared_ptr<Fence> fence;
+    };
+
+    void release(Owner owner, void* memory)
+    {
+        if (memory != nullptr)
+        {
+            mIdle.push_back(memory);
+        }
+        --mHeldInAll;
+        if (--mHeld.at(owner) == 0)
+        {
+            mHeld.erase(owner);
+        }
+    }
+
+    void collect()
+    {
+        std::vector<Owner> lagging;
+        for (auto next = mBusy.begin(); next != mBusy.end();)
+        {
+            auto const busy = next++;
+            if (std::ranges::find(lagging, busy->owner) != lagging.end())
+            {
+                continue;
+            }
+            if (!busy->fence->hasPassed())
+            {
+                lagging.push_back(busy->owner);
+                continue;
+            }
+            release(busy->owner, busy->memory);
+            mBusy.erase(busy);
+        }
+    }
+
+    void trim()
+    {
+        std::unique_lock lock{mMutex};
+        collect();
+        auto const idle = std::exchange(mIdle, {});
+        lock.unlock();
+        for (auto* const memory : idle)
+        {
+            UncountedPinned::release(memory);
+        }
+    }
+
+    std::mutex mMutex;
+    std::vector<void*> mIdle;
+    std::list<Busy> mBusy;              //!< Oldest first.
+    std::map<Owner, std::size_t> mHeld; //!< On loan or busy.
+    std::size_t mHeldInAll{};
+};
+
+} // namespace
+
+StagingSlot::StagingSlot(CUstream stream, int device, std::size_t share)
+    : mStream{stream}
+    , mDevice{device}
+{
+    for (bool const mayGrow : {true, false})
+    {
+        auto loan = Ring::get().borrow({stream, device}, share, mayGrow);
+        if (!loan.isGranted)
+        {
+            break;
+        }
+        auto const giveBack = [&] { Ring::get().giveBack({stream, device}, loan.memory, loan.fence); };
+        try
+        {
+            if (loan.fence)
+            {
+                loan.fence->synchronize();
+            }
+            mPinned = loan.memory != nullptr ? loan.memory : UncountedPinned::acquire(kBytes);
+            return;
+        }
+        catch (OutOfMemory const&)
+        {
+            giveBack();
+        }
+        catch (...)
+        {
+            giveBack();
+            throw;
+        }
+    }
+    mHeap = std::make_unique_for_overwrite<std::byte[]>(kBytes);
+}
+
+StagingSlot::~StagingSlot()
+{
+    if (mPinned != nullptr)
+    {
+        logFailure([this] { Ring::get().giveBack({mStream, mDevice}, mPinned, std::move(mFence)); });
+    }
+    else
+    {
+        logFailure([this] { wait(); });
+    }
+}
+
+void StagingSlot::announceUse()
+{
+    try
+    {
+        mFence = Fence::afterStream(mStream, mDevice);
+        if (!mFence)
+        {
+            fail("a copy of pageable memory cannot go on, since its stream has begun a capture");
+        }
+    }
+    catch (...)
+    {
+        logFailure([this] { check(driver().streamSynchronize(mStream), "cuStreamSynchronize"); });
+        throw;
+    }
+}
+
+void StagingSlot::wait() const
+{
+    if (mFence)
+    {
+        mFence->synchronize();
+    }
+}
+
+} // namespace tensorhold

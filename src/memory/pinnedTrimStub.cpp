@@ -1,0 +1,3 @@
+#include "memory/pinnedTrim.h"
+
+__attribute__((weak)) void tensorhold::addPinnedTrimmer(void (*)()) {}

@@ -1,0 +1,195 @@
+// The library's kernels, run on the host from the same functions as on a GPU.
+
+#include "copy/kernels/items.h"
+#include "copy/kernels/kernelNames.h"
+#include "copy/kernels/transpose.h"
+#include "standin/operand.h"
+#include "standin/stream.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+using namespace tensorhold::standin;
+using namespace tensorhold::kernels;
+
+namespace
+{
+
+struct Function
+{
+    Device* device;
+    std::size_t kernel;
+};
+
+using Modules = Handles<CUmodule, Device*>;
+using Functions = Handles<CUfunction, Function>;
+
+//! Collects what a launch touches, so that it is checked like the memory of a transfer.
+class Footprint
+{
+public:
+    explicit Footprint(Device const& device)
+        : mDevice{device}
+    {
+    }
+
+    void add(WordArguments const& arguments)
+    {
+        add(arguments.walk, arguments.wordBytes, arguments.wordBytes);
+    }
+
+    void add(FillArguments const& arguments)
+    {
+        add(arguments.walk, arguments.wordBytes, arguments.wordBytes);
+    }
+
+    void add(ConvertArguments const& arguments)
+    {
+        auto const together = arguments.isVectorised ? ConvertArguments::kConvertedTogether : 1;
+        add(arguments.walk, together * arguments.sourceBytes, together * arguments.destinationBytes);
+    }
+
+    void add(TransposeArguments const& arguments)
+    {
+        auto walk = arguments.walk;
+        auto const bytes = arguments.elementBytes;
+        walk.axes[0] = {arguments.sourcePitch, bytes, Divisor::of(arguments.rows)};
+        walk.axes[1] = {bytes, arguments.destinationPitch, Divisor::of(arguments.columns)};
+        add(walk, bytes, bytes);
+    }
+
+    template <std::size_t kCapacity>
+    void add(BlockArguments<kCapacity> const& arguments)
+    {
+        auto const words = arguments.wordsPerBlock.value;
+        for (std::uint32_t item = 0; item < arguments.count; item += words)
+        {
+            auto const ends = arguments.locate(item);
+            add(ends.source, std::size_t{words} * arguments.wordBytes, Use::kREAD);
+            add(ends.destination, std::size_t{words} * arguments.wordBytes, Use::kWRITE);
+        }
+    }
+
+    void check(std::uint64_t queuedAt) const
+    {
+        for (auto const& operand : mOperands)
+        {
+            static_cast<void>(operand.checked(queuedAt));
+        }
+    }
+
+private:
+    void add(std::byte const* first, std::size_t bytes, Use use)
+    {
+        mOperands.emplace_back(mDevice, toAddress(first), bytes, use);
+    }
+
+    void add(Walk const& walk, std::size_t sourceBytes, std::size_t destinationBytes)
+    {
+        auto const addSide = [&](std::byte const* first, std::size_t bytes, std::int64_t Walk::Axis::*stride, Use use)
+        {
+            for (auto const& axis : std::span{walk.axes, static_cast<std::size_t>(walk.rank)})
+            {
+                auto const reach = (std::int64_t{axis.extent.value} - 1) * axis.*stride;
+                first += std::min<std::int64_t>(reach, 0);
+                bytes += std::abs(reach);
+            }
+            add(first, bytes, use);
+        };
+        addSide(walk.first.source, sourceBytes, &Walk::Axis::source, Use::kREAD);
+        addSide(walk.first.destination, destinationBytes, &Walk::Axis::destination, Use::kWRITE);
+    }
+
+    Device const& mDevice;
+    std::vector<Operand> mOperands;
+};
+
+template <typename Arguments>
+void runBlock(Arguments const& arguments, std::uint32_t block, std::uint32_t blocks)
+{
+    for (std::uint32_t thread = 0; thread < kThreads; ++thread)
+    {
+        run(arguments, {thread, block, blocks});
+    }
+}
+
+void runBlock(TransposeArguments const& arguments, std::uint32_t block, std::uint32_t blocks)
+{
+    alignas(kWidestWord) std::array<std::byte, kTileBytes> shared;
+    transpose(arguments, block, blocks, shared.data(),
+        [](auto const& phase)
+        {
+            for (std::uint32_t thread = 0; thread < kThreads; ++thread)
+            {
+                phase(thread);
+            }
+        });
+}
+
+template <typename Arguments>
+void submit(void const* parameter, std::uint32_t blocks, Stream& stream)
+{
+    auto const arguments = std::make_shared<Arguments>();
+    std::memcpy(arguments.get(), parameter, sizeof(Arguments));
+    Footprint footprint{stream.device};
+    footprint.add(*arguments);
+    stream.submit(Work{[=](std::uint64_t queuedAt)
+        {
+            footprint.check(queuedAt);
+            Observed const observed;
+            for (std::uint32_t block = 0; block < blocks; ++block)
+            {
+                runBlock(*arguments, block, blocks);
+            }
+        }});
+}
+
+template <typename... Arguments>
+constexpr auto submitters(std::tuple<Arguments...> const* /*all*/)
+{
+    return std::array{&submit<Arguments>...};
+}
+
+} // namespace
+
+CUresult cuModuleLoadData(CUmodule* module, void const* image)
+{
+    return call(
+        [&]
+        {
+            constexpr std::uint32_t kFatbinMagic = 0xBA55ED50;
+            need(image != nullptr && std::memcmp(image, &kFatbinMagic, sizeof(kFatbinMagic)) == 0,
+                CUDA_ERROR_INVALID_IMAGE);
+            out(module) = immortal<Modules>().add(std::make_shared<Device*>(&currentDevice()));
+        });
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, char const* name)
+{
+    return call(
+        [&]
+        {
+            auto const kernel = std::ranges::find(kNames, std::string_view{name});
+            need(kernel != kNames.end(), CUDA_ERROR_NOT_FOUND);
+            Function const found{*immortal<Modules>().find(module), static_cast<std::size_t>(kernel - kNames.begin())};
+            out(function) = immortal<Functions>().add(std::make_shared<Function>(found));
+        });
+}
+
+CUresult cuLaunchKernel(CUfunction handle, unsigned int gridX, unsigned int gridY, unsigned int gridZ,
+    unsigned int blockX, unsigned int blockY, unsigned int blockZ, unsigned int sharedBytes, CUstream streamHandle,
+    void** parameters, void** extra)
+{
+    return call(
+        [&]
+        {
+            auto const function = immortal<Functions>().find(handle);
+            auto const stream = streamOf(streamHandle);
+            need(
+                function->device == &stream->device && function->device == &currentDevice(), CUDA_ERROR_INVALID_HANDLE);
+            need(gridX > 0 && gridX <= INT32_MAX && gridY * gridZ * blockY * blockZ == 1 && blockX == kThreads);
+            need(sharedBytes == 0 && parameters != nullptr && extra == nullptr);
+            submitters(static_cast<AllArguments const*>(nullptr))[function->kernel](*parameters, gridX, *stream);
+        });
+}
