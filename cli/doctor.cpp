@@ -1,10 +1,13 @@
 #include "commands.h"
 #include "tensorhold/core/byteSize.h"
+#include "tensorhold/core/error.h"
+#include "tensorhold/core/threads.h"
 #include "tensorhold/device/capabilities.h"
 #include "terminal.h"
 
 #include <fmt/core.h>
 
+#include <cstdlib>
 #include <fstream>
 
 namespace tensorhold::cli
@@ -79,6 +82,35 @@ void printHugePages()
     }
 }
 
+void printThreads()
+{
+    try
+    {
+        printItem("Threads", fmt::format("up to {} for a host copy or pinning", getThreadLimit()));
+    }
+    catch (Error const& error)
+    {
+        printItem("Threads", fmt::format("invalid: {}", error.what()),
+            "Large host copies and pinning fail until you correct or unset TENSORHOLD_THREADS.");
+    }
+}
+
+void printLimit(std::string_view name, char const* variable)
+{
+    char const* const text = std::getenv(variable);
+    try
+    {
+        printItem(name,
+            text == nullptr || *text == '\0' ? "none"
+                                             : fmt::format("{} ({})", formatByteSize(parseByteSize(text)), variable));
+    }
+    catch (Error const& error)
+    {
+        printItem(name, fmt::format("invalid: {}: {}", variable, error.what()),
+            fmt::format("Allocations fail until you correct or unset {}.", variable));
+    }
+}
+
 } // namespace
 
 void doctor()
@@ -86,6 +118,9 @@ void doctor()
     printItem("Tensorhold", TENSORHOLD_VERSION);
     printGpus();
     printHugePages();
+    printThreads();
+    printLimit("Pool limit", "TENSORHOLD_LIMIT");
+    printLimit("Pinned limit", "TENSORHOLD_PINNED_LIMIT");
 }
 
 } // namespace tensorhold::cli

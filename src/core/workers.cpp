@@ -55,7 +55,7 @@ std::size_t findDefaultLimit()
         if (std::from_chars(text.begin(), text.end(), threads).ptr != text.end() || threads < 1
             || threads > kMostThreads)
         {
-            fail("TENSORHOLD_THREADS: \"{}\" is not a whole number from 1 to {}", text, kMostThreads);
+            fail("TENSORHOLD_THREADS: {:?} is not a whole number from 1 to {}", text, kMostThreads);
         }
         return threads;
     }

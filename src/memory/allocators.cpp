@@ -97,16 +97,6 @@ private:
     std::unordered_map<void*, Block> mBlocks;
 };
 
-CUresult allocatePinned(void** block, std::size_t bytes)
-{
-    return driver().memHostAlloc(block, bytes, CU_MEMHOSTALLOC_PORTABLE);
-}
-
-CUresult freePinned(void* block)
-{
-    return driver().memFreeHost(block);
-}
-
 CUresult allocateManaged(void** block, std::size_t bytes)
 {
     CUdeviceptr address{};
@@ -129,12 +119,6 @@ CUresult freeDevice(void* block)
 }
 
 // None of these is ever destroyed, so that static buffers can be freed at exit.
-
-DriverBlocks& pinnedBlocks()
-{
-    static auto& blocks = *new DriverBlocks{"PinnedAllocator", allocatePinned, freePinned};
-    return blocks;
-}
 
 DriverBlocks& managedBlocks()
 {
@@ -165,16 +149,6 @@ void HostAllocator::allocateImpl(PointerType* block, std::size_t bytes)
 void HostAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
 {
     std::free(block);
-}
-
-void PinnedAllocator::allocateImpl(PointerType* block, std::size_t bytes)
-{
-    *block = pinnedBlocks().allocate(bytes);
-}
-
-void PinnedAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
-{
-    pinnedBlocks().deallocate(block);
 }
 
 void UVMAllocator::allocateImpl(PointerType* block, std::size_t bytes)

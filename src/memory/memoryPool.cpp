@@ -153,12 +153,14 @@ private:
         }
         catch (OutOfMemory const&)
         {
-            waitForQueued(usesOfBusyBlocks());
+            auto const uses = usesOfBusyBlocks();
+            waitForQueued(uses);
             if (auto* const block = tryTake(size, kAll))
             {
                 return block;
             }
-            if (size == wanted)
+            // After a wait the same request may succeed, since the source can trim the chunks that became idle.
+            if (size == wanted && uses.empty())
             {
                 throw;
             }
@@ -209,7 +211,8 @@ private:
     }
 
     ChunkSource mSource;
-    std::mutex mSourceMutex; //!< Taken before `mutex`.
+    //! Taken before `mutex`. Recursive, since PinnedAllocator trims the process's pool even while that pool grows.
+    std::recursive_mutex mSourceMutex;
     std::unordered_map<void*, std::size_t> mLive;
     std::list<BusyBlock> mBusy;
     std::optional<GpuUseInterest> mGpuUseInterest;

@@ -24,6 +24,25 @@ TEST_F(Command, DoctorSucceedsWithoutAGpuAndSaysWhatToDo)
     EXPECT_EQ(outcome.err, "");
 }
 
+TEST_F(Command, DoctorShowsEachSettingAndFlagsABadOne)
+{
+    auto const doctorWith = [](char const* variable, char const* value)
+    {
+        setenv(variable, value, 1);
+        auto const outcome = runCommand({"doctor"});
+        unsetenv(variable);
+        EXPECT_EQ(outcome.status, 0);
+        return outcome.out;
+    };
+    EXPECT_TRUE(containsAll(doctorWith("TENSORHOLD_THREADS", "5"), {"Threads", "up to 5 "}));
+    EXPECT_TRUE(containsAll(doctorWith("TENSORHOLD_PINNED_LIMIT", "3GiB"), {"3.00 GiB (TENSORHOLD_PINNED_LIMIT)"}));
+    for (std::string const variable : {"TENSORHOLD_THREADS", "TENSORHOLD_LIMIT", "TENSORHOLD_PINNED_LIMIT"})
+    {
+        EXPECT_TRUE(containsAll(
+            doctorWith(variable.c_str(), "lots\x1B"), {"invalid: " + variable, "lots\\x1b", "unset " + variable}));
+    }
+}
+
 TEST_F(Command, ReplaysOnTheCpuWithoutAGpuAndSaysSo)
 {
     auto const outcome = runCommand({"replay", mLog});

@@ -108,7 +108,7 @@ TEST(Allocators, AFullDeviceThrowsOutOfMemoryAndTheNextRequestSucceeds)
 TEST(Allocators, ExhaustedPinnedMemoryThrowsOutOfMemoryAndTheNextRequestSucceeds)
 {
     SKIP_UNLESS_STAND_IN("pinning all of a real host's memory would harm it");
-    InjectedFault const fault{1, "cuMemHostAlloc", CUDA_ERROR_OUT_OF_MEMORY};
+    InjectedFault const fault{1, "cuMemHostRegister", CUDA_ERROR_OUT_OF_MEMORY};
     EXPECT_THROW_WITH(PinnedAllocator{}.allocate(1000), OutOfMemory, "PinnedAllocator", "1000 bytes");
     expectCountedBlock(PinnedAllocator{}, MemoryType::kPINNED);
 }

@@ -103,7 +103,7 @@ TEST_F(LifetimeTest, APoolThatCannotGrowWaitsForABusyBlock)
     StreamGate gate{stream};
     uploadFromInside(block);
     pool.deallocate(block, 512);
-    InjectedFault const fault{1, "cuMemHostAlloc", CUDA_ERROR_OUT_OF_MEMORY};
+    InjectedFault const fault{1, "cuMemHostRegister", CUDA_ERROR_OUT_OF_MEMORY};
     gate.releaseAfter();
     EXPECT_EQ(pool.allocate(512), block);
     EXPECT_TRUE(gate.isReleased());

@@ -3,6 +3,7 @@
 #include "standin/capture.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -64,6 +65,14 @@ void release(CUdeviceptr address, std::initializer_list<Kind> kinds)
     }
     region.device->usedBytes -= region.kind == Kind::kDEVICE ? region.bytes : 0;
     removeAllocation(region);
+}
+
+//! As pinning does. False unless the whole range is writable memory; a kernel before 5.14 cannot tell.
+bool faultInForWriting(CUdeviceptr address, std::size_t bytes)
+{
+    auto const offset = address % static_cast<std::size_t>(getpagesize());
+    auto* const page = toPointer(address - offset);
+    return madvise(page, 0, MADV_POPULATE_WRITE) != 0 || madvise(page, offset + bytes, MADV_POPULATE_WRITE) == 0;
 }
 
 template <typename T>
@@ -207,6 +216,7 @@ CUresult cuMemHostRegister(void* address, std::size_t bytes, unsigned int flags)
             need((flags & ~(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY))
                 == 0);
             need(!overlapsRegion(toAddress(address), bytes), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+            need(faultInForWriting(toAddress(address), bytes));
             addRegion({Kind::kREGISTERED, toAddress(address), bytes, &device});
         });
 }

@@ -1,0 +1,142 @@
+#include "memory/hostPages.h"
+
+#include "core/fail.h"
+#include "core/hostLimits.h"
+#include "core/workers.h"
+#include "tensorhold/core/byteSize.h"
+
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdint>
+#include <mutex>
+#include <system_error>
+
+namespace tensorhold
+{
+namespace
+{
+
+constexpr std::size_t kHugePage = 2 * kMiB;
+
+//! Reading the room costs more than a small block does, so it is done once for this many bytes.
+constexpr std::size_t kCheckInterval = 16 * kMiB;
+
+//! Empty if `bytes` fit with their page tables and the small blocks that may follow unchecked.
+std::string describeShortage(std::size_t bytes)
+{
+    auto const needed = bytes + bytes / 256 + kCheckInterval;
+    auto const room = readMemoryRoom();
+    if (!room || needed <= room->bytes)
+    {
+        return {};
+    }
+    return formatText("that takes {} with a margin, and {} has {} available", formatByteSize(needed), room->owner,
+        formatByteSize(room->bytes));
+}
+
+//! Holds off other checks until the caller has touched its pages, or two requests could count on the same room.
+std::unique_lock<std::mutex> claimRoom(std::size_t bytes, void (*makeRoom)(), std::string_view operation)
+{
+    static auto& mutex = *new std::mutex;
+    static std::atomic<std::size_t> unchecked{0};
+    if ((unchecked += bytes) < kCheckInterval && bytes < kCheckInterval)
+    {
+        return {};
+    }
+    std::unique_lock lock{mutex};
+    if (!describeShortage(bytes).empty())
+    {
+        lock.unlock();
+        makeRoom();
+        lock.lock();
+        if (auto const shortage = describeShortage(bytes); !shortage.empty())
+        {
+            fail<OutOfMemory>("{}: {}", operation, shortage);
+        }
+    }
+    unchecked = 0;
+    return lock;
+}
+
+//! The end is not rounded up: what is left over after the last huge page takes small ones.
+HostPages mapAligned(std::size_t bytes, std::string_view operation)
+{
+    auto const slack = bytes >= kHugePage ? kHugePage - hostPageSize() : 0;
+    void* const mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
+    {
+        fail<OutOfMemory>("{}: mmap: {}", operation, std::generic_category().message(errno));
+    }
+    auto const head = slack > 0 ? -reinterpret_cast<std::uintptr_t>(mapped) % kHugePage : 0;
+    auto* const begin = static_cast<char*>(mapped) + head;
+    Unmap{head}(mapped);
+    Unmap{slack - head}(begin + bytes);
+    return {begin, Unmap{bytes}};
+}
+
+//! A policy that the user chose, as with numactl, stands. Containers often refuse both calls.
+void preferNode(void* address, std::size_t bytes, int node)
+{
+    constexpr int kWordBits = 64;
+    constexpr int kMostNodes = 1024;
+    int policy = MPOL_DEFAULT;
+    syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL);
+    if (node >= 0 && node < kMostNodes && policy == MPOL_DEFAULT)
+    {
+        std::array<std::uint64_t, kMostNodes / kWordBits> nodes{};
+        nodes[node / kWordBits] = std::uint64_t{1} << (node % kWordBits);
+        syscall(SYS_mbind, address, bytes, long{MPOL_PREFERRED}, nodes.data(), kMostNodes + 1UL, 0UL);
+    }
+}
+
+//! The driver would fault the pages in on one thread. Plain stores are four times as quick as MADV_POPULATE_WRITE.
+void touch(char volatile* begin, std::size_t bytes)
+{
+    parallelFor((bytes + kHugePage - 1) / kHugePage,
+        [=, step = hostPageSize()](std::size_t piece)
+        {
+            for (auto at = piece * kHugePage; at < std::min((piece + 1) * kHugePage, bytes); at += step)
+            {
+                begin[at] = 0;
+            }
+        });
+}
+
+} // namespace
+
+std::size_t hostPageSize() noexcept
+{
+    return static_cast<std::size_t>(getpagesize());
+}
+
+void Unmap::operator()(void* address) const noexcept
+{
+    if (bytes > 0)
+    {
+        munmap(address, bytes);
+    }
+}
+
+HostPages mapHostPages(std::size_t bytes, int numaNode, void (*makeRoom)(), std::string_view operation)
+{
+    auto const claim = claimRoom(bytes, makeRoom, operation);
+    auto pages = mapAligned(bytes, operation);
+    if (bytes >= kHugePage)
+    {
+        madvise(pages.get(), bytes, MADV_HUGEPAGE);
+    }
+    // Otherwise a fork copies every pinned page at once, or on older kernels parts the parent's pages from the GPU's.
+    madvise(pages.get(), bytes, MADV_DONTFORK);
+    preferNode(pages.get(), bytes, numaNode);
+    touch(static_cast<char*>(pages.get()), bytes);
+    return pages;
+}
+
+} // namespace tensorhold

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+
+namespace tensorhold
+{
+
+[[nodiscard]] std::size_t hostPageSize() noexcept;
+
+struct Unmap
+{
+    std::size_t bytes;
+
+    void operator()(void* address) const noexcept;
+};
+
+using HostPages = std::unique_ptr<void, Unmap>;
+
+//! Whole pages that are present already, and so quick to pin: huge ones where they fit, on `numaNode` if that is
+//! possible and not negative. A forked child does not get them. Throws OutOfMemory, naming `operation`, if the machine
+//! or the cgroup has no room even after `makeRoom`, which is called without a lock.
+[[nodiscard]] HostPages mapHostPages(std::size_t bytes, int numaNode, void (*makeRoom)(), std::string_view operation);
+
+} // namespace tensorhold
