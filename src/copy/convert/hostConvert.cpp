@@ -16,7 +16,8 @@ using Loop = void (*)(std::byte const* source, std::byte* destination, std::size
 //! The elements in a buffer that stays in the first-level cache.
 constexpr std::size_t kPiece = 256;
 
-//! A conversion by way of a hub type, f32 or int64. It has a second loop only if neither side is the hub.
+//! A conversion by way of a hub type: f32, or the wider of two integers. It has a second loop only if neither side is
+//! the hub.
 struct Route
 {
     Loop first{};
@@ -31,7 +32,7 @@ struct Route
             first(source, destination, count);
             return;
         }
-        alignas(kLine) std::byte hub[kPiece * sizeof(std::int64_t)];
+        alignas(kLine) std::byte hub[kPiece * sizeof(float)];
         for (std::size_t done = 0; done < count; done += kPiece)
         {
             auto const size = std::min(kPiece, count - done);
@@ -41,6 +42,10 @@ struct Route
     }
 };
 
+template <typename Codec, typename Hub>
+constexpr bool kNeedsLoop = std::is_same_v<Hub, Float> ? !std::is_same_v<Codec, Hub>
+                                                       : sizeof(typename Codec::Bits) < sizeof(typename Hub::Bits);
+
 template <typename Loops, typename Hub>
 Route findRoute(DataType from, DataType to)
 {
@@ -49,7 +54,7 @@ Route findRoute(DataType from, DataType to)
         [&]<typename Codec>(Codec)
         {
             route.sourceWidth = sizeof(typename Codec::Bits);
-            if constexpr (!std::is_same_v<Codec, Hub>)
+            if constexpr (kNeedsLoop<Codec, Hub>)
             {
                 route.first = &Loops::template run<Codec, Hub>;
             }
@@ -58,19 +63,30 @@ Route findRoute(DataType from, DataType to)
         [&]<typename Codec>(Codec)
         {
             route.destinationWidth = sizeof(typename Codec::Bits);
-            if constexpr (!std::is_same_v<Codec, Hub>)
+            if constexpr (kNeedsLoop<Codec, Hub>)
             {
                 (route.first == nullptr ? route.first : route.second) = &Loops::template run<Hub, Codec>;
             }
         });
+    if (route.first == nullptr)
+    {
+        route.first = &Loops::template run<Hub, Hub>;
+    }
     return route;
 }
 
 template <typename Loops>
 Route findRoute(DataType from, DataType to)
 {
-    return hasCodec<float>(from) ? findRoute<Loops, Float>(from, to)
-                                 : findRoute<Loops, Integer<std::int64_t>>(from, to);
+    if (hasCodec<float>(from))
+    {
+        return findRoute<Loops, Float>(from, to);
+    }
+    Route route;
+    withCodec<std::int64_t>(getDataTypeInfo(from).bits > getDataTypeInfo(to).bits ? from : to,
+        [&]<typename Wider>(Wider)
+        { route = findRoute<Loops, Integer<std::make_signed_t<typename Wider::Bits>>>(from, to); });
+    return route;
 }
 
 #ifdef __x86_64__
