@@ -1,3 +1,0 @@
-#include "memory/pinnedTrim.h"
-
-__attribute__((weak)) void tensorhold::addPinnedTrimmer(void (*)()) {}
