@@ -2,11 +2,19 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+include_directories(${CMAKE_CURRENT_SOURCE_DIR})
+add_library(benchmarkSupport STATIC support/childProcess.cpp)
+target_link_libraries(benchmarkSupport PUBLIC tensorhold fmt::fmt-header-only CLI11::CLI11 Threads::Threads)
+
 file(GLOB sources CONFIGURE_DEPENDS pool/*.cpp)
 add_executable(poolBenchmark ${sources})
 target_include_directories(poolBenchmark PRIVATE ${PROJECT_SOURCE_DIR}/cli)
-target_link_libraries(poolBenchmark
-    PRIVATE tensorhold fmt::fmt-header-only CLI11::CLI11 Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(poolBenchmark PRIVATE benchmarkSupport ${CMAKE_DL_LIBS})
+
+file(GLOB sources CONFIGURE_DEPENDS copy/*.cpp)
+add_executable(copyBenchmark ${sources})
+target_link_libraries(copyBenchmark PRIVATE benchmarkSupport CUDA::cudart_static)
+configure_file(copy/torch_peer.py torch_peer.py COPYONLY)
 
 # Each source in this folder is a Google Benchmark program.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
@@ -18,7 +26,7 @@ foreach(source IN LISTS sources)
     list(APPEND run_programs COMMAND ${program})
 endforeach()
 
-# Whatever needs the CUDA runtime or a peer's library is a module that poolBenchmark loads from beside itself.
+# Whatever poolBenchmark needs of the CUDA runtime or a peer's library is a module that it loads from beside itself.
 function(add_benchmark_module name source)
     add_library(${name} MODULE ${ARGN} pool/modules/${source})
     set_target_properties(${name} PROPERTIES PREFIX "")
@@ -79,6 +87,7 @@ add_custom_target(bench
     ${build_peers}
     ${run_programs}
     COMMAND poolBenchmark
+    COMMAND copyBenchmark
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     USES_TERMINAL VERBATIM)
 add_dependencies(bench cudaPeer fillKernel)

@@ -1,5 +1,5 @@
-#include "childProcess.h"
 #include "results.h"
+#include "support/childProcess.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/core/error.h"
 #include "tensorhold/device/capabilities.h"

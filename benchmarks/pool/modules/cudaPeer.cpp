@@ -1,5 +1,5 @@
 #include "../allocator.h"
-#include "checkCuda.h"
+#include "support/checkCuda.h"
 
 #include <cstdint>
 #include <limits>

@@ -1,4 +1,4 @@
-#include "checkCuda.h"
+#include "support/checkCuda.h"
 
 #include <algorithm>
 

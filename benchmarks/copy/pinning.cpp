@@ -1,0 +1,124 @@
+#include "data.h"
+#include "harness.h"
+#include "tensorhold/memory/pinned.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <fstream>
+
+namespace tensorhold::bench
+{
+namespace
+{
+
+constexpr std::size_t kEvenBytes = 2 * kGiB;
+constexpr std::size_t kOddBytes = 2 * kGiB + kMiB + 1;
+
+//! This file's count is exact, unlike those of statm and status.
+std::size_t residentBytes()
+{
+    std::ifstream file{"/proc/self/smaps_rollup"};
+    for (std::string word; file >> word;)
+    {
+        if (std::size_t kibibytes = 0; word == "Rss:" && file >> kibibytes)
+        {
+            return kibibytes * kKiB;
+        }
+    }
+    return 0;
+}
+
+//! In MiB. Nothing where the count does not see the memory.
+std::optional<double> wasteOf(std::size_t before, std::size_t after, std::size_t bytes)
+{
+    auto const waste = static_cast<double>(after) - static_cast<double>(before + bytes);
+    return after > before + bytes / 2 ? std::optional{waste / kMiB} : std::nullopt;
+}
+
+//! Throws unless the driver knows both ends as pinned, and the GPU can write the last bytes.
+void checkPinned(Workspace const& space, std::byte* data, std::size_t bytes)
+{
+    for (auto const* const address : {data, data + bytes - 1})
+    {
+        cudaPointerAttributes attributes{};
+        checkCuda(cudaPointerGetAttributes(&attributes, address), "cudaPointerGetAttributes");
+        if (attributes.type != cudaMemoryTypeHost)
+        {
+            throw std::runtime_error{fmt::format("byte {} of {} is not pinned", address - data, bytes)};
+        }
+    }
+    auto* const tail = data + bytes - kMiB;
+    checkCuda(cudaMemcpy(tail, space.gpu.source->data(), kMiB, cudaMemcpyDeviceToHost), "cudaMemcpy");
+    checkElements(tail, kMiB, 1, [&](std::size_t index) { return elementAt(space.pinned.source->data(), index, 1); });
+}
+
+//! The waste is that of the last allocation.
+struct Pinning
+{
+    Samples rates;
+    std::optional<double> countedWaste;
+    std::optional<double> residentWaste;
+
+    //! `allocate` returns an owner, whose release is not timed.
+    template <typename Allocate>
+    auto sample(std::size_t bytes, Allocate const& allocate)
+    {
+        auto const counted = getPinnedStats().bytes;
+        auto const resident = residentBytes();
+        decltype(allocate(bytes)) owner;
+        rates.push_back(rateOf(bytes, secondsOf([&] { owner = allocate(bytes); })));
+        residentWaste = wasteOf(resident, residentBytes(), bytes);
+        countedWaste = wasteOf(counted, getPinnedStats().bytes, bytes);
+        return owner;
+    }
+
+    void print(std::string_view name) const
+    {
+        fmt::print("| {} | {:.1f} ({:.1f}) | {} | {} |\n", name, median(rates), fmt::join(rates, ", "),
+            formatFigure(countedWaste, 3), formatFigure(residentWaste, 3));
+    }
+};
+
+void requireLittleWaste(Report& report, std::string_view count, std::optional<double> ours, std::optional<double> peer)
+{
+    report.add({.measure = fmt::format("Pinning waste by {}, MiB", count),
+        .ours = formatFigure(ours, 3),
+        .peer = formatFigure(peer, 3),
+        .required = "at most 2",
+        .verdict = ours ? verdictOf(*ours <= 2) : "not measured"});
+}
+
+} // namespace
+
+void measurePinning(Harness& harness)
+{
+    auto const& space = harness.getWorkspace();
+    Pinning ours;
+    Pinning peer;
+    auto const pinOurs = [](std::size_t bytes) { return BufferManager::pinned(bytes); };
+    auto const pinPeer = [](std::size_t bytes) {
+        return std::shared_ptr<void>{allocateWithCudaHostAlloc(bytes), cudaFreeHost};
+    };
+    for (auto const bytes : {kEvenBytes, kEvenBytes, kOddBytes})
+    {
+        trimPinned();
+        checkPinned(space, static_cast<std::byte*>(ours.sample(bytes, pinOurs)->data()), bytes);
+        peer.sample(bytes, pinPeer);
+    }
+
+    printTableHead("Pinning 2 GiB twice, then 2 GiB + 1 MiB + 1 B, whose waste is given in MiB.",
+        "Allocator | GB/s (each time) | Waste by getPinnedStats | By the resident set");
+    ours.print("Tensorhold");
+    peer.print("cudaHostAlloc");
+    auto const lead = median(ours.rates) / median(peer.rates);
+    harness.report.add({.measure = "Pinning 2 GiB",
+        .ours = fmt::format("{:.1f} ({:.1f} times)", median(ours.rates), lead),
+        .peer = fmt::format("{:.1f} (cudaHostAlloc)", median(peer.rates)),
+        .required = "6 times the peer",
+        .verdict = verdictOf(lead >= 6)});
+    requireLittleWaste(harness.report, "getPinnedStats", ours.countedWaste, std::nullopt);
+    requireLittleWaste(harness.report, "the resident set", ours.residentWaste, peer.residentWaste);
+}
+
+} // namespace tensorhold::bench
