@@ -44,17 +44,18 @@ bench: ## Measure Tensorhold and its peers
 	$(call build,bench,bench)
 	$(TOOLS) cmake --build --preset bench --target bench
 
-lint: ## Check layers, formatting and scripts, and run clang-tidy (FILES=... for only some sources)
+lint: ## Check layers, formatting, Python and scripts, and run clang-tidy (FILES=... for only some sources)
 	@scripts/provide.sh test bench format lint
 	scripts/check-layers.sh
-	$(TOOLS) scripts/format.sh --dry-run --Werror
+	$(TOOLS) scripts/format.sh --check
+	$(TOOLS) scripts/lint-python.sh
 	$(TOOLS) shellcheck --external-sources .ci/run scripts/*.sh tests/*/*.sh
 	$(TOOLS) cmake --preset lint --log-level=WARNING
 	JOBS=$(JOBS) $(TOOLS) scripts/tidy.sh $(FILES)
 
-format: ## Format every C++ and CUDA file in place
+format: ## Format every C++, CUDA and Python file in place
 	@scripts/provide.sh format
-	$(TOOLS) scripts/format.sh -i
+	$(TOOLS) scripts/format.sh
 
 clean: ## Delete build/ (what was installed into .tools/ stays)
 	rm -rf build

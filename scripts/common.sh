@@ -4,6 +4,8 @@
 repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=$repository/.tools
 unpacked=$tools/packages # Debian packages, unpacked without root
+# shellcheck disable=SC2034 # the scripts that source this use them
+ruff=$tools/ruff mypy=$tools/mypy
 
 say() {
     printf 'tensorhold: %s\n' "$*" >&2
@@ -38,6 +40,13 @@ use_tools() {
 list_sources() {
     (cd "$repository" && find benchmarks cli compat examples include src tests -type f \
         \( -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu' \) | sort)
+}
+
+# Prints every Python file, relative to the repository. Hidden folders, builds and virtual environments are left out.
+list_python() {
+    (cd "$repository" && find . -mindepth 1 -type d \
+        \( -name '.*' -o -path './build*' -o -path ./shared -o -exec test -e '{}/pyvenv.cfg' ';' \) -prune \
+        -o -type f \( -name '*.py' -o -name '*.pyi' \) -printf '%P\n' | sort)
 }
 
 use_tools

@@ -1,7 +1,8 @@
 #!/bin/bash
 # Usage: provide.sh [test] [bench] [format] [lint]
 # Installs what the build, and each group named, needs and this machine lacks. Whatever is found is used, however it
-# was installed. With nothing lacking it prints nothing and uses no network.
+# was installed, except that ruff and mypy are always the pinned ones. With nothing lacking it prints nothing and uses
+# no network.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -10,6 +11,9 @@ source "$repository/scripts/packages.sh"
 
 cuda_wheels=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-cuda-runtime==13.0.96
     nvidia-cuda-cccl==13.0.85 nvidia-nvtx==13.0.85)
+ruff_wheels=(ruff==0.17.8)
+mypy_wheels=(mypy==2.5.0 ast-serialize==0.13.1 librt==0.17.0 mypy-extensions==1.2.0 pathspec==1.1.1
+    typing-extensions==4.16.0 'tomli==2.2.1; python_version < "3.11"')
 
 # Each command, and each CMake package, with the Debian package that holds it.
 declare -A commands=(["${CXX:-g++}"]=g++ [cmake]=cmake [ninja]=ninja-build [make]=make)
@@ -18,8 +22,8 @@ for group in "$@"; do
     case $group in
     test) libraries[GTest]=libgtest-dev ;;
     bench) libraries[benchmark]=libbenchmark-dev ;;
-    format) commands[clang-format-14]=clang-format-14 ;;
-    lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck) ;;
+    format) commands+=([clang-format-14]=clang-format-14 [python3]=python3) ;;
+    lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck [python3]=python3) ;;
     *) die "unknown group '$group': the groups are test, bench, format and lint" ;;
     esac
 done
@@ -41,6 +45,19 @@ provide_recent_cmake() {
         say "CMake is older than 3.25: installing a newer one into .tools/cmake"
         install_wheels "$scratch/wheels" cmake==3.31.6
         publish "$scratch/wheels/cmake/data" "$tools/cmake"
+    fi
+}
+
+# provide_pinned FOLDER REQUIREMENT...: installs again when a pin changes, or the Python that the wheels were built for.
+provide_pinned() {
+    local folder=$1 pins
+    shift
+    pins="$* $(python3 --version)"
+    if [[ ! -f $folder/pins.txt || $(<"$folder/pins.txt") != "$pins" ]]; then
+        say "installing $1 into ${folder#"$repository"/}"
+        install_wheels "$scratch/wheels" "$@"
+        printf '%s\n' "$pins" >"$scratch/wheels/pins.txt"
+        publish "$scratch/wheels" "$folder"
     fi
 }
 
@@ -80,3 +97,5 @@ provide_libraries() {
 provide_commands
 provide_recent_cmake
 provide_libraries
+[[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
+[[ " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"
