@@ -9,6 +9,27 @@
 
 namespace tensorhold::test
 {
+namespace
+{
+
+//! Copies on a new stream of the device that owns `onDevice`, and waits.
+void copyNow(void const* source, void* destination, std::size_t count, void const* onDevice)
+{
+    Unobtrusive const scope;
+    int device = 0;
+    if (cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, devicePointer(onDevice)) == CUDA_SUCCESS)
+    {
+        useDevice(device);
+    }
+    CUstream stream{};
+    require(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    auto const result = cuMemcpyAsync(devicePointer(destination), devicePointer(source), count, stream);
+    require(cuStreamSynchronize(stream));
+    require(cuStreamDestroy(stream));
+    require(result);
+}
+
+} // namespace
 
 standin::Control* findControl()
 {
@@ -75,20 +96,14 @@ void fillDevice(void* address, std::uint8_t byte, std::size_t count, StreamRef s
 
 std::vector<std::uint8_t> readDevice(void const* address, std::size_t count)
 {
-    Unobtrusive const scope;
-    int device = 0;
-    if (cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, devicePointer(address)) == CUDA_SUCCESS)
-    {
-        useDevice(device);
-    }
     std::vector<std::uint8_t> bytes(count);
-    CUstream stream{};
-    require(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    auto const result = cuMemcpyAsync(devicePointer(bytes.data()), devicePointer(address), count, stream);
-    require(cuStreamSynchronize(stream));
-    require(cuStreamDestroy(stream));
-    require(result);
+    copyNow(address, bytes.data(), count, address);
     return bytes;
+}
+
+void writeDevice(void* address, std::span<std::uint8_t const> bytes)
+{
+    copyNow(bytes.data(), address, bytes.size(), address);
 }
 
 } // namespace tensorhold::test

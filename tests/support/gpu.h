@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 // Each test starts with the driver initialised and device 0's primary context current.
@@ -38,5 +39,8 @@ void fillDevice(void* address, std::uint8_t byte, std::size_t count, StreamRef s
 
 //! What the memory holds now. Waits for no other stream, and is harmless to a capture.
 [[nodiscard]] std::vector<std::uint8_t> readDevice(void const* address, std::size_t count);
+
+//! Writes the memory now, in the same way.
+void writeDevice(void* address, std::span<std::uint8_t const> bytes);
 
 } // namespace tensorhold::test
