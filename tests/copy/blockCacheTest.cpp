@@ -92,7 +92,8 @@ TEST_F(BlockCacheLayout, RefusesABlockThatIsNotContiguous)
 TEST_F(BlockCacheLayout, RefusesBlocksThatOverlap)
 {
     auto const shape = dims({2, 5, 8});
-    for (auto const& strides : {dims({40, 0, 1}), dims({40, 7, 1}), dims({0, 8, 1}), dims({32, 8, 1}), dims({4, 16, 1})})
+    for (auto const& strides :
+        {dims({40, 0, 1}), dims({40, 7, 1}), dims({0, 8, 1}), dims({32, 8, 1}), dims({4, 16, 1})})
     {
         EXPECT_THROW_WITH(BlockCache::layerFirst(gpu.tensor(DataType::kHALF, shape, strides, 0)), Error, "overlap")
             << strides;

@@ -55,8 +55,9 @@ struct Cache
 private:
     [[nodiscard]] TensorRef viewOf(Layout layout, Geometry const& size) const
     {
-        auto const dense = [&](std::int64_t outer, std::int64_t inner, std::int64_t bytes)
-        { return region.tensor(DataType::kUINT8, dims({outer, inner, bytes}), size.offset); };
+        auto const dense = [&](std::int64_t outer, std::int64_t inner, std::int64_t bytes) {
+            return region.tensor(DataType::kUINT8, dims({outer, inner, bytes}), size.offset);
+        };
         if (layout == Layout::kPER_LAYER)
         {
             return dense(size.layers, size.blocks, size.bytes + kPadding).narrow(2, 0, size.bytes).flip(0);

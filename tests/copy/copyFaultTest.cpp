@@ -133,7 +133,8 @@ TEST_F(CopyFault, ABlockCopyReportsItAndTheNextWorks)
             from.region.scramble();
             to.expectBlocks(from, sourceIds, destinationIds);
         };
-        expectRecovery(to.region, prepare, [&] { copyBlocks(from.blocks, sourceIds, to.blocks, destinationIds, stream); });
+        expectRecovery(
+            to.region, prepare, [&] { copyBlocks(from.blocks, sourceIds, to.blocks, destinationIds, stream); });
     }
 }
 

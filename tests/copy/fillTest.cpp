@@ -74,7 +74,8 @@ protected:
         EXPECT_TRUE(writes(type, 100.0, 100));
         if constexpr (sizeof(Integer) < sizeof(std::int64_t))
         {
-            for (auto const value : {std::int64_t{Limits<Integer>::min()} - 1, std::int64_t{Limits<Integer>::max()} + 1})
+            for (auto const value :
+                {std::int64_t{Limits<Integer>::min()} - 1, std::int64_t{Limits<Integer>::max()} + 1})
             {
                 expectRefused(type, value, std::to_string(value));
                 expectRefused(type, static_cast<double>(value), std::to_string(value));

@@ -169,7 +169,9 @@ TEST_F(CopyOrder, ARawStreamMayBelongToAnotherDevice)
     CudaStream const other;
     common::setDevice(0);
     forEachTransfer(routesAmong({Place::kCPU, Place::kPINNED, Place::kGPU, Place::kOTHER_GPU}),
-        [&](Route route, Kind kind) { EXPECT_TRUE((Transfer{route, kind}.works(other.get()))); });
+        [&](Route route, Kind kind) {
+            EXPECT_TRUE((Transfer{route, kind}.works(other.get())));
+        });
     EXPECT_EQ(common::getDevice(), 0);
 }
 

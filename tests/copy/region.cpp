@@ -156,7 +156,8 @@ std::ostream& operator<<(std::ostream& out, Transfer::Kind kind)
 
 std::vector<Place> allPlaces()
 {
-    std::vector places{Place::kCPU, Place::kPINNED, Place::kPINNED_POOL, Place::kMANAGED, Place::kGPU, Place::kGPU_SYNC};
+    std::vector places{
+        Place::kCPU, Place::kPINNED, Place::kPINNED_POOL, Place::kMANAGED, Place::kGPU, Place::kGPU_SYNC};
     if (deviceCount() > 1)
     {
         places.push_back(Place::kOTHER_GPU);
