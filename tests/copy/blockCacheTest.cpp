@@ -116,8 +116,8 @@ TEST_F(BlockCacheLayout, RefusesLayersThatDiffer)
 {
     Region const pinned{Place::kPINNED, kKiB};
     auto const beside = [&](TensorRef const& other) { return std::array{halves(dims({5, 8}), 1000), other}; };
-    EXPECT_THROW_WITH(BlockCache::perLayer(beside(halves(dims({6, 8})))), Error, "(5, 8)", "(6, 8)");
-    EXPECT_THROW_WITH(BlockCache::perLayer(beside(halves(dims({5, 9})))), Error, "(5, 8)", "(5, 9)");
+    EXPECT_THROW_WITH(BlockCache::perLayer(beside(halves(dims({6, 8})))), Error, "5", "6 blocks");
+    EXPECT_THROW_WITH(BlockCache::perLayer(beside(halves(dims({5, 9})))), Error, "16 bytes", "18 bytes");
     EXPECT_THROW_WITH(BlockCache::perLayer(beside(gpu.tensor(DataType::kINT16, dims({5, 8})))), Error, "int16");
     EXPECT_THROW_WITH(BlockCache::perLayer(beside(pinned.tensor(DataType::kHALF, dims({5, 8})))), Error, "PINNED");
 }

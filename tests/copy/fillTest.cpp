@@ -149,13 +149,15 @@ TEST_F(TypedFill, BoolTakesZeroAndOne)
 
 TEST_F(TypedFill, AnyOtherTypeTakesOnlyZero)
 {
-    for (auto const type : {DataType::kE8M0, DataType::kFP8_E4M3FNUZ, DataType::kFP8_E5M2FNUZ, DataType::kCOMPLEX64,
+    for (auto const type : {DataType::kFP8_E4M3FNUZ, DataType::kFP8_E5M2FNUZ, DataType::kCOMPLEX64,
              DataType::kCOMPLEX128, DataType::kLONG_DOUBLE, DataType::kCOMPLEX_LONG_DOUBLE})
     {
         EXPECT_TRUE(writes(type, 0, 0));
         EXPECT_TRUE(writes(type, 0.0, 0));
         expectRefused(type, 7, "7");
     }
+    // It has no zero.
+    expectRefused(DataType::kE8M0, 0, "e8m0");
 }
 
 TEST_F(TypedFill, APackedTypeIsZeroedInWholeBytes)
