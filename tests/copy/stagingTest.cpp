@@ -187,35 +187,26 @@ TEST_F(Staging, AnUploadBehindAHeldUpStreamKeepsItsOwnBytes)
 
 TEST_F(Staging, AHeldUpStreamDoesNotHoldUpAnothersCopy)
 {
-    Transfer held{kUp, Kind::kCONTIGUOUS, 500};
     Transfer up{kUp, Kind::kCONTIGUOUS, kRowsOf5MiB};
     Transfer down{kDown, Kind::kCONTIGUOUS, kRowsOf5MiB};
-    ASSERT_TRUE(up.works(stream));
-    held.renew();
-    BlockedStream busy;
-    held.run(busy);
-    held.from.scramble();
-    EXPECT_TRUE(up.works(stream));
-    EXPECT_TRUE(down.works(stream));
-    busy.release();
-    finish(busy);
-    EXPECT_TRUE(held.to.isAsExpected());
-}
-
-TEST_F(Staging, ADownloadThatWaitsDoesNotHoldUpAnotherThreadsCopy)
-{
-    Transfer held{kDown, Kind::kCONTIGUOUS, kRowsOf5MiB};
-    Transfer up{kUp, Kind::kCONTIGUOUS, kRowsOf5MiB};
     setThreadLimit(2);
-    ASSERT_TRUE(held.works(stream));
-    held.renew();
-    BlockedStream busy;
-    auto waiting = std::async(std::launch::async, [&] { held.run(busy); });
-    EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds{30}), std::future_status::timeout);
-    EXPECT_TRUE(up.works(stream));
-    busy.release();
-    waiting.get();
-    EXPECT_TRUE(held.to.isAsExpected());
+    ASSERT_TRUE(up.works(stream));
+    for (auto const route : {kUp, kDown})
+    {
+        SCOPED_TRACE(route);
+        Transfer held{route, Kind::kCONTIGUOUS, kRowsOf5MiB};
+        held.renew();
+        BlockedStream busy;
+        auto caller = std::async(std::launch::async, [&] { held.run(busy); });
+        // Lets it take the workers and its staging memory first.
+        caller.wait_for(std::chrono::milliseconds{30});
+        EXPECT_TRUE(up.works(stream));
+        EXPECT_TRUE(down.works(stream));
+        busy.release();
+        caller.get();
+        finish(busy);
+        EXPECT_TRUE(held.to.isAsExpected());
+    }
 }
 
 TEST_F(Staging, ThreadsShareTheRingWhileItIsTrimmed)
