@@ -2,6 +2,7 @@
 
 #include "copy/cache.h"
 #include "support/standIn.h"
+#include "tensorhold/core/log.h"
 #include "tensorhold/core/threads.h"
 #include "tensorhold/memory/pinned.h"
 
@@ -20,6 +21,13 @@ protected:
     void SetUp() override
     {
         SKIP_UNLESS_STAND_IN("injects faults");
+        // A destructor logs the fault that it meets.
+        setLogLevel(LogLevel::kOFF);
+    }
+
+    void TearDown() override
+    {
+        setLogLevel(mLogLevel);
     }
 
     //! `prepare` changes the data and the model of `to`. Then `run` must either do all its work, or throw Error and
@@ -49,6 +57,9 @@ protected:
             });
         EXPECT_GT(errors, 0U);
     }
+
+private:
+    LogLevel mLogLevel = getLogLevel();
 };
 
 TEST_F(CopyFault, ACopyReportsItAndTheNextWorks)
