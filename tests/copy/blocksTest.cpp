@@ -130,7 +130,7 @@ TEST_F(CopyBlocks, LongRunsGoByDmaAndScatteredBlocksByOneKernel)
             return calls;
         };
         auto twoRuns = idsFrom(0, 512);
-        std::ranges::rotate(twoRuns, twoRuns.begin() + 256);
+        std::rotate(twoRuns.begin(), twoRuns.begin() + 256, twoRuns.end());
         EXPECT_EQ(callsFor(twoRuns, idsFrom(50, 512)), (Calls{2, 0}));
         EXPECT_EQ(callsFor(scattered(100, 600), scattered(100, 600)), (Calls{0, 1}));
     }

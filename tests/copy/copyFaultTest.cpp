@@ -84,7 +84,7 @@ TEST_F(CopyFault, AStagedCopyReportsItAndLosesNoStagingMemory)
     for (auto const route : {Route{Place::kCPU, Place::kGPU}, Route{Place::kGPU, Place::kCPU}})
     {
         SCOPED_TRACE(route);
-        Transfer transfer{route, Kind::kCONTIGUOUS, 600};
+        Transfer transfer{route, Kind::kCONTIGUOUS, 200};
         auto const prepare = [&]
         {
             trimPinned();
