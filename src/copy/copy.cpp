@@ -3,10 +3,10 @@
 #include "copy/convert/hostConvert.h"
 #include "copy/gpu/gpuCopy.h"
 #include "copy/host/hostCopy.h"
+#include "copy/smallCopy.h"
 #include "copy/staging/stagedCopy.h"
 #include "core/fail.h"
 #include "core/shapeText.h"
-#include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
 
@@ -45,17 +45,33 @@ bool checkOperands(TensorRef const& source, TensorRef const& destination, Conver
     return std::find(extents, extents + rank, 0) == extents + rank;
 }
 
-//! A small transfer takes the caller's word for all but pageable memory, since the driver checks it anyway.
-Place placeOf(TensorRef const& tensor, ByteSpan span, bool isSmallTransfer)
+//! 0 unless both are valid, small, contiguous, and alike in shape and in a type of whole bytes.
+std::size_t smallBytes(TensorRef const& source, TensorRef const& destination)
 {
-    auto const stated = statedPlace(tensor);
-    bool const isTrusted = isSmallTransfer && !stated.is(kCPU) && (!stated.is(kGPU) || stated.device >= 0);
-    return isTrusted ? stated : findPlace(span, stated.memory, "copy");
+    auto const rank = source.shape.nbDims;
+    auto const bits = common::getDTypeSizeInBits(source.type);
+    if (source.type != destination.type || bits % 8 != 0 || rank < 0 || rank > Shape::MAX_DIMS
+        || source.strides.nbDims != rank || destination.shape.nbDims != rank || destination.strides.nbDims != rank)
+    {
+        return 0;
+    }
+    constexpr std::int64_t kMost = kLargestSmallCopy;
+    std::int64_t count = 1;
+    for (auto axis = rank; axis-- > 0;)
+    {
+        auto const extent = source.shape.d[axis];
+        if (extent <= 0 || extent > kMost || count > kMost || extent != destination.shape.d[axis]
+            || (extent != 1 && (source.strides.d[axis] != count || destination.strides.d[axis] != count)))
+        {
+            return 0;
+        }
+        count *= extent;
+    }
+    return static_cast<std::size_t>(count) * (bits / 8);
 }
 
-} // namespace
-
-void copy(TensorRef const& source, TensorRef const& destination, StreamRef stream, Conversion conversion)
+[[gnu::noinline]] void copyByPlan(
+    TensorRef const& source, TensorRef const& destination, StreamRef stream, Conversion conversion)
 {
     if (!checkOperands(source, destination, conversion))
     {
@@ -79,9 +95,8 @@ void copy(TensorRef const& source, TensorRef const& destination, StreamRef strea
         fail("copy: a graph cannot capture a copy of {} bytes from {} to {} memory; use pinned in place of pageable",
             plan.getUnits() * plan.sourceUnit, getMemoryTypeName(source.memory), getMemoryTypeName(destination.memory));
     }
-    bool const isSmallTransfer = plan.isFlat() && plan.run <= std::int64_t{kMiB} && !scope.isCapturing();
-    auto const from = placeOf(source, plan.getSourceSpan(), isSmallTransfer);
-    auto const to = placeOf(destination, plan.getDestinationSpan(), isSmallTransfer);
+    auto const from = findPlace(plan.getSourceSpan(), source.memory, "copy");
+    auto const to = findPlace(plan.getDestinationSpan(), destination.memory, "copy");
     auto const announceDestination = [&] { scope.announceUse(plan.destination, to.memory); };
 
     if (from.is(kCPU) || to.is(kCPU) || (from.isOnHost() && to.isOnHost() && !scope.isCapturing()))
@@ -97,7 +112,7 @@ void copy(TensorRef const& source, TensorRef const& destination, StreamRef strea
         }
         else if (from.is(kGPU))
         {
-            scope.queueUsing([] {}, [&] { download(plan, from, to, scope); });
+            scope.queueUsing([] {}, [&] { download(plan, from, scope); });
         }
         else
         {
@@ -118,6 +133,17 @@ void copy(TensorRef const& source, TensorRef const& destination, StreamRef strea
     if (isSaidPageable)
     {
         scope.synchronize();
+    }
+}
+
+} // namespace
+
+void copy(TensorRef const& source, TensorRef const& destination, StreamRef stream, Conversion conversion)
+{
+    if (!trySmallCopy(source.data, statedPlace(source), destination.data, statedPlace(destination),
+            smallBytes(source, destination), stream))
+    {
+        copyByPlan(source, destination, stream, conversion);
     }
 }
 

@@ -3,7 +3,7 @@
 #include "copy/gpu/gpuCopy.h"
 #include "copy/staging/uncountedPinned.h"
 #include "core/fail.h"
-#include "memory/uses.h"
+#include "tensorhold/copy/copy.h"
 #include "tensorhold/tensor/genericBuffer.h"
 
 #include <cstring>
@@ -64,7 +64,7 @@ public:
             // Pinned now, since pinning may wait for the GPU.
             mSnapshots.reset(UncountedPinned::acquire(bytes * stepsAhead));
             std::memset(mHost.data(), 0, bytes);
-            upload();
+            fill(TensorRef::of(mGpu), 0, *mStream);
         }
     }
 

@@ -2,12 +2,23 @@
 
 #include "core/fail.h"
 #include "memory/pool/poolCore.h"
+#include "memory/useGeneration.h"
 #include "memory/uses.h"
 
 namespace tensorhold
 {
 namespace
 {
+
+struct Announcement
+{
+    void const* address;
+    StreamState const* stream;
+    std::uint64_t epoch;
+    std::uint64_t generation;
+
+    bool operator==(Announcement const&) const = default;
+};
 
 int deviceOf(StreamRef stream)
 {
@@ -42,26 +53,49 @@ void StreamScope::synchronize() const
 
 void StreamScope::announceUse(void const* address, MemoryType memory) const
 {
-    // A known stream is fenced only when the memory is freed, so that a small copy costs no event.
-    bool const isLazy = mState != nullptr && !mIsCapturing;
-    auto* const owner = memory == MemoryType::kGPU ? DevicePool::owning(address) : nullptr;
-    if (owner != nullptr && !(isLazy && pool::PoolCore::of(*owner).extendUse(toDevicePointer(address), *mState)))
+    if (mState == nullptr || mIsCapturing)
     {
-        owner->recordUse(address, mStream);
+        announceAnew(address, memory);
+        return;
     }
-    if (owner == nullptr || GpuUseInterest::exists())
+    // Locks cost several times more just after a driver call, so repeats take none.
+    constexpr int kRecentBits = 5;
+    thread_local std::array<Announcement, 1 << kRecentBits> recent{};
+    Announcement const now{address, mState, mState->getEpoch(), gUseGeneration.load()};
+    if (auto& last = recent[pool::hashToBits(toDevicePointer(address), kRecentBits)]; last != now)
     {
-        isLazy ? logUse(address, *mState) : logUse(address, Use{pool::Timeline{mStream, mDevice}.mark()});
+        announceAnew(address, memory);
+        last = now;
     }
 }
 
-void StreamScope::onSharedStreamOf(int device, std::function<void(StreamScope const&)> const& queue) const
+[[gnu::noinline]] void StreamScope::announceAnew(void const* address, MemoryType memory) const
 {
-    if (device == mDevice && get() != CU_STREAM_PER_THREAD)
+    // A known stream is fenced only when the memory is freed, so that a small copy costs no event.
+    bool const isLazy = mState != nullptr && !mIsCapturing;
+    auto const marked = [this]() -> auto const&
     {
-        queue(*this);
-        return;
+        if (!mMarked)
+        {
+            pool::Timeline const timeline{mStream, mDevice};
+            mMarked.emplace(timeline, timeline.mark());
+        }
+        return *mMarked;
+    };
+    auto* const owner = memory == MemoryType::kGPU ? DevicePool::owning(address) : nullptr;
+    auto* const core = owner != nullptr ? &pool::PoolCore::of(*owner) : nullptr;
+    if (core != nullptr && !(isLazy && core->extendUse(toDevicePointer(address), *mState)))
+    {
+        core->addUse(toDevicePointer(address), marked().first.getKey(), marked().second, false);
     }
+    if (core == nullptr || GpuUseInterest::exists())
+    {
+        isLazy ? logUse(address, *mState) : logUse(address, Use{marked().second, marked().first.getKey()});
+    }
+}
+
+void StreamScope::onHelperStream(int device, std::function<void(StreamScope const&)> const& queue) const
+{
     if (mIsCapturing)
     {
         fail("a graph captured on a stream of device {} cannot hold a kernel on memory of device {}; capture on a "

@@ -3,11 +3,13 @@
 #include "device/capture.h"
 #include "device/context.h"
 #include "device/streamState.h"
+#include "memory/pool/timeline.h"
 #include "tensorhold/core/log.h"
 #include "tensorhold/core/memoryType.h"
 #include "tensorhold/device/cudaStream.h"
 
 #include <functional>
+#include <optional>
 
 namespace tensorhold
 {
@@ -42,7 +44,7 @@ public:
     void synchronize() const;
 
     //! Keeps the block that contains `address` from reuse and release until the work queued so far is done or, in a
-    //! capture, until the graph is gone.
+    //! capture, until the graph is gone. No work may be queued between two calls.
     void announceUse(void const* address, MemoryType memory) const;
 
     //! Runs `queue`, which queues work, and `announce`, which announces its uses. Even if this throws, no such work is
@@ -70,23 +72,25 @@ public:
         }
     }
 
-    //! Runs `queue` with a stream of `device` that any thread can name, and whose work takes its place in this one's
-    //! order. Throws Error in a capture if that has to be another stream.
-    void onSharedStreamOf(int device, std::function<void(StreamScope const&)> const& queue) const;
-
-    //! The same for work that only this thread queues. -1 is any device.
+    //! Runs `queue` with a stream of `device`, whose work takes its place in this one's order. -1 is any device.
+    //! Throws Error in a capture if that has to be another stream.
     template <typename Queue>
     void onStreamOf(int device, Queue const& queue) const
     {
-        device < 0 || device == mDevice ? queue(*this) : onSharedStreamOf(device, queue);
+        device < 0 || device == mDevice ? queue(*this) : onHelperStream(device, queue);
     }
 
 private:
+    void onHelperStream(int device, std::function<void(StreamScope const&)> const& queue) const;
+    void announceAnew(void const* address, MemoryType memory) const;
+
     StreamRef mStream;
     int mDevice;
     DeviceGuard mGuard;
     bool mIsCapturing;
     StreamState* mState; //!< Null for a foreign stream.
+    //! With the end of the work that announceUse was first called for, so that a foreign stream gets one event.
+    mutable std::optional<std::pair<pool::Timeline, pool::Milestone>> mMarked;
 };
 
 } // namespace tensorhold

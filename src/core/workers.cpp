@@ -28,6 +28,7 @@ namespace
 
 constexpr std::size_t kMostThreads = 256;
 constexpr std::size_t kMostByDefault = 16;
+constexpr int kSpins = 64;
 
 std::atomic<std::size_t> gChosenLimit{0};
 std::atomic<std::size_t> gDefaultLimit{0}; //!< 0 until it is first needed.
@@ -87,6 +88,13 @@ public:
         runOnce(job, lock);
         mSeats -= job.seats;
         std::erase(mJobs, &job);
+        // The last runs are usually about to end, and sleeping for them would take longer.
+        for (int spins = kSpins; spins > 0 && job.running != 0; --spins)
+        {
+            lock.unlock();
+            sched_yield();
+            lock.lock();
+        }
         job.ended.wait(lock, [&job] { return job.running == 0; });
         lock.unlock();
         if (job.error)

@@ -1,6 +1,7 @@
 #include "memory/uses.h"
 
 #include "memory/pool/spinLock.h"
+#include "memory/useGeneration.h"
 
 #include <algorithm>
 #include <atomic>
@@ -78,6 +79,7 @@ std::atomic<int> gGpuUseInterests{0};
 //! The entries of one stream share a fence, and it is queried once.
 void sweep(UseLog& log)
 {
+    ++gUseGeneration;
     std::map<StreamState*, std::pair<Use, bool>> latest;
     for (auto next = log.uses.begin(); next != log.uses.end();)
     {
@@ -104,6 +106,22 @@ void sweep(UseLog& log)
     log.nextSweep = std::max(UseLog::kFirstSweep, 2 * log.uses.size());
 }
 
+//! Looks only at the last few entries for `address`, which are in the order of their arrival.
+template <typename Matches>
+Use* findRecent(UseLog& log, std::uintptr_t address, Matches const& matches)
+{
+    constexpr int kLatestTried = 4;
+    auto entry = log.uses.upper_bound(address);
+    for (int tried = 0; tried < kLatestTried && entry != log.uses.begin() && (--entry)->first == address; ++tried)
+    {
+        if (matches(entry->second))
+        {
+            return &entry->second;
+        }
+    }
+    return nullptr;
+}
+
 void add(UseLog& log, std::uintptr_t address, Use const& use)
 {
     log.uses.emplace(address, use);
@@ -127,9 +145,11 @@ bool Use::isOver() const
 
 void logUse(void const* address, Use const& use)
 {
+    auto const key = reinterpret_cast<std::uintptr_t>(address);
     auto& log = useLog();
     std::scoped_lock const lock{log.mutex};
-    add(log, reinterpret_cast<std::uintptr_t>(address), use);
+    auto* const earlier = findRecent(log, key, [&use](Use const& other) { return other.timeline == use.timeline; });
+    earlier != nullptr ? void(*earlier = use) : add(log, key, use);
 }
 
 void logUse(void const* address, StreamState& stream)
@@ -137,18 +157,10 @@ void logUse(void const* address, StreamState& stream)
     auto const key = reinterpret_cast<std::uintptr_t>(address);
     auto& log = useLog();
     std::scoped_lock const lock{log.mutex};
-    // Entries for one address are in the order of their arrival.
-    constexpr int kLatestTried = 4;
-    auto entry = log.uses.upper_bound(key);
-    for (int tried = 0; tried < kLatestTried && entry != log.uses.begin() && (--entry)->first == key; ++tried)
-    {
-        if (auto& end = entry->second.end; end.getUnfencedStream() == &stream)
-        {
-            end.extend();
-            return;
-        }
-    }
-    add(log, key, {pool::Milestone::ofStream(stream.shared_from_this(), stream.getEpoch())});
+    auto* const earlier
+        = findRecent(log, key, [&stream](Use const& other) { return other.end.getUnfencedStream() == &stream; });
+    earlier != nullptr ? earlier->end.extend()
+                       : add(log, key, {pool::Milestone::ofStream(stream.shared_from_this(), stream.getEpoch())});
 }
 
 Uses takeUses(void const* begin, std::size_t bytes)
@@ -158,6 +170,10 @@ Uses takeUses(void const* begin, std::size_t bytes)
     std::scoped_lock const lock{log.mutex};
     auto const first = log.uses.lower_bound(address);
     auto const last = log.uses.lower_bound(address + bytes);
+    if (first != last)
+    {
+        ++gUseGeneration;
+    }
     Uses taken;
     std::transform(first, last, std::back_inserter(taken), [](auto const& entry) { return entry.second; });
     log.uses.erase(first, last);
@@ -246,6 +262,7 @@ void releaseOverdue()
 GpuUseInterest::GpuUseInterest() noexcept
 {
     ++gGpuUseInterests;
+    ++gUseGeneration;
 }
 
 GpuUseInterest::~GpuUseInterest()

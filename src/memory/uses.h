@@ -17,6 +17,7 @@ namespace tensorhold
 struct Use
 {
     mutable pool::Milestone end;
+    pool::Timeline::Key timeline{}; //!< If set, a later use by the same replaces this one.
 
     //! Never true for queued work once the driver is closed.
     [[nodiscard]] bool isOver() const;

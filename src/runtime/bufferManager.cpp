@@ -1,5 +1,6 @@
 #include "tensorhold/runtime/bufferManager.h"
 
+#include "copy/smallCopy.h"
 #include "copy/streamScope.h"
 #include "core/fail.h"
 #include "device/context.h"
@@ -46,26 +47,38 @@ void checkOwnsLastByte(IBuffer const& buffer, char const* operation)
     }
 }
 
-TensorRef bytesAt(void const* address, std::size_t bytes, MemoryType memory, int device = -1) noexcept
+//! One side of a copy or fill.
+struct Side
 {
-    return {const_cast<void*>(address), DataType::kUINT8, memory, device, {1, {static_cast<std::int64_t>(bytes)}},
-        {1, {1}}};
-}
+    void const* address;
+    Place place;
 
-TensorRef bytesOf(IBuffer const& buffer)
-{
-    auto const memory = buffer.getMemoryType();
-    return bytesAt(
-        buffer.data(), buffer.getSizeInBytes(), memory, memory == MemoryType::kGPU ? buffer.getDevice() : -1);
-}
+    [[nodiscard]] static Side of(IBuffer const& buffer)
+    {
+        auto const memory = buffer.getMemoryType();
+        // Some buffers ask the driver for their device.
+        auto const device = memory != MemoryType::kGPU ? -1 : common::getDeviceCount() == 1 ? 0 : buffer.getDevice();
+        return {buffer.data(), {memory, device}};
+    }
 
-//! With as many bytes as `buffer`, in the memory that the driver names.
-TensorRef bytesLike(IBuffer const& buffer, void const* address)
-{
-    auto const bytes = buffer.getSizeInBytes();
-    auto const info = getPointerInfo(address, bytes);
-    return bytesAt(address, bytes, info.type, info.type == MemoryType::kGPU ? info.device : -1);
-}
+    [[nodiscard]] static Side of(void const* address, std::size_t bytes)
+    {
+        auto const info = getPointerInfo(address, bytes);
+        return {address, {info.type, info.type == MemoryType::kGPU ? info.device : -1}};
+    }
+
+    [[nodiscard]] static Side of(void const* address, MemoryType memory)
+    {
+        checkMemoryType(memory, "BufferManager::copy");
+        return {address, {memory, memory == MemoryType::kGPU && common::getDeviceCount() == 1 ? 0 : -1}};
+    }
+
+    [[nodiscard]] TensorRef asBytes(std::size_t bytes) const noexcept
+    {
+        return {const_cast<void*>(address), DataType::kUINT8, place.memory, place.device,
+            {1, {static_cast<std::int64_t>(bytes)}}, {1, {1}}};
+    }
+};
 
 //! `extent` is a size or a shape.
 template <typename Extent>
@@ -159,27 +172,28 @@ public:
         return pool != nullptr ? pool->getStats() : PoolStats{};
     }
 
-    void copy(TensorRef source, TensorRef destination)
+    void copy(Side from, Side to, std::size_t bytes)
     {
-        checkMemoryType(source.memory, "BufferManager::copy");
-        checkMemoryType(destination.memory, "BufferManager::copy");
-        auto const bytes = source.shape.d[0];
         if (bytes == 0)
         {
             return;
         }
-        if (source.data == nullptr || destination.data == nullptr)
+        if (from.address == nullptr || to.address == nullptr)
         {
-            fail("BufferManager::copy: the {} of {} bytes is null", source.data == nullptr ? "source" : "destination",
+            fail("BufferManager::copy: the {} of {} bytes is null", from.address == nullptr ? "source" : "destination",
                 bytes);
         }
-        if (source.memory == MemoryType::kGPU || destination.memory == MemoryType::kGPU)
+        if (!from.place.is(MemoryType::kGPU) && !to.place.is(MemoryType::kGPU))
         {
-            tensorhold::copy(source, destination, *getStream());
-            return;
+            auto source = from.asBytes(bytes);
+            auto destination = to.asBytes(bytes);
+            prepareHostWork(source, destination);
+            tensorhold::copy(source, destination);
         }
-        prepareHostWork(source, destination);
-        tensorhold::copy(source, destination);
+        else if (!trySmallCopy(from.address, from.place, const_cast<void*>(to.address), to.place, bytes, *getStream()))
+        {
+            tensorhold::copy(from.asBytes(bytes), to.asBytes(bytes), *getStream());
+        }
     }
 
     void fill(TensorRef destination, std::uint8_t value)
@@ -315,42 +329,45 @@ void BufferManager::setMem(IBuffer& buffer, std::int32_t value) const
     checkOwnsLastByte(buffer, "BufferManager::setMem");
     if (buffer.getSize() > 0)
     {
-        mState->fill(bytesOf(buffer), static_cast<std::uint8_t>(value));
+        mState->fill(Side::of(buffer).asBytes(buffer.getSizeInBytes()), static_cast<std::uint8_t>(value));
     }
 }
 
 void BufferManager::copy(void const* source, IBuffer& destination) const
 {
     checkOwnsLastByte(destination, "BufferManager::copy");
-    mState->copy(bytesLike(destination, source), bytesOf(destination));
+    auto const bytes = destination.getSizeInBytes();
+    mState->copy(Side::of(source, bytes), Side::of(destination), bytes);
 }
 
 void BufferManager::copy(void const* source, IBuffer& destination, MemoryType sourceType) const
 {
     checkOwnsLastByte(destination, "BufferManager::copy");
-    mState->copy(bytesAt(source, destination.getSizeInBytes(), sourceType), bytesOf(destination));
+    mState->copy(Side::of(source, sourceType), Side::of(destination), destination.getSizeInBytes());
 }
 
 void BufferManager::copy(IBuffer const& source, void* destination) const
 {
-    mState->copy(bytesOf(source), bytesLike(source, destination));
+    auto const bytes = source.getSizeInBytes();
+    mState->copy(Side::of(source), Side::of(destination, bytes), bytes);
 }
 
 void BufferManager::copy(IBuffer const& source, void* destination, MemoryType destinationType) const
 {
-    mState->copy(bytesOf(source), bytesAt(destination, source.getSizeInBytes(), destinationType));
+    mState->copy(Side::of(source), Side::of(destination, destinationType), source.getSizeInBytes());
 }
 
 void BufferManager::copy(IBuffer const& source, IBuffer& destination) const
 {
-    if (source.getDataType() != destination.getDataType() || source.getSizeInBytes() != destination.getSizeInBytes())
+    auto const bytes = source.getSizeInBytes();
+    if (source.getDataType() != destination.getDataType() || bytes != destination.getSizeInBytes())
     {
         fail("BufferManager::copy: the source is {} bytes of {}, but the destination is {} bytes of {}",
             source.getSizeInBytes(), source.getDataTypeName(), destination.getSizeInBytes(),
             destination.getDataTypeName());
     }
     checkOwnsLastByte(destination, "BufferManager::copy");
-    mState->copy(bytesOf(source), bytesOf(destination));
+    mState->copy(Side::of(source), Side::of(destination), bytes);
 }
 
 BufferManager::IBufferPtr BufferManager::copyFrom(IBuffer const& source, MemoryType memoryType) const

@@ -144,12 +144,15 @@ TEST_F(Staging, HoldsAtMost128MiBWhateverTheSize)
     EXPECT_EQ(getPinnedStats().bytes, before.bytes);
 }
 
-TEST_F(Staging, ASmallCopyPinsNothing)
+TEST_F(Staging, SmallDownloadsShareOneSlotAndASmallUploadPinsNothing)
 {
     trimPinned();
     auto const before = getPinnedStats().bytes;
-    EXPECT_TRUE((Transfer{kUp, Kind::kCONTIGUOUS, 1}.works(stream)));
     EXPECT_TRUE((Transfer{kDown, Kind::kCONTIGUOUS, 1}.works(stream)));
+    EXPECT_TRUE((Transfer{kDown, Kind::kCONTIGUOUS, 1}.works(stream)));
+    EXPECT_LE(getPinnedStats().bytes, before + 4 * kMiB);
+    trimPinned();
+    EXPECT_TRUE((Transfer{kUp, Kind::kCONTIGUOUS, 1}.works(stream)));
     EXPECT_EQ(getPinnedStats().bytes, before);
 }
 

@@ -34,7 +34,7 @@ TENSORHOLD_API void fill(TensorRef const& destination, std::uint64_t value, Stre
 } // namespace detail
 
 //! Sets each element to `value`. A floating type rounds it as `copy` would. An integer type or `bool` must hold it
-//! exactly, and any other type takes only 0.
+//! exactly, and any other type takes only 0, if it has one.
 template <typename Value>
 requires std::integral<Value> || std::floating_point<Value>
 

@@ -13,6 +13,47 @@ namespace
 using kernels::BlockPair;
 using Layer = BlockCache::Layer;
 
+//! Plain words, since the GPU is idle while the ids are checked.
+class IdSet
+{
+public:
+    explicit IdSet(std::int64_t ids)
+        : mWords(static_cast<std::size_t>(ids) / 64 + 1)
+    {
+    }
+
+    [[nodiscard]] bool has(std::uint32_t id) const noexcept
+    {
+        return (mWords[id / 64] >> id % 64 & 1) != 0;
+    }
+
+    //! False if any was in the set already.
+    template <typename Id>
+    [[nodiscard]] bool addAll(std::span<Id const> ids) noexcept
+    {
+        auto* const words = mWords.data();
+        std::uint64_t repeats = 0;
+        for (auto const id : ids)
+        {
+            auto& word = words[static_cast<std::uint32_t>(id) / 64];
+            auto const bit = std::uint64_t{1} << static_cast<std::uint32_t>(id) % 64;
+            repeats |= word & bit;
+            word |= bit;
+        }
+        return repeats == 0;
+    }
+
+    //! Returns whether it was in the set.
+    bool flip(std::uint32_t id) noexcept
+    {
+        mWords[id / 64] ^= std::uint64_t{1} << id % 64;
+        return !has(id);
+    }
+
+private:
+    std::vector<std::uint64_t> mWords;
+};
+
 void checkCaches(BlockCache const& source, BlockCache const& destination)
 {
     if (source.getDataType() != destination.getDataType() || source.getBlockBytes() != destination.getBlockBytes()
@@ -31,14 +72,31 @@ void checkCaches(BlockCache const& source, BlockCache const& destination)
     }
 }
 
-std::uint32_t checkId(std::int64_t id, std::size_t position, BlockCache const& cache, char const* side)
+template <typename Id>
+void checkRange(std::span<Id const> ids, std::int64_t blocks, char const* side)
 {
-    if (id < 0 || id >= cache.getBlockCount()) [[unlikely]]
+    // An id or its distance to the last is negative exactly if it is out of range. This form vectorises.
+    using Bits = std::make_unsigned_t<Id>;
+    Bits signs = 0;
+    for (auto const id : ids)
     {
-        fail("copyBlocks: the {} id {} at position {} is out of range; that cache has {} blocks", side, id, position,
-            cache.getBlockCount());
+        signs |= static_cast<Bits>(id) | (static_cast<Bits>(blocks - 1) - static_cast<Bits>(id));
     }
-    return static_cast<std::uint32_t>(id);
+    if (static_cast<Id>(signs) < 0)
+    {
+        auto const bad = std::ranges::find_if(ids, [blocks](Id id) { return id < 0 || id >= blocks; });
+        fail("copyBlocks: the {} id {} at position {} is out of range; that cache has {} blocks", side, *bad,
+            bad - ids.begin(), blocks);
+    }
+}
+
+template <typename Id>
+[[noreturn]] void failRepeated(std::span<Id const> ids, std::int64_t blocks)
+{
+    IdSet seen{blocks};
+    auto const again = std::ranges::find_if(ids, [&seen](Id id) { return seen.flip(static_cast<std::uint32_t>(id)); });
+    fail("copyBlocks: the destination id {} is repeated, at positions {} and {}", *again,
+        std::ranges::find(ids, *again) - ids.begin(), again - ids.begin());
 }
 
 bool mayShareMemory(BlockCache const& source, BlockCache const& destination)
@@ -90,19 +148,18 @@ std::vector<BlockPair> pairBlocks(BlockCache const& source, std::span<Id const> 
     {
         fail("copyBlocks: there are {} source ids, but {} destination ids", sourceIds.size(), destinationIds.size());
     }
-    std::vector<BlockPair> pairs(sourceIds.size());
-    std::vector<bool> isWritten(destination.getBlockCount());
-    for (std::size_t index = 0; index < pairs.size(); ++index)
+    checkRange(sourceIds, source.getBlockCount(), "source");
+    checkRange(destinationIds, destination.getBlockCount(), "destination");
+    IdSet written{destination.getBlockCount()};
+    if (!written.addAll(destinationIds))
     {
-        auto const pair = pairs[index] = {checkId(sourceIds[index], index, source, "source"),
-            checkId(destinationIds[index], index, destination, "destination")};
-        if (isWritten[pair.destination])
-        {
-            fail("copyBlocks: the destination id {} is repeated, at positions {} and {}", pair.destination,
-                std::ranges::find(destinationIds, destinationIds[index]) - destinationIds.begin(), index);
-        }
-        isWritten[pair.destination] = true;
+        failRepeated(destinationIds, destination.getBlockCount());
     }
+    std::vector<BlockPair> pairs(sourceIds.size());
+    std::ranges::transform(sourceIds, destinationIds, pairs.begin(),
+        [](Id from, Id to) {
+            return BlockPair{static_cast<std::uint32_t>(from), static_cast<std::uint32_t>(to)};
+        });
 
     auto const isSame = [](Layer a, Layer b) { return a.data == b.data && a.blockStride == b.blockStride; };
     if (!std::ranges::equal(source.getLayers(), destination.getLayers(), isSame))
@@ -113,14 +170,11 @@ std::vector<BlockPair> pairBlocks(BlockCache const& source, std::span<Id const> 
         }
         return pairs;
     }
+    std::erase_if(
+        pairs, [&written](BlockPair pair) { return pair.source == pair.destination && written.flip(pair.source); });
     for (auto const pair : pairs)
     {
-        isWritten[pair.destination] = pair.source != pair.destination;
-    }
-    std::erase_if(pairs, [](BlockPair pair) { return pair.source == pair.destination; });
-    for (auto const pair : pairs)
-    {
-        if (pair.source < isWritten.size() && isWritten[pair.source])
+        if (pair.source < destination.getBlockCount() && written.has(pair.source))
         {
             fail("copyBlocks: block {} is both read and written", pair.source);
         }

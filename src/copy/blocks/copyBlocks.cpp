@@ -1,6 +1,5 @@
 #include "copy/blocks/blockPairs.h"
 #include "copy/gpu/gpuCopy.h"
-#include "core/knob.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
@@ -53,9 +52,9 @@ struct Layers
     std::int64_t blockBytes;
 };
 
-//! Calls `visit(first, count)` for each run of pairs that is one range on both sides.
+//! Calls `visit(first, count)` for each run of pairs that is one range on both sides, until it returns false.
 template <typename Visit>
-void forEachRun(std::span<BlockPair const> pairs, bool canMerge, Visit const& visit)
+bool forEachRun(std::span<BlockPair const> pairs, bool canMerge, Visit const& visit)
 {
     for (std::size_t first = 0, count = 1; first < pairs.size(); first += std::exchange(count, 1))
     {
@@ -64,8 +63,12 @@ void forEachRun(std::span<BlockPair const> pairs, bool canMerge, Visit const& vi
         {
             ++count;
         }
-        visit(pairs[first], count);
+        if (!visit(pairs[first], count))
+        {
+            return false;
+        }
     }
+    return true;
 }
 
 template <typename Arguments>
@@ -99,8 +102,7 @@ void queueKernels(Layers const& layers, std::span<BlockPair const> pairs, Reach 
     {
         auto const some = rest.first(std::min(rest.size(), Many::kMostLayers));
         rest = rest.subspan(some.size());
-        auto const most
-            = std::min(KNOB(PAIRS, Many::kMostPairs), kernels::kMostItems / (layers.blockBytes / word * some.size()));
+        auto const most = std::min(Many::kMostPairs, kernels::kMostItems / (layers.blockBytes / word * some.size()));
         for (auto left = pairs; !left.empty();)
         {
             auto const batch = left.first(std::min(left.size(), most));
@@ -116,14 +118,13 @@ void queueBlocks(
 {
     Layers const layers{source, destination};
     bool const canMerge = layers.haveAdjacentBlocks();
-    std::int64_t runs = 0;
-    forEachRun(pairs, canMerge, [&runs](BlockPair /*first*/, std::size_t /*count*/) { ++runs; });
-
     bool const crossesLink
         = source.getMemoryType() == MemoryType::kPINNED || destination.getMemoryType() == MemoryType::kPINNED;
     bool const isWithinHost = source.getMemoryType() == destination.getMemoryType() && crossesLink;
     auto const leastDma = crossesLink && !isWithinHost ? kLeastDmaOnLink : kLeastDmaInDevice;
-    if (layers.blockBytes * std::ssize(pairs) / runs < leastDma)
+    auto runsLeft = layers.blockBytes * std::ssize(pairs) / leastDma;
+    if (!forEachRun(
+            pairs, canMerge, [&runsLeft](BlockPair /*first*/, std::size_t /*count*/) { return --runsLeft >= 0; }))
     {
         queueKernels(layers, pairs, crossesLink ? Reach::kLINK : Reach::kDEVICE, scope);
         return;
@@ -138,6 +139,7 @@ void queueBlocks(
                               layers.blockBytes * static_cast<std::int64_t>(count)),
                     {source.getMemoryType(), source.getDevice()},
                     {destination.getMemoryType(), destination.getDevice()}, scope);
+                return true;
             });
     }
 }

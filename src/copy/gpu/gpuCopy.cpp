@@ -3,7 +3,6 @@
 #include "copy/gpu/kernelCopy.h"
 #include "copy/gpu/scratch.h"
 #include "core/fail.h"
-#include "core/knob.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
@@ -15,7 +14,7 @@ namespace
 {
 
 //! DMA leaves the multiprocessors to the model, but takes time for each row and each transfer.
-constexpr std::int64_t kLeastDmaRow = 4 * kKiB;
+constexpr std::int64_t kLeastDmaRow = 256;
 constexpr std::int64_t kLeastDmaTransfer = 2 * kMiB;
 //! Scratch for a relay that can go piece by piece.
 constexpr std::int64_t kPieceBytes = 8 * kMiB;
@@ -46,7 +45,7 @@ bool queueRows(CopyPlan const& plan, StreamScope const& scope)
 {
     constexpr std::int64_t kWidestPitch = std::numeric_limits<std::int32_t>::max();
     auto const rows = plan.axes[0];
-    if (plan.converts() || plan.run < KNOB(ROW, kLeastDmaRow) || rows.source < plan.run
+    if (plan.converts() || plan.run < kLeastDmaRow || rows.source < plan.run
         || std::max(rows.source, rows.destination) > kWidestPitch
         || (plan.rank > 1 && plan.run * rows.extent < kLeastDmaTransfer))
     {

@@ -1,6 +1,5 @@
 #include "copy/gpu/launch.h"
 
-#include "core/knob.h"
 #include "tensorhold/copy/copy.h"
 
 #include <algorithm>
@@ -71,7 +70,7 @@ void launchErased(
     std::size_t kernel, void const* arguments, std::uint32_t blocks, Reach reach, StreamScope const& scope)
 {
     auto* parameter = const_cast<void*>(arguments);
-    auto const grid = reach == Reach::kLINK ? std::min(blocks, KNOB(GRID, kBlocksOnLink)) : blocks;
+    auto const grid = reach == Reach::kLINK ? std::min(blocks, kBlocksOnLink) : blocks;
     check(driver().launchKernel(moduleOf(scope.getDevice()).functions[kernel], grid, 1, 1, kernels::kThreads, 1, 1, 0,
               scope.get(), &parameter, nullptr),
         "cuLaunchKernel");

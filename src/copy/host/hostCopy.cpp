@@ -8,10 +8,6 @@
 #include <cstring>
 #include <memory>
 
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
-
 namespace tensorhold
 {
 namespace
@@ -39,28 +35,6 @@ void forEach(std::span<Axis const> axes, std::byte const* source, std::byte* des
         forEach(
             axes.first(axes.size() - 1), source + index * outer.source, destination + index * outer.destination, visit);
     }
-}
-
-void copyRun(std::byte const* source, std::byte* destination, std::size_t bytes, [[maybe_unused]] Cache cache) noexcept
-{
-#ifdef __x86_64__
-    if (cache == Cache::kBYPASS && bytes >= kKiB)
-    {
-        auto done = -reinterpret_cast<std::uintptr_t>(destination) % kCacheLine;
-        std::memcpy(destination, source, done);
-        for (auto const end = bytes - (bytes - done) % kCacheLine; done < end; done += kCacheLine)
-        {
-            for (auto part = done; part < done + kCacheLine; part += sizeof(__m128i))
-            {
-                _mm_stream_si128(reinterpret_cast<__m128i*>(destination + part),
-                    _mm_loadu_si128(reinterpret_cast<__m128i const*>(source + part)));
-            }
-        }
-        std::memcpy(destination + done, source + done, bytes - done);
-        return;
-    }
-#endif
-    std::memcpy(destination, source, bytes);
 }
 
 //! For runs of `kBytes`. Goes through the first axis and the source's densest in tiles, to use whole cache lines of
@@ -178,13 +152,10 @@ Cache cacheFor(CopyPlan const& whole) noexcept
 void copyPieceOnHost(CopyPlan const& plan, Cache cache) noexcept
 {
     plan.converts() ? convert(plan, cache) : copyPlain(plan, cache);
-#ifdef __x86_64__
     if (cache == Cache::kBYPASS)
     {
-        // Nothing else orders such stores before what another thread or the GPU reads.
-        _mm_sfence();
+        finishUncached();
     }
-#endif
 }
 
 void copyOnHost(CopyPlan const& plan)

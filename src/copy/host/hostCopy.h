@@ -1,17 +1,11 @@
 #pragma once
 
+#include "copy/host/longRun.h"
 #include "copy/pattern.h"
 #include "copy/plan.h"
 
 namespace tensorhold
 {
-
-//! Whether to write past the cache, which is quicker for a destination too large to stay there.
-enum class Cache : std::uint8_t
-{
-    kUSE,
-    kBYPASS
-};
 
 [[nodiscard]] Cache cacheFor(CopyPlan const& whole) noexcept;
 

@@ -165,7 +165,7 @@ struct BlockArguments
 
 // A launch takes longer the larger its arguments are, and they have at most 32,764 bytes.
 using FewBlockArguments = BlockArguments<248>;
-using ManyBlockArguments = BlockArguments<3800>;
+using ManyBlockArguments = BlockArguments<2048>;
 static_assert(sizeof(FewBlockArguments) <= 4096 && sizeof(ManyBlockArguments) <= 32764);
 
 } // namespace tensorhold::kernels

@@ -3,19 +3,19 @@
 #include "copy/gpu/gpuCopy.h"
 #include "copy/gpu/kernelCopy.h"
 #include "copy/gpu/scratch.h"
-#include "copy/host/hostCopy.h"
+#include "copy/staging/hostTasks.h"
 #include "copy/staging/stagingRing.h"
-#include "core/knob.h"
 #include "core/workers.h"
 #include "tensorhold/core/threads.h"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
+#include <cstring>
 #include <optional>
+#include <thread>
 
 // The host packs or unpacks each piece in the order of its own memory, and the GPU does any transposing. The narrower
-// type crosses the link.
+// type crosses the link. Only the calling thread calls the driver, whose lock would put several to sleep in turn.
 
 namespace tensorhold
 {
@@ -23,175 +23,191 @@ namespace
 {
 
 //! Below this, the driver's own staging is as quick.
-constexpr std::int64_t kLeastStagedBytes = 512 * kKiB;
-constexpr std::int64_t kLeastPieceBytes = 256 * kKiB;
+constexpr std::int64_t kLeastStagedUpload = 4 * kMiB;
+constexpr std::size_t kLeastPieceBytes = 256 * kKiB;
+constexpr std::size_t kBytesPerThread = kMiB;
 //! More only compete for the memory's bandwidth.
-constexpr std::size_t kMostThreads = 10;
-constexpr std::size_t kSlotsPerThread = 2;
+constexpr std::size_t kMostThreads = 12;
+//! With fewer, a slot is written again while its last writer's cache still holds it. More overflow the shared cache.
+constexpr std::size_t kLongUploadSlots = 8;
 
-//! The pieces of one copy, which its threads take in turn.
-class Supply
+//! Each piece is opened, which gives it a slot; started, when the GPU is done with that; and finished, when the host
+//! is.
+class Pipeline
 {
 public:
-    explicit Supply(CopyPlan const& plan)
-        : where{plan.destinationUnit <= plan.sourceUnit ? Relay::Convert::kIN : Relay::Convert::kOUT}
-        , mThreads{std::min(getThreadLimit(), KNOB(THREADS, kMostThreads))}
-        , mPieces{plan, pieceBytes(plan) / std::min(plan.sourceUnit, plan.destinationUnit)}
+    enum class Direction : std::uint8_t
+    {
+        kUP,
+        kDOWN
+    };
+
+    Pipeline(CopyPlan const& plan, Direction direction, StreamScope const& scope)
+        : mIsUpload{direction == Direction::kUP}
+        , mScope{scope}
+        , mWhere{plan.destinationUnit <= plan.sourceUnit ? Relay::Convert::kIN : Relay::Convert::kOUT}
+        , mBytes{Relay::denseBytes(plan, mWhere)}
+        , mPieces{plan, pieceBytes() / std::min(plan.sourceUnit, plan.destinationUnit)}
+        , mIsLongUpload{mIsUpload && mPieces.size() > StagingSlot::kMostPerStream}
+        , mTasks{mIsLongUpload ? Cache::kPREFETCH
+                  : mIsUpload  ? Cache::kBYPASS
+                               : cacheFor(plan)}
     {
     }
 
-    [[nodiscard]] std::optional<CopyPlan> take() noexcept
+    void run()
     {
-        auto const index = mNext.fetch_add(1, std::memory_order_relaxed);
-        return index < mPieces.size() ? std::optional{mPieces[index]} : std::nullopt;
-    }
-
-    [[nodiscard]] std::size_t getShare() const noexcept
-    {
-        return mThreads * KNOB(SLOTS, kSlotsPerThread);
-    }
-
-    //! Calls `work(scope)` on each thread. A failure ends the supply.
-    template <typename Work>
-    void run(int device, StreamScope const& scope, Work const& work)
-    {
-        auto const onThread = [&](StreamScope const& shared)
-        {
-            try
+        RelaxedCapture const relaxed;
+        auto const caller = std::this_thread::get_id();
+        runOnThreads(std::clamp<std::size_t>(mBytes / kBytesPerThread, 1, std::min(getThreadLimit(), kMostThreads)),
+            [&]
             {
-                DeviceGuard const guard{device};
-                RelaxedCapture const relaxed;
-                work(shared);
-            }
-            catch (...)
-            {
-                mNext = mPieces.size();
-                throw;
-            }
-        };
-        scope.onSharedStreamOf(device,
-            [&](StreamScope const& shared)
-            { runOnThreads(std::min(mThreads, mPieces.size()), [&] { onThread(shared); }); });
+                if (std::this_thread::get_id() != caller)
+                {
+                    mTasks.serve();
+                    return;
+                }
+                std::unique_ptr<HostTasks, void (*)(HostTasks*)> const closer{
+                    &mTasks, [](auto* tasks) { tasks->close(); }};
+                while (mFinished < mPieces.size())
+                {
+                    step();
+                }
+            });
     }
-
-    Relay::Convert const where;
 
 private:
-    [[nodiscard]] std::int64_t pieceBytes(CopyPlan const& plan) const noexcept
+    struct Lane
     {
-        auto const even = std::bit_floor(Relay::denseBytes(plan, where) / (2 * kSlotsPerThread * mThreads));
-        return static_cast<std::int64_t>(
-            std::clamp<std::size_t>(even, KNOB(LEAST, kLeastPieceBytes), KNOB(PIECE, StagingSlot::kBytes)));
+        std::optional<StagingSlot> slot;
+        std::atomic<std::size_t> partsLeft;
+    };
+
+    //! Short, so that the two sides overlap, but few enough to be queued at once behind a busy stream.
+    [[nodiscard]] std::int64_t pieceBytes() const noexcept
+    {
+        auto const even = std::bit_ceil(mBytes / StagingSlot::kMostPerStream / 2);
+        return static_cast<std::int64_t>(std::clamp(even, kLeastPieceBytes, StagingSlot::kBytes));
     }
 
-    std::size_t mThreads;
-    Pieces mPieces;
-    std::atomic<std::size_t> mNext{0};
-};
-
-bool isLeftToDriver(CopyPlan const& plan, Place pageable) noexcept
-{
-    return plan.isFlat() && plan.run < kLeastStagedBytes && !pageable.isPatchy;
-}
-
-void sendPiece(CopyPlan const& piece, Relay::Convert where, Cache cache, StagingSlot& slot, StreamScope const& scope)
-{
-    Relay const relay{piece, slot.data(), where};
-    copyPieceOnHost(relay.in, cache);
-    auto const bytes = Relay::denseBytes(piece, where);
-    Scratch const scratch{relay.out.isFlat() ? 0 : bytes, scope};
-    queueBytes(slot.data(), relay.out.isFlat() ? relay.out.destination : scratch.get(), bytes, scope);
-    slot.announceUse();
-    if (!relay.out.isFlat())
+    [[nodiscard]] Lane& laneOf(std::size_t piece) noexcept
     {
-        launchCopy(Relay{piece, scratch.get(), where}.out, Reach::kDEVICE, scope);
+        return mLanes[piece % mLanes.size()];
     }
-}
 
-//! A piece on its way to a slot.
-struct Arrival
-{
-    Arrival(CopyPlan const& piece, Supply const& supply, StreamScope const& scope)
-        : slot{scope.get(), scope.getDevice(), supply.getShare()}
-        , relay{piece, slot.data(), supply.where}
+    void step()
     {
-        auto const bytes = Relay::denseBytes(piece, supply.where);
-        Scratch const scratch{relay.in.isFlat() ? 0 : bytes, scope};
-        if (!relay.in.isFlat())
+        if (mFinished < mStarted && laneOf(mFinished).partsLeft.load(std::memory_order_acquire) == 0)
         {
-            launchCopy(Relay{piece, scratch.get(), supply.where}.in, Reach::kDEVICE, scope);
+            finish();
         }
-        queueBytes(relay.in.isFlat() ? relay.in.source : scratch.get(), slot.data(), bytes, scope);
+        else if (mStarted < mOpened && laneOf(mStarted).slot->isReady())
+        {
+            auto& lane = laneOf(mStarted);
+            Relay const relay{mPieces[mStarted++], lane.slot->data(), mWhere};
+            mTasks.add(mIsUpload ? relay.in : relay.out, lane.partsLeft);
+        }
+        else if (mOpened < mPieces.size() && mOpened - mFinished < mLanes.size() && !mIsRingSpent)
+        {
+            open();
+        }
+        else if (!mTasks.runOne())
+        {
+            mFinished == mStarted ? laneOf(mStarted).slot->wait() : std::this_thread::yield();
+        }
+    }
+
+    void open()
+    {
+        auto const share = mIsLongUpload ? kLongUploadSlots : StagingSlot::kMostPerStream;
+        auto& slot = laneOf(mOpened).slot.emplace(mScope.get(), mScope.getDevice(), share, mOpened == mFinished);
+        mIsRingSpent = slot.data() == nullptr;
+        if (mIsRingSpent)
+        {
+            return;
+        }
+        auto const piece = mPieces[mOpened++];
+        if (mIsUpload)
+        {
+            return;
+        }
+        auto const bytes = Relay::denseBytes(piece, mWhere);
+        auto const direct = Relay{piece, slot.data(), mWhere}.in;
+        Scratch const scratch{direct.isFlat() ? 0 : bytes, mScope};
+        if (!direct.isFlat())
+        {
+            launchCopy(Relay{piece, scratch.get(), mWhere}.in, Reach::kDEVICE, mScope);
+        }
+        queueBytes(direct.isFlat() ? direct.source : scratch.get(), slot.data(), bytes, mScope);
         slot.announceUse();
     }
 
-    StagingSlot slot;
-    Relay relay;
+    void finish()
+    {
+        auto& slot = laneOf(mFinished).slot;
+        if (mIsUpload)
+        {
+            auto const piece = mPieces[mFinished];
+            auto const bytes = Relay::denseBytes(piece, mWhere);
+            auto const direct = Relay{piece, slot->data(), mWhere}.out;
+            Scratch const scratch{direct.isFlat() ? 0 : bytes, mScope};
+            queueBytes(slot->data(), direct.isFlat() ? direct.destination : scratch.get(), bytes, mScope);
+            slot->announceUse();
+            if (!direct.isFlat())
+            {
+                launchCopy(Relay{piece, scratch.get(), mWhere}.out, Reach::kDEVICE, mScope);
+            }
+        }
+        slot.reset();
+        ++mFinished;
+        mIsRingSpent = false;
+    }
+
+    bool mIsUpload;
+    StreamScope const& mScope;
+    Relay::Convert mWhere;
+    std::size_t mBytes;
+    Pieces mPieces;
+    bool mIsLongUpload; //!< Too long to be queued at once, so it may as well wait in a window that suits the caches.
+    std::array<Lane, StagingSlot::kMostPerStream> mLanes;
+    HostTasks mTasks;
+    std::size_t mOpened{};
+    std::size_t mStarted{};
+    std::size_t mFinished{};
+    bool mIsRingSpent{}; //!< Until the next piece is finished.
 };
 
 } // namespace
 
 void upload(CopyPlan const& plan, Place from, Place to, StreamScope const& scope)
 {
-    if (isLeftToDriver(plan, from))
-    {
-        RelaxedCapture const relaxed;
-        scope.onStreamOf(
-            to.device, [&](StreamScope const& local) { queueBytes(plan.source, plan.destination, plan.run, local); });
-        return;
-    }
     auto ordered = plan;
+    // Unsigned, so that an axis of repeats goes last.
     std::ranges::stable_sort(std::span{ordered.axes.data(), ordered.rank}, {},
-        [](CopyPlan::Axis const& axis)
-        { return static_cast<std::uint64_t>(std::abs(axis.source)) - 1; }); // Repeats go last.
-    Supply supply{ordered};
-    auto const cache = KNOB(UPNT, 0) ? Cache::kBYPASS : Cache::kUSE;
-    supply.run(to.device, scope,
-        [&](StreamScope const& shared)
+        [](CopyPlan::Axis const& axis) { return static_cast<std::uint64_t>(std::abs(axis.source)) - 1; });
+    scope.onStreamOf(to.device,
+        [&](StreamScope const& local)
         {
-            while (auto const piece = supply.take())
-            {
-                StagingSlot slot{shared.get(), shared.getDevice(), supply.getShare()};
-                sendPiece(*piece, supply.where, cache, slot, shared);
-            }
+            plan.isFlat() && plan.run < kLeastStagedUpload && !from.isPatchy
+                ? queueBytes(plan.source, plan.destination, plan.run, local)
+                : Pipeline{ordered, Pipeline::Direction::kUP, local}.run();
         });
 }
 
-void download(CopyPlan const& plan, Place from, Place to, StreamScope const& scope)
+void download(CopyPlan const& plan, Place from, StreamScope const& scope)
 {
-    if (isLeftToDriver(plan, to))
-    {
-        RelaxedCapture const relaxed;
-        scope.onStreamOf(from.device,
-            [&](StreamScope const& local)
-            {
-                queueBytes(plan.source, plan.destination, plan.run, local);
-                // The driver does not promise that a pageable destination is complete.
-                check(driver().streamSynchronize(local.get()), "cuStreamSynchronize");
-            });
-        return;
-    }
-    Supply supply{plan};
-    supply.run(from.device, scope,
-        [&, cache = cacheFor(plan)](StreamScope const& shared)
-        {
-            std::array<std::optional<Arrival>, kSlotsPerThread> arrivals;
-            auto const request = [&](std::optional<Arrival>& arrival)
-            {
-                arrival.reset();
-                if (auto const piece = supply.take())
-                {
-                    arrival.emplace(*piece, supply, shared);
-                }
-            };
-            std::ranges::for_each(arrivals, request);
-            for (std::size_t turn = 0; arrivals[turn]; turn = (turn + 1) % arrivals.size())
-            {
-                arrivals[turn]->slot.wait();
-                copyPieceOnHost(arrivals[turn]->relay.out, cache);
-                request(arrivals[turn]);
-            }
+    scope.onStreamOf(from.device,
+        [&](StreamScope const& local) {
+            Pipeline{plan, Pipeline::Direction::kDOWN, local}.run();
         });
+}
+
+void downloadAtOnce(void const* source, void* destination, std::size_t bytes, StreamScope const& scope)
+{
+    StagingSlot slot{scope.get(), scope.getDevice(), StagingSlot::kMostPerStream, true};
+    queueBytes(source, slot.data(), bytes, scope);
+    slot.finishUse(scope);
+    std::memcpy(destination, slot.data(), bytes);
 }
 
 } // namespace tensorhold

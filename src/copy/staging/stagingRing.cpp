@@ -19,8 +19,8 @@ namespace
 class Ring
 {
 public:
-    //! A default stream's handle is the same on every device.
-    using Owner = std::pair<CUstream, int>;
+    //! A handle may name another stream on another device or thread, or once it is destroyed. An id never does.
+    using Owner = unsigned long long;
 
     struct Loan
     {
@@ -142,45 +142,45 @@ private:
 
 } // namespace
 
-StagingSlot::StagingSlot(CUstream stream, int device, std::size_t share)
+StagingSlot::StagingSlot(CUstream stream, int device, std::size_t share, bool isNeeded)
     : mStream{stream}
     , mDevice{device}
 {
+    check(driver().streamGetId(stream, &mOwner), "cuStreamGetId");
     for (bool const mayGrow : {true, false})
     {
-        auto loan = Ring::get().borrow({stream, device}, share, mayGrow);
+        auto loan = Ring::get().borrow(mOwner, share, mayGrow);
         if (!loan.isGranted)
         {
             break;
         }
-        auto const giveBack = [&] { Ring::get().giveBack({stream, device}, loan.memory, loan.fence); };
         try
         {
-            if (loan.fence)
-            {
-                loan.fence->synchronize();
-            }
             mPinned = loan.memory != nullptr ? loan.memory : UncountedPinned::acquire(kBytes);
+            mFence = std::move(loan.fence);
             return;
         }
         catch (OutOfMemory const&)
         {
-            giveBack();
+            Ring::get().giveBack(mOwner, nullptr, nullptr);
         }
         catch (...)
         {
-            giveBack();
+            Ring::get().giveBack(mOwner, nullptr, nullptr);
             throw;
         }
     }
-    mHeap = std::make_unique_for_overwrite<std::byte[]>(kBytes);
+    if (isNeeded)
+    {
+        mHeap = std::make_unique_for_overwrite<std::byte[]>(kBytes);
+    }
 }
 
 StagingSlot::~StagingSlot()
 {
     if (mPinned != nullptr)
     {
-        logFailure([this] { Ring::get().giveBack({mStream, mDevice}, mPinned, std::move(mFence)); });
+        logFailure([this] { Ring::get().giveBack(mOwner, mPinned, std::move(mFence)); });
     }
     else
     {
@@ -201,6 +201,20 @@ void StagingSlot::announceUse()
     catch (...)
     {
         logFailure([this] { check(driver().streamSynchronize(mStream), "cuStreamSynchronize"); });
+        throw;
+    }
+}
+
+void StagingSlot::finishUse(StreamScope const& scope)
+{
+    try
+    {
+        scope.synchronize();
+        mFence.reset();
+    }
+    catch (...)
+    {
+        logFailure([this] { announceUse(); });
         throw;
     }
 }

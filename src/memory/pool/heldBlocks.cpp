@@ -1,5 +1,7 @@
 #include "memory/pool/heldBlocks.h"
 
+#include "memory/useGeneration.h"
+
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -9,10 +11,9 @@ namespace tensorhold::pool
 
 using Kind = Timeline::Kind;
 
-void HeldBlocks::addUse(Address block, Timeline const& timeline, bool untilFreed)
+void HeldBlocks::addUse(Address block, Timeline::Key timeline, Milestone end, bool untilFreed)
 {
-    Use use{timeline.getKey(), untilFreed && !timeline.is(Kind::kCAPTURE) ? timeline.markLater() : timeline.mark(),
-        untilFreed};
+    Use use{timeline, std::move(end), untilFreed};
     auto& uses = mRecords[block].uses;
     auto const earlier = std::ranges::find(uses, use.timeline, &Use::timeline);
     if (earlier != uses.end())
@@ -34,6 +35,7 @@ void HeldBlocks::addUse(Address block, Timeline const& timeline, bool untilFreed
 
 std::vector<HeldBlocks::Use> HeldBlocks::pruned(std::vector<Use> const& uses)
 {
+    ++gUseGeneration;
     DeviceFences none{false};
     std::vector<Use> kept;
     std::set<int> wholeDevices;

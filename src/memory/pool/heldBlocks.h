@@ -20,8 +20,8 @@ public:
         Fences fences;
     };
 
-    //! `timeline` uses the live block: with the work queued so far, or, if `untilFreed`, up to the block's free.
-    void addUse(Address block, Timeline const& timeline, bool untilFreed);
+    //! `timeline` uses the live block up to `end` or, if `untilFreed`, up to the block's free.
+    void addUse(Address block, Timeline::Key timeline, Milestone end, bool untilFreed);
 
     //! Adds the work queued so far to the use that `stream` has of the live block. False if it has none.
     [[nodiscard]] bool extendUse(Address block, StreamState const& stream);

@@ -1,6 +1,7 @@
 #include "memory/pool/pageMap.h"
 
 #include "memory/pool/invariant.h"
+#include "memory/useGeneration.h"
 
 #include <algorithm>
 
@@ -35,6 +36,7 @@ Region* PageMap::searchRegion(Address address) noexcept
 
 Region& PageMap::insertRegion(Zone& zone, Range addresses)
 {
+    ++gUseGeneration; // These addresses may have been announced as another owner's.
     // NOLINTNEXTLINE(modernize-make-unique): an aggregate
     std::unique_ptr<Region> region{new Region{addresses, &zone, {addresses, zone.sizeClass}}};
     auto const position = std::ranges::upper_bound(mRegions, addresses.begin, {}, beginOf);

@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "device/context.h"
+#include "memory/useGeneration.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <pthread.h>
@@ -243,6 +244,10 @@ inline void PoolCore::returnBlock(Lane& lane, Region& region, Block block)
     {
         failNotLive(address);
     }
+    if (block.hasUses)
+    {
+        ++gUseGeneration;
+    }
     if (timeline)
     {
         if (!mHeld.dismissIfOnlyUsedBy(address, *timeline))
@@ -310,11 +315,17 @@ bool PoolCore::addUse(Address address, StreamRef stream, bool untilFreed)
     bool const needsDevice = mDevice >= 0 && stream.getDevice() < 0
         && (isLegacyStream(stream.get()) || stream.get() == CU_STREAM_PER_THREAD);
     auto const timeline = timelineOf(stream, needsDevice ? ensureContext() : mDevice);
+    bool const isOpenEnded = untilFreed && !timeline.is(Timeline::Kind::kCAPTURE);
+    return addUse(address, timeline.getKey(), isOpenEnded ? timeline.markLater() : timeline.mark(), untilFreed);
+}
+
+bool PoolCore::addUse(Address address, Timeline::Key timeline, Milestone end, bool untilFreed)
+{
     auto const guard = lock("recordStream");
     auto const block = markUsed(address);
     if (block != 0)
     {
-        mHeld.addUse(block, timeline, untilFreed);
+        mHeld.addUse(block, timeline, std::move(end), untilFreed);
     }
     return block != 0;
 }

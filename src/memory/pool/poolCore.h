@@ -37,6 +37,7 @@ public:
 
     //! False if no live block contains `address`.
     [[nodiscard]] bool addUse(Address address, StreamRef stream, bool untilFreed);
+    bool addUse(Address address, Timeline::Key timeline, Milestone end, bool untilFreed);
     //! A quick addUse for a stream that is not capturing. False unless the stream has used the block before.
     [[nodiscard]] bool extendUse(Address address, StreamState const& stream);
     //! The block's address, or 0 if no live block contains `address`.
