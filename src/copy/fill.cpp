@@ -1,4 +1,5 @@
 #include "copy/convert/element.h"
+#include "copy/convert/hostConvert.h"
 #include "copy/gpu/kernelCopy.h"
 #include "copy/host/hostCopy.h"
 #include "copy/place.h"
@@ -48,9 +49,12 @@ FillPattern patternOf(DataType type, Value value)
         return repeat(static_cast<double>(value));
     }
     FillPattern pattern{};
-    if (element::withCodec<float>(
-            type, [&](auto codec) { pattern = repeat(decltype(codec)::encode(static_cast<float>(value))); }))
+    if (canConvert(DataType::kDOUBLE, type))
     {
+        std::array<double, FillPattern::kBytes> values{};
+        values.fill(static_cast<double>(value));
+        convertOnHost(
+            DataType::kDOUBLE, values.data(), type, pattern.bytes, FillPattern::kBytes / common::getDTypeSize(type));
         return pattern;
     }
     // E8M0 has no zero.

@@ -62,14 +62,14 @@ void StreamScope::announceUse(void const* address, MemoryType memory) const
     constexpr int kRecentBits = 5;
     thread_local std::array<Announcement, 1 << kRecentBits> recent{};
     Announcement const now{address, mState, mState->getEpoch(), gUseGeneration.load()};
-    if (auto& last = recent[pool::hashToBits(toDevicePointer(address), kRecentBits)]; last != now)
+    if (auto& last = recent[pool::hashToBits(toDevicePointer(address), kRecentBits)];
+        last != now && announceAnew(address, memory))
     {
-        announceAnew(address, memory);
         last = now;
     }
 }
 
-[[gnu::noinline]] void StreamScope::announceAnew(void const* address, MemoryType memory) const
+[[gnu::noinline]] bool StreamScope::announceAnew(void const* address, MemoryType memory) const
 {
     // A known stream is fenced only when the memory is freed, so that a small copy costs no event.
     bool const isLazy = mState != nullptr && !mIsCapturing;
@@ -88,10 +88,16 @@ void StreamScope::announceUse(void const* address, MemoryType memory) const
     {
         core->addUse(toDevicePointer(address), marked().first.getKey(), marked().second, false);
     }
-    if (core == nullptr || GpuUseInterest::exists())
+    if (core != nullptr && !GpuUseInterest::exists())
     {
-        isLazy ? logUse(address, *mState) : logUse(address, Use{marked().second, marked().first.getKey()});
+        return isLazy;
     }
+    if (isLazy)
+    {
+        return logUse(address, *mState);
+    }
+    logUse(address, Use{marked().second, marked().first.getKey()});
+    return false;
 }
 
 void StreamScope::onHelperStream(int device, std::function<void(StreamScope const&)> const& queue) const

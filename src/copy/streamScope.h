@@ -82,7 +82,8 @@ public:
 
 private:
     void onHelperStream(int device, std::function<void(StreamScope const&)> const& queue) const;
-    void announceAnew(void const* address, MemoryType memory) const;
+    //! True if the use has no fence yet.
+    bool announceAnew(void const* address, MemoryType memory) const;
 
     StreamRef mStream;
     int mDevice;

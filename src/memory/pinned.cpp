@@ -52,6 +52,10 @@ public:
         }
         check(result, operation);
         claim.commit();
+        if (!mOwnsPages)
+        {
+            setBorrowed(address, bytes, true);
+        }
         std::scoped_lock const lock{mMutex};
         mRanges.merge(entry);
     }
@@ -70,6 +74,10 @@ public:
             fail("{}: {} is not a live block: it was freed already, or allocated elsewhere", mName, address);
         }
         auto const range = entry.mapped();
+        if (!mOwnsPages)
+        {
+            setBorrowed(address, range.bytes, false);
+        }
         releaseOverdue();
         releaseAfter(takeUses(address, range.bytes), [this, address, range] { release(address, range); });
     }

@@ -21,6 +21,7 @@ struct UseLog
 
     pool::SpinLock mutex;
     std::multimap<std::uintptr_t, Use> uses;
+    std::map<std::uintptr_t, std::uintptr_t> borrowed; //!< From the end of each range to its beginning.
     std::size_t nextSweep = kFirstSweep; //!< Twice what the last sweep left, so sweeps take constant time for each use.
 };
 
@@ -149,18 +150,45 @@ void logUse(void const* address, Use const& use)
     auto& log = useLog();
     std::scoped_lock const lock{log.mutex};
     auto* const earlier = findRecent(log, key, [&use](Use const& other) { return other.timeline == use.timeline; });
-    earlier != nullptr ? void(*earlier = use) : add(log, key, use);
+    if (earlier == nullptr)
+    {
+        add(log, key, use);
+    }
+    else if (use.end.covers(earlier->end))
+    {
+        *earlier = use;
+    }
 }
 
-void logUse(void const* address, StreamState& stream)
+bool logUse(void const* address, StreamState& stream)
 {
     auto const key = reinterpret_cast<std::uintptr_t>(address);
     auto& log = useLog();
     std::scoped_lock const lock{log.mutex};
-    auto* const earlier
-        = findRecent(log, key, [&stream](Use const& other) { return other.end.getUnfencedStream() == &stream; });
-    earlier != nullptr ? earlier->end.extend()
-                       : add(log, key, {pool::Milestone::ofStream(stream.shared_from_this(), stream.getEpoch())});
+    auto const borrowed = log.borrowed.upper_bound(key);
+    bool const isLazy = borrowed == log.borrowed.end() || borrowed->second > key;
+    auto const isOfStream = [&stream](Use const& other) { return other.end.getUnfencedStream() == &stream; };
+    if (auto* const earlier = isLazy ? findRecent(log, key, isOfStream) : nullptr)
+    {
+        earlier->end.extend();
+        return true;
+    }
+    Use use{pool::Milestone::ofStream(stream.shared_from_this(), stream.getEpoch())};
+    if (!isLazy)
+    {
+        use.end.place();
+    }
+    add(log, key, use);
+    return isLazy;
+}
+
+void setBorrowed(void const* begin, std::size_t bytes, bool isBorrowed)
+{
+    auto const address = reinterpret_cast<std::uintptr_t>(begin);
+    auto& log = useLog();
+    std::scoped_lock const lock{log.mutex};
+    ++gUseGeneration;
+    isBorrowed ? void(log.borrowed[address + bytes] = address) : void(log.borrowed.erase(address + bytes));
 }
 
 Uses takeUses(void const* begin, std::size_t bytes)

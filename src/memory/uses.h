@@ -28,8 +28,12 @@ using Uses = std::vector<Use>;
 //! Thread-safe, as is all below. Entries that nobody takes are dropped some time after they are over.
 void logUse(void const* address, Use const& use);
 
-//! The same for the work queued on `stream` so far, which is not capturing. Records no event until someone asks.
-void logUse(void const* address, StreamState& stream);
+//! The same for the work queued on `stream` so far, which is not capturing. Returns true if it has put off the event
+//! until someone asks, which it does for all but borrowed memory.
+bool logUse(void const* address, StreamState& stream);
+
+//! Memory that goes back to its owner cannot wait for a stream's capture to end, so its uses are fenced at once.
+void setBorrowed(void const* begin, std::size_t bytes, bool isBorrowed);
 
 //! Removes and returns the uses logged in a range.
 [[nodiscard]] Uses takeUses(void const* begin, std::size_t bytes);

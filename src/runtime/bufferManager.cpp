@@ -70,6 +70,7 @@ struct Side
     [[nodiscard]] static Side of(void const* address, MemoryType memory)
     {
         checkMemoryType(memory, "BufferManager::copy");
+        memory = memory == MemoryType::kPINNEDPOOL ? MemoryType::kPINNED : memory;
         return {address, {memory, memory == MemoryType::kGPU && common::getDeviceCount() == 1 ? 0 : -1}};
     }
 

@@ -4,6 +4,8 @@
 #include "tensorhold/copy/copy.h"
 #include "tensorhold/tensor/genericTensor.h"
 
+#include <cfenv>
+
 namespace tensorhold::test
 {
 namespace
@@ -58,6 +60,17 @@ TEST(ConvertingCopy, GivesTheBitsOfTheReferenceOnTheWayToTheGpu)
 TEST(ConvertingCopy, GivesTheBitsOfTheReferenceOnTheWayFromTheGpu)
 {
     expectAll<StaticDeviceBuffer, HostBuffer>();
+}
+
+TEST(ConvertingCopy, RoundsToNearestWhateverModeTheThreadIsIn)
+{
+    double wide = 1 + 0x1p-30;
+    float narrow = 0;
+    std::fesetround(FE_UPWARD);
+    copy({&wide, DataType::kDOUBLE}, {&narrow, DataType::kFLOAT}, {}, Conversion::kALLOWED);
+    EXPECT_EQ(std::fegetround(), FE_UPWARD);
+    std::fesetround(FE_TONEAREST);
+    EXPECT_EQ(narrow, 1.0F);
 }
 
 } // namespace

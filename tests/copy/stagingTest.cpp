@@ -2,9 +2,12 @@
 
 #include "copy/region.h"
 #include "support/blockedStream.h"
+#include "support/graph.h"
 #include "support/standIn.h"
 #include "tensorhold/core/threads.h"
+#include "tensorhold/memory/memoryPool.h"
 #include "tensorhold/memory/pinned.h"
+#include "tensorhold/runtime/bufferManager.h"
 
 #include <unistd.h>
 
@@ -169,6 +172,41 @@ TEST_F(Staging, WorksWhenNothingMayBePinned)
     EXPECT_EQ(getPinnedStats().bytes, before);
 }
 
+TEST_F(Staging, AnUploadThatFitsTheStreamsSlotsDoesNotWait)
+{
+    std::vector<std::uint8_t> values(8 * kMiB + 1, 1);
+    auto const onGpu = BufferManager::gpuSync(values.size());
+    auto const upload = [&] {
+        copy(TensorRef::of(values.data(), DataType::kUINT8, dims({std::ssize(values)})), TensorRef::of(*onGpu), stream);
+    };
+    // Pinning may wait for the GPU, so the slots are made first.
+    {
+        StreamGate first{stream};
+        first.releaseAfter();
+        upload();
+        finish(stream);
+    }
+    StreamGate gate{stream};
+    std::ranges::fill(values, 2);
+    upload();
+    EXPECT_EQ(readDevice(onGpu->data(), 1).front(), 1);
+    gate.releaseAfter();
+    finish(stream);
+    EXPECT_EQ(readDevice(onGpu->data(), values.size()), values);
+}
+
+TEST_F(Staging, AtThePinnedLimitUnpinsNothingOfThePools)
+{
+    trimPinned();
+    PinnedPoolAllocator::getPool().setChunkSize(kMiB);
+    static_cast<void>(BufferManager::pinnedPool(kMiB));
+    auto const limit = getPinnedLimit();
+    setPinnedLimit(getPinnedStats().bytes);
+    EXPECT_TRUE((Transfer{kDown, Kind::kCONTIGUOUS, 1}.works(stream)));
+    EXPECT_GE(PinnedPoolAllocator::getPool().getReservedSize(), kMiB);
+    setPinnedLimit(limit);
+}
+
 TEST_F(Staging, AnUploadBehindAHeldUpStreamKeepsItsOwnBytes)
 {
     Transfer first{kUp, Kind::kCONTIGUOUS, 300};
@@ -288,6 +326,23 @@ TEST_F(GuardedCopy, IsQueuedAndTheGuardWaitsForIt)
     EXPECT_TRUE(gate.isReleased());
     gpu.expectCopy(host, source, destination);
     EXPECT_TRUE(gpu.isAsExpected());
+}
+
+TEST_F(GuardedCopy, IsWaitedForAndUnpinnedThoughItsStreamHasBegunACapture)
+{
+    auto const before = getPinnedStats().bytes;
+    auto guard = pin(0, kMiB);
+    auto const source = host.tensor(DataType::kUINT8, dims({4096}), start + 100);
+    auto const destination = gpu.tensor(DataType::kUINT8, source.shape);
+    copy(source, destination, stream);
+    StreamGate gate{stream};
+    copy(source, destination, stream);
+    CapturedGraph graph{stream};
+    gate.releaseAfter();
+    guard.reset();
+    EXPECT_TRUE(gate.isReleased());
+    EXPECT_EQ(getPinnedStats().bytes, before);
+    EXPECT_EQ(graph.tryEnd(), CUDA_SUCCESS);
 }
 
 TEST_F(GuardedCopy, MayReachPastEitherEndOfWhatIsPinned)

@@ -90,6 +90,41 @@ Route findRoute(DataType from, DataType to)
 }
 
 #ifdef __x86_64__
+//! For a scope, rounds to nearest and keeps subnormals, whatever the thread was set to.
+class StandardRounding
+{
+public:
+    StandardRounding() noexcept
+    {
+        if (isChanged())
+        {
+            _mm_setcsr((mMode & ~kControls) | _MM_MASK_MASK);
+        }
+    }
+
+    StandardRounding(StandardRounding const&) = delete;
+    StandardRounding& operator=(StandardRounding const&) = delete;
+
+    ~StandardRounding()
+    {
+        if (isChanged())
+        {
+            _mm_setcsr(mMode);
+        }
+    }
+
+private:
+    static constexpr unsigned kControls
+        = _MM_ROUND_MASK | _MM_FLUSH_ZERO_MASK | _MM_DENORMALS_ZERO_MASK | _MM_MASK_MASK;
+
+    [[nodiscard]] bool isChanged() const noexcept
+    {
+        return (mMode & kControls) != _MM_MASK_MASK;
+    }
+
+    unsigned mMode = _mm_getcsr();
+};
+
 //! Writes whole cache lines with non-temporal stores, which spare the read of each. Needs aligned elements.
 void runPastCache(Route const& route, std::byte const* source, std::byte* destination, std::size_t count)
 {
@@ -118,6 +153,7 @@ void convertOnHost(DataType from, void const* source, DataType to, void* destina
     [[maybe_unused]] bool bypassCache) noexcept
 {
 #ifdef __x86_64__
+    StandardRounding const rounding;
     if (static bool const hasAvx2 = Avx2Loops::isSupported(); hasAvx2)
     {
         auto const route = findRoute<Avx2Loops>(from, to);

@@ -143,6 +143,11 @@ void queueCopy(CopyPlan const& plan, Place from, Place to, StreamScope const& sc
             queueFlat(plan, from, to, scope);
             return;
         }
+        if (scope.isCapturing())
+        {
+            fail("copy: a graph can capture only a contiguous copy of one type from device {} to device {}",
+                from.device, to.device);
+        }
         constexpr auto kBytesBetweenDevices = 8 * kPieceBytes;
         Pieces const pieces{plan, kBytesBetweenDevices / plan.destinationUnit};
         scope.onStreamOf(from.device,

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <cstring>
 #include <optional>
 #include <thread>
@@ -49,7 +50,7 @@ public:
         , mBytes{Relay::denseBytes(plan, mWhere)}
         , mPieces{plan, pieceBytes() / std::min(plan.sourceUnit, plan.destinationUnit)}
         , mIsLongUpload{mIsUpload && mPieces.size() > StagingSlot::kMostPerStream}
-        , mTasks{mIsLongUpload ? Cache::kPREFETCH
+        , mCache{mIsLongUpload ? Cache::kPREFETCH
                   : mIsUpload  ? Cache::kBYPASS
                                : cacheFor(plan)}
     {
@@ -59,21 +60,18 @@ public:
     {
         RelaxedCapture const relaxed;
         auto const caller = std::this_thread::get_id();
-        runOnThreads(std::clamp<std::size_t>(mBytes / kBytesPerThread, 1, std::min(getThreadLimit(), kMostThreads)),
-            [&]
+        auto const threads
+            = std::clamp<std::size_t>(mBytes / kBytesPerThread, 1, std::min(getThreadLimit(), kMostThreads));
+        while (true)
+        {
+            HostTasks tasks{mCache};
+            runOnThreads(threads, [&] { std::this_thread::get_id() == caller ? lead(tasks) : tasks.serve(); });
+            if (mFinished == mPieces.size())
             {
-                if (std::this_thread::get_id() != caller)
-                {
-                    mTasks.serve();
-                    return;
-                }
-                std::unique_ptr<HostTasks, void (*)(HostTasks*)> const closer{
-                    &mTasks, [](auto* tasks) { tasks->close(); }};
-                while (mFinished < mPieces.size())
-                {
-                    step();
-                }
-            });
+                return;
+            }
+            laneOf(mStarted).slot->wait();
+        }
     }
 
 private:
@@ -86,7 +84,7 @@ private:
     //! Short, so that the two sides overlap, but few enough to be queued at once behind a busy stream.
     [[nodiscard]] std::int64_t pieceBytes() const noexcept
     {
-        auto const even = std::bit_ceil(mBytes / StagingSlot::kMostPerStream / 2);
+        auto const even = std::bit_ceil((mBytes - 1) / (StagingSlot::kMostPerStream / 2) + 1);
         return static_cast<std::int64_t>(std::clamp(even, kLeastPieceBytes, StagingSlot::kBytes));
     }
 
@@ -95,7 +93,31 @@ private:
         return mLanes[piece % mLanes.size()];
     }
 
-    void step()
+    //! Returns early if the stream is busy with other work, so that the workers are free for other callers meanwhile.
+    void lead(HostTasks& tasks)
+    {
+        using Clock = std::chrono::steady_clock;
+        constexpr std::chrono::milliseconds kLongestStall{1};
+        std::unique_ptr<HostTasks, void (*)(HostTasks*)> const closer{&tasks, [](auto* open) { open->close(); }};
+        for (auto lastStep = Clock::now(); mFinished < mPieces.size();)
+        {
+            if (step(tasks))
+            {
+                lastStep = Clock::now();
+            }
+            else if (mFinished == mStarted && Clock::now() - lastStep > kLongestStall)
+            {
+                return;
+            }
+            else
+            {
+                std::this_thread::yield();
+            }
+        }
+    }
+
+    //! False if there was nothing to do.
+    bool step(HostTasks& tasks)
     {
         if (mFinished < mStarted && laneOf(mFinished).partsLeft.load(std::memory_order_acquire) == 0)
         {
@@ -105,16 +127,17 @@ private:
         {
             auto& lane = laneOf(mStarted);
             Relay const relay{mPieces[mStarted++], lane.slot->data(), mWhere};
-            mTasks.add(mIsUpload ? relay.in : relay.out, lane.partsLeft);
+            tasks.add(mIsUpload ? relay.in : relay.out, lane.partsLeft);
         }
         else if (mOpened < mPieces.size() && mOpened - mFinished < mLanes.size() && !mIsRingSpent)
         {
             open();
         }
-        else if (!mTasks.runOne())
+        else
         {
-            mFinished == mStarted ? laneOf(mStarted).slot->wait() : std::this_thread::yield();
+            return tasks.runOne();
         }
+        return true;
     }
 
     void open()
@@ -170,7 +193,7 @@ private:
     Pieces mPieces;
     bool mIsLongUpload; //!< Too long to be queued at once, so it may as well wait in a window that suits the caches.
     std::array<Lane, StagingSlot::kMostPerStream> mLanes;
-    HostTasks mTasks;
+    Cache mCache;
     std::size_t mOpened{};
     std::size_t mStarted{};
     std::size_t mFinished{};

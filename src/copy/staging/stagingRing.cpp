@@ -4,6 +4,7 @@
 #include "core/fail.h"
 #include "device/capture.h"
 #include "memory/pinnedTrim.h"
+#include "tensorhold/memory/pinned.h"
 
 #include <algorithm>
 #include <list>
@@ -46,7 +47,7 @@ public:
         collect();
         auto const found = mHeld.find(owner);
         auto const held = found != mHeld.end() ? found->second : 0;
-        if (held < std::min(share, StagingSlot::kSlots - mHeldInAll) && (mayGrow || !mIdle.empty()))
+        if (held < std::min(share, StagingSlot::kSlots - mHeldInAll) && (!mIdle.empty() || (mayGrow && fitsLimit())))
         {
             ++mHeld[owner];
             ++mHeldInAll;
@@ -87,6 +88,12 @@ private:
         void* memory;
         std::shared_ptr<Fence> fence;
     };
+
+    //! Staging makes do with less rather than have the user's idle memory unpinned.
+    static bool fitsLimit()
+    {
+        return getPinnedStats().bytes + StagingSlot::kBytes <= getPinnedLimit();
+    }
 
     void release(Owner owner, void* memory)
     {

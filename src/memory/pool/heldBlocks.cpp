@@ -18,7 +18,7 @@ void HeldBlocks::addUse(Address block, Timeline::Key timeline, Milestone end, bo
     auto const earlier = std::ranges::find(uses, use.timeline, &Use::timeline);
     if (earlier != uses.end())
     {
-        if (!earlier->untilFreed)
+        if (!earlier->untilFreed && (untilFreed || use.end.covers(earlier->end)))
         {
             *earlier = std::move(use);
         }

@@ -38,6 +38,16 @@ Milestone Milestone::ofDevice(int device, std::shared_ptr<Fence> fence)
     return milestone;
 }
 
+Milestone Milestone::ofForeignStream(CUstream stream, int device)
+{
+    // Drawn between the caller's work and the event, so an event with a higher count is behind that work too.
+    static std::atomic<std::uint64_t> count{0};
+    auto const epoch = ++count;
+    auto milestone = ofDevice(device, Fence::afterStream(stream, device));
+    milestone.mEpoch = epoch;
+    return milestone;
+}
+
 Milestone Milestone::ofGraph(std::shared_ptr<GraphLifetime const> graph)
 {
     Milestone milestone;
@@ -139,7 +149,7 @@ Milestone Timeline::mark() const
     {
         return Milestone::ofGraph(mGraph);
     }
-    return is(Kind::kFOREIGN) ? Milestone::ofDevice(mDevice, Fence::afterStream(mStream, mDevice)) : markLater();
+    return is(Kind::kFOREIGN) ? Milestone::ofForeignStream(mStream, mDevice) : markLater();
 }
 
 Milestone Timeline::markLater() const

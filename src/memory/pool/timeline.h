@@ -45,10 +45,19 @@ public:
     [[nodiscard]] static Milestone ofStream(std::shared_ptr<StreamState> stream, std::uint64_t epoch);
     //! All work on `device`, unless there is a `fence` that says better.
     [[nodiscard]] static Milestone ofDevice(int device, std::shared_ptr<Fence> fence = nullptr);
+    //! Records an event.
+    [[nodiscard]] static Milestone ofForeignStream(CUstream stream, int device);
     [[nodiscard]] static Milestone ofGraph(std::shared_ptr<GraphLifetime const> graph);
 
     //! Says that the work queued on the stream up to now counts too. Only before the fence is placed.
     void extend() noexcept;
+
+    //! For two milestones of one timeline: true if this one is known to cover the other's work. Threads that share a
+    //! stream may bring theirs out of order.
+    [[nodiscard]] bool covers(Milestone const& other) const noexcept
+    {
+        return mEpoch >= other.mEpoch;
+    }
 
     //! True if a synchronisation has shown a stream's milestone to be reached.
     [[nodiscard]] bool hasSettled() const noexcept
@@ -100,7 +109,7 @@ private:
     std::shared_ptr<StreamState> mStream;
     std::shared_ptr<Fence> mFence;
     std::shared_ptr<GraphLifetime const> mGraph;
-    std::uint64_t mEpoch{};
+    std::uint64_t mEpoch{}; //!< A known stream's epoch, or for a foreign one a count of all such milestones.
     int mDevice = -1;
 };
 
