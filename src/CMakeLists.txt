@@ -1,6 +1,7 @@
 # A test of hidden internals links these objects in place of the shared library. Never link both: each copy has its own
 # pools and driver table.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/fatbin\\.cpp$")
 add_library(tensorhold_objects OBJECT ${sources})
 target_compile_features(tensorhold_objects PUBLIC cxx_std_20)
 target_include_directories(tensorhold_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
@@ -23,9 +24,11 @@ add_custom_command(OUTPUT ${fatbin}
     DEPFILE ${fatbin}.d
     COMMENT "Compiling the copy kernels"
     VERBATIM)
-set_source_files_properties(copy/gpu/launch.cpp PROPERTIES
-    OBJECT_DEPENDS ${fatbin}
-    COMPILE_DEFINITIONS TENSORHOLD_FATBIN="${fatbin}")
+# A target of its own, or every source would wait for the kernels.
+add_library(tensorhold_fatbin OBJECT copy/kernels/fatbin.cpp)
+target_compile_definitions(tensorhold_fatbin PRIVATE TENSORHOLD_FATBIN="${fatbin}")
+set_source_files_properties(copy/kernels/fatbin.cpp PROPERTIES OBJECT_DEPENDS ${fatbin})
+target_sources(tensorhold_objects INTERFACE $<TARGET_OBJECTS:tensorhold_fatbin>)
 
 add_library(tensorhold SHARED)
 add_library(tensorhold::tensorhold ALIAS tensorhold)

@@ -7,11 +7,6 @@
 #include <mutex>
 #include <vector>
 
-asm(".pushsection .rodata\n"
-    ".balign 16\n"
-    ".hidden tensorholdFatbin\n"
-    "tensorholdFatbin: .incbin \"" TENSORHOLD_FATBIN "\"\n"
-    ".popsection\n");
 extern "C" __attribute__((visibility("hidden"))) char const tensorholdFatbin[]; // NOLINT(modernize-avoid-c-arrays)
 
 namespace tensorhold

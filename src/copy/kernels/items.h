@@ -110,7 +110,7 @@ TENSORHOLD_HOST_DEVICE Vector<To, kCount> convertAs(ConvertArguments const& argu
                 TENSORHOLD_UNROLL
                 for (std::size_t index = 0; index < kCount; ++index)
                 {
-                    to.at[index] = static_cast<To>(Codec::encode(values.at[index]));
+                    to.at[index] = static_cast<Unsigned<sizeof(typename Codec::Bits)>>(Codec::encode(values.at[index]));
                 }
             }
         });

@@ -35,17 +35,15 @@ Address RangeAllocator::takeFrom(std::size_t leaf, std::size_t size) noexcept
 {
     auto& entry = mIndex[leaf];
     auto const ranges = std::span{entry.leaf->ranges.data(), entry.leaf->count};
-    for (auto& range : ranges)
+    auto const fit = std::find_if(ranges.begin(), ranges.end(), [size](Range range) { return range.size() >= size; });
+    if (fit != ranges.end())
     {
-        if (range.size() >= size)
+        auto const address = std::exchange(fit->begin, fit->begin + size);
+        if (fit->empty())
         {
-            auto const address = std::exchange(range.begin, range.begin + size);
-            if (range.empty())
-            {
-                erase(leaf, static_cast<std::size_t>(&range - ranges.data()));
-            }
-            return address;
+            erase(leaf, static_cast<std::size_t>(fit - ranges.begin()));
         }
+        return address;
     }
     entry.bound = 0;
     for (auto const range : ranges)

@@ -13,6 +13,17 @@ RangeCover::RangeCover(bool exact)
 
 void RangeCover::extend(Range range)
 {
+    if (!mExact)
+    {
+        for (auto const known : mRanges)
+        {
+            if (known.contains(range))
+            {
+                mLastUsed = known;
+                return;
+            }
+        }
+    }
     auto const first = std::ranges::lower_bound(mRanges, range.begin, {}, &Range::end);
     auto const last = std::ranges::upper_bound(first, mRanges.end(), range.end, {}, &Range::begin);
     if (first != last)

@@ -9,7 +9,7 @@ namespace tensorhold::pool
 {
 
 //! A superset of the ranges added to it. A loose cover stays within a few ranges by closing its narrowest gap, so
-//! that adding to it is nearly always one comparison of each and no change.
+//! that adding to it is nearly always one comparison and no change.
 class RangeCover
 {
 public:
@@ -17,15 +17,7 @@ public:
 
     void add(Range range)
     {
-        bool covered = false;
-        if (!mExact)
-        {
-            for (auto const known : mRanges)
-            {
-                covered |= static_cast<int>(known.begin <= range.begin) & static_cast<int>(range.end <= known.end);
-            }
-        }
-        if (!covered)
+        if (!mLastUsed.contains(range))
         {
             extend(range);
         }
@@ -47,6 +39,7 @@ public:
     void clear() noexcept
     {
         mRanges.clear();
+        mLastUsed = {};
     }
 
 private:
@@ -54,6 +47,7 @@ private:
 
     void extend(Range range);
 
+    Range mLastUsed; //!< Lies within one of mRanges.
     std::vector<Range> mRanges;
     bool mExact;
 };
