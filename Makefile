@@ -25,11 +25,11 @@ run: all ## Run the quickstart and replay a trace, on the GPU if there is one
 	build/release/bin/tensorhold replay traces/llm-generate.csv.gz
 
 test: ## Run every test that needs no GPU
-	$(call build,test,test)
+	$(call build,test,test torch)
 	$(TOOLS) ctest --preset test --parallel $(JOBS)
 
 test-gpu: ## Run the tests on the real driver
-	$(call build,test,test)
+	$(call build,test,test torch)
 	$(TOOLS) ctest --preset test-gpu
 
 test-asan: ## Run the tests under AddressSanitizer and UndefinedBehaviorSanitizer

@@ -33,6 +33,7 @@ use_tools() {
     prepend PATH "$tools/cmake/bin"
     prepend CMAKE_PREFIX_PATH "$unpacked/usr"
     prepend LD_LIBRARY_PATH "$unpacked/usr/lib/$(uname -m)-linux-gnu"
+    prepend PYTHONPATH "$tools/torch"
     hash -r
 }
 

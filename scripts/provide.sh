@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: provide.sh [test] [bench] [format] [lint]
+# Usage: provide.sh [test] [torch] [bench] [format] [lint]
 # Installs what the build, and each group named, needs and this machine lacks. Whatever is found is used, however it
 # was installed, except that ruff and mypy are always the pinned ones. With nothing lacking it prints nothing and uses
 # no network.
@@ -11,6 +11,11 @@ source "$repository/scripts/packages.sh"
 
 cuda_wheels=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-cuda-runtime==13.0.96
     nvidia-cuda-cccl==13.0.85 nvidia-nvtx==13.0.85)
+# Only what `import torch` loads. Triton, cuSOLVER, NVRTC and the Python packages behind torch.compile are left out.
+torch_wheels=(torch==2.11.0 typing-extensions==4.16.0 nvidia-cuda-runtime==13.0.96 nvidia-cuda-cupti==13.0.85
+    nvidia-cublas==13.1.0.3 nvidia-cufft==12.0.0.61 nvidia-cufile==1.15.1.6 nvidia-curand==10.4.0.35
+    nvidia-cusparse==12.6.3.3 nvidia-nvjitlink==13.0.88 nvidia-cudnn-cu13==9.19.0.56 nvidia-cusparselt-cu13==0.8.0
+    nvidia-nccl-cu13==2.28.9 nvidia-nvshmem-cu13==3.4.5)
 ruff_wheels=(ruff==0.17.8)
 mypy_wheels=(mypy==2.5.0 ast-serialize==0.13.1 librt==0.17.0 mypy-extensions==1.2.0 pathspec==1.1.1
     typing-extensions==4.16.0 'tomli==2.2.1; python_version < "3.11"')
@@ -21,10 +26,11 @@ declare -A libraries=([fmt]=libfmt-dev [ZLIB]=zlib1g-dev [nlohmann_json]=nlohman
 for group in "$@"; do
     case $group in
     test) libraries[GTest]=libgtest-dev ;;
+    torch) commands+=([python3]=python3) ;;
     bench) libraries[benchmark]=libbenchmark-dev ;;
     format) commands+=([clang-format-14]=clang-format-14 [python3]=python3) ;;
     lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck [python3]=python3) ;;
-    *) die "unknown group '$group': the groups are test, bench, format and lint" ;;
+    *) die "unknown group '$group': the groups are test, torch, bench, format and lint" ;;
     esac
 done
 
@@ -58,6 +64,16 @@ provide_pinned() {
         install_wheels "$scratch/wheels" "$@"
         printf '%s\n' "$pins" >"$scratch/wheels/pins.txt"
         publish "$scratch/wheels" "$folder"
+    fi
+}
+
+# The tests need a build of PyTorch 2.11 for CUDA. Looking at its files is quicker than importing it.
+provide_torch() {
+    local folder
+    folder=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])' \
+        2>/dev/null) || true
+    if [[ -d $tools/torch || ! -e $folder/lib/libc10_cuda.so ]] || ! grep -qs "= '2\.11\." "$folder/version.py"; then
+        provide_pinned "$tools/torch" "${torch_wheels[@]}" --no-compile
     fi
 }
 
@@ -97,5 +113,6 @@ provide_libraries() {
 provide_commands
 provide_recent_cmake
 provide_libraries
+[[ " $* " != *' torch '* ]] || provide_torch
 [[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
 [[ " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"
