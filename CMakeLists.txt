@@ -34,6 +34,8 @@ endif()
 
 add_subdirectory(src)
 add_subdirectory(compat)
+include(cmake/Torch.cmake)
+tensorhold_add_torch_target(GLOBAL)
 add_subdirectory(cli)
 if(PROJECT_IS_TOP_LEVEL)
     add_subdirectory(examples)

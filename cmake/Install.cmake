@@ -20,4 +20,4 @@ configure_package_config_file(cmake/tensorholdConfig.cmake.in ${generated}/tenso
 write_basic_package_version_file(${generated}/tensorholdConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(EXPORT tensorholdTargets NAMESPACE tensorhold:: DESTINATION ${package})
 install(FILES ${generated}/tensorholdConfig.cmake ${generated}/tensorholdConfigVersion.cmake cmake/CudaToolkit.cmake
-    DESTINATION ${package})
+    cmake/Torch.cmake DESTINATION ${package})

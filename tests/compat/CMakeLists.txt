@@ -1,6 +1,8 @@
 # Each header is also compiled alone.
 set(root ${PROJECT_SOURCE_DIR}/compat/include)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${root} ${root}/*.h)
+# Those for PyTorch take too long: tests/torch compiles them together.
+list(FILTER headers EXCLUDE REGEX /torch)
 foreach(header IN LISTS headers)
     set(source ${CMAKE_CURRENT_BINARY_DIR}/${header}.cpp)
     file(CONFIGURE OUTPUT ${source} CONTENT "#include \"${header}\"\n")

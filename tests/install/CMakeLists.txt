@@ -6,6 +6,10 @@ endif()
 tensorhold_register_test(install HOST_ONLY
     COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/installTest.sh ${CMAKE_COMMAND} ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}
         -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
+if(TARGET tensorhold::torch)
+    get_target_property(torch tensorhold::torch TORCH_ROOT)
+    set_tests_properties(install.host PROPERTIES ENVIRONMENT "TORCH_ROOT=${torch}")
+endif()
 
 # Never built: this gives clang-tidy the consumer's compile commands.
 add_library(consumerSources OBJECT EXCLUDE_FROM_ALL consumer/plain.cpp consumer/compat.cpp)

@@ -44,5 +44,15 @@ expect_output '24 bytes' "$scratch/installed/plain"
 expect_output '24 bytes, CUDA 13' "$scratch/installed/compat"
 expect_no_cuda "$scratch/installed/plain"
 
+# The component is refused, with the reason, where there is no PyTorch, and works where the build found one.
+with_torch=("$cmake" -S "$consumer" -B "$scratch/installed" -DCOMPONENTS=torch)
+! "${with_torch[@]}" -DTENSORHOLD_TORCH_ROOT="$scratch" &>"$scratch/log" || fail "an empty folder passed for PyTorch"
+expect_output TENSORHOLD_TORCH_ROOT cat "$scratch/log"
+if [[ -n ${TORCH_ROOT:-} ]]; then
+    "${with_torch[@]}" -DTENSORHOLD_TORCH_ROOT="$TORCH_ROOT"
+    "$cmake" --build "$scratch/installed" --target withTorch
+    expect_output 'sum 6' "$scratch/installed/withTorch"
+fi
+
 # Configuring shows that the targets exist. Building would compile the whole library again.
 "$cmake" -S "$consumer" -B "$scratch/subproject" -DTENSORHOLD_SOURCE="$source" "$@"

@@ -5,7 +5,7 @@ project(consumer LANGUAGES CXX)
 if(TENSORHOLD_SOURCE)
     add_subdirectory(${TENSORHOLD_SOURCE} tensorhold EXCLUDE_FROM_ALL)
 else()
-    find_package(tensorhold 0.1 REQUIRED)
+    find_package(tensorhold 0.1 REQUIRED ${COMPONENTS})
 endif()
 
 # Keeps every library that the targets pass on, used or not, where the test can see it.
@@ -17,6 +17,11 @@ target_compile_definitions(plain PRIVATE WITHOUT_COMPAT)
 
 add_executable(compat compat.cpp)
 target_link_libraries(compat PRIVATE tensorhold::compat)
+
+if(COMPONENTS STREQUAL "torch")
+    add_executable(withTorch withTorch.cpp)
+    target_link_libraries(withTorch PRIVATE tensorhold::torch)
+endif()
 
 set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 enable_language(CUDA)

@@ -1,0 +1,170 @@
+#pragma once
+
+#include "tensorhold/interop/torchUtils.h"
+
+#include <cstddef>
+#include <new>
+#include <string>
+#include <utility>
+
+namespace tensorhold
+{
+
+//! A PyTorch tensor as an ITensor. It keeps the tensor alive, and resizes it in place. While the view exists, change
+//! the tensor's shape only through it.
+class TorchView final : public virtual ITensor
+{
+public:
+    //! A scalar becomes `(1)`, and FP4 doubles the last extent. Throws Error unless the tensor is contiguous, on the
+    //! CPU or a CUDA device, and of a type and rank that Tensorhold has.
+    [[nodiscard]] static ITensor::UniquePtr of(at::Tensor tensor)
+    {
+        checkShareable(tensor);
+        return ITensor::UniquePtr{new TorchView{std::move(tensor)}};
+    }
+
+    using ITensor::data;
+
+    [[nodiscard]] void* data() override
+    {
+        return mSize != 0 ? mTensor.mutable_data_ptr() : nullptr;
+    }
+
+    [[nodiscard]] void const* data() const override
+    {
+        return mSize != 0 ? mTensor.const_data_ptr() : nullptr;
+    }
+
+    [[nodiscard]] std::size_t getSize() const override
+    {
+        return mSize;
+    }
+
+    //! The largest size that the view has had.
+    [[nodiscard]] std::size_t getCapacity() const override
+    {
+        return mCapacity;
+    }
+
+    [[nodiscard]] DataType getDataType() const override
+    {
+        return mType;
+    }
+
+    [[nodiscard]] MemoryType getMemoryType() const override
+    {
+        return mMemoryType;
+    }
+
+    [[nodiscard]] int getDevice() const override
+    {
+        return mTensor.is_cuda() ? mTensor.get_device() : -1;
+    }
+
+    [[nodiscard]] Shape const& getShape() const override
+    {
+        return mShape;
+    }
+
+    //! Growth beyond the capacity throws Error unless PyTorch owns the storage. A failure changes nothing.
+    void reshape(Shape const& shape) override
+    {
+        auto const sizes = detail::toTorchSizes("TorchView::reshape", shape, mType);
+        if (auto const size = volumeNonNegative(shape); size > mCapacity && !mTensor.storage().resizable())
+        {
+            throw Error{c10::str("TorchView::reshape: the ", size, " elements of shape ", shape,
+                " do not fit in a capacity of ", mCapacity, ", and PyTorch does not own the storage")};
+        }
+        resizeTensor(sizes);
+        adopt(shape);
+    }
+
+    //! PyTorch keeps the storage.
+    void release() override
+    {
+        reshape({});
+    }
+
+private:
+    explicit TorchView(at::Tensor tensor)
+        : mTensor{std::move(tensor)}
+        , mType{TorchUtils::dataType(mTensor.scalar_type())}
+    {
+        auto shape = mTensor.dim() == 0 ? makeShape({1}) : TorchUtils::shape(mTensor.sizes());
+        shape.d[shape.nbDims - 1] *= mType == DataType::kFP4 ? 2 : 1;
+        adopt(shape);
+    }
+
+    template <typename... Parts>
+    static void require(bool condition, Parts const&... parts)
+    {
+        if (!condition)
+        {
+            throw Error{c10::str("TorchView::of: ", parts...)};
+        }
+    }
+
+    static void checkShareable(at::Tensor const& tensor)
+    {
+        require(tensor.defined(), "the tensor is undefined");
+        require(tensor.is_cpu() || tensor.is_cuda(), "the tensor is on ", tensor.device(), ", not the CPU or CUDA");
+        require(tensor.layout() == at::kStrided, "the layout is ", tensor.layout(), "; call to_dense() first");
+        require(!tensor.is_nested() && tensor.has_storage(), "the tensor is nested, or has no storage");
+        require(tensor.is_contiguous(), "sizes ", tensor.sizes(), " with strides ", tensor.strides(),
+            " are not contiguous; call contiguous() first");
+        require(!tensor.is_conj() && !tensor.is_neg(),
+            "the tensor is a lazy conjugate or negative; call resolve_conj() or resolve_neg() first");
+        auto const end = static_cast<std::size_t>(tensor.storage_offset()) * tensor.itemsize() + tensor.nbytes();
+        auto const held = tensor.storage().data() != nullptr ? tensor.storage().nbytes() : 0;
+        require(tensor.numel() == 0 || end <= held, "the tensor ends at byte ", end, ", but its storage has ", held);
+    }
+
+    void resizeTensor(at::IntArrayRef sizes)
+    {
+        auto const before = mTensor.sizes().vec();
+        try
+        {
+            mTensor.resize_(sizes);
+        }
+        catch (c10::Error const& error)
+        {
+            // PyTorch sets the sizes before it allocates.
+            if (mTensor.sizes() != before)
+            {
+                mTensor.unsafeGetTensorImpl()->set_sizes_contiguous(before);
+            }
+            auto const text = c10::str("TorchView::reshape: from ", at::IntArrayRef{before}, " to ", sizes, ": ",
+                error.what_without_backtrace());
+            if (dynamic_cast<c10::OutOfMemoryError const*>(&error) != nullptr)
+            {
+                throw OutOfMemory{text};
+            }
+            if (text.find("DefaultCPUAllocator") != std::string::npos)
+            {
+                throw std::bad_alloc{};
+            }
+            throw Error{text};
+        }
+    }
+
+    void adopt(Shape const& shape)
+    {
+        mShape = shape;
+        mSize = volumeNonNegative(shape);
+        if (mSize > mCapacity || mCapacity == 0)
+        {
+            mCapacity = mSize;
+            bool const isPinned = mTensor.is_cpu() && memoryType(mTensor.storage().data()) == MemoryType::kPINNED;
+            mMemoryType = mTensor.is_cuda() ? MemoryType::kGPU : isPinned ? MemoryType::kPINNED : MemoryType::kCPU;
+        }
+    }
+
+    at::Tensor mTensor;
+    DataType mType;
+    MemoryType mMemoryType{};
+    Shape mShape{};
+    std::size_t mSize{};
+    std::size_t mCapacity{};
+};
+
+} // namespace tensorhold
