@@ -1,0 +1,66 @@
+#pragma once
+
+#include "tensorhold/core/export.h"
+#include "tensorhold/device/cudaStream.h"
+#include "tensorhold/tensor/tensorRef.h"
+
+#include <memory>
+#include <optional>
+
+// Stream order and lifetime of memory that is shared with another library. Nothing here blocks the host unless it says
+// so. A bare default-stream handle means that of the current device.
+
+namespace tensorhold
+{
+
+class Fence;
+
+//! Makes the later work of `consumer` wait for the work queued on `producer` so far. A capture cannot wait for work
+//! outside it, so that is left to whoever launches the graph. Throws Error if only `producer` is capturing.
+TENSORHOLD_API void orderStreams(StreamRef producer, StreamRef consumer);
+
+//! The end of some queued work. Each copy is for one thread at a time.
+class TENSORHOLD_API StreamMark
+{
+public:
+    //! Already reached.
+    StreamMark() = default;
+
+    //! Records an event, so the stream may be destroyed afterwards. Already reached if the stream is capturing.
+    [[nodiscard]] static StreamMark now(StreamRef stream);
+    //! Makes no driver call, and covers later work too. `stream` must outlive the mark.
+    [[nodiscard]] static StreamMark following(StreamRef stream) noexcept;
+
+    //! As orderStreams.
+    void holdBack(StreamRef consumer) const;
+    //! Blocks the host. Throws Error if the stream that it follows is capturing.
+    void synchronize() const;
+
+private:
+    friend struct KeptOwner;
+
+    std::optional<StreamRef> mFollowed;
+    std::shared_ptr<Fence> mFence;
+};
+
+//! Says that `consumer`, or any stream if absent, may use the memory until it is freed. Does nothing unless the memory
+//! is in a pool of DevicePool::forDevice. A bare handle may be destroyed before the free.
+TENSORHOLD_API void beginLoan(TensorRef const& ref, std::optional<StreamRef> consumer);
+
+//! Says that any work queued on `device` so far may use the memory. Does nothing unless that is pinned or managed.
+TENSORHOLD_API void endLoan(TensorRef const& ref, int device);
+
+//! Keeps the owner of another library's memory until the mark's work is done, or all work queued on `device`.
+TENSORHOLD_API void keepUntil(std::shared_ptr<void const> owner, StreamMark const& mark);
+TENSORHOLD_API void keepUntilIdle(std::shared_ptr<void const> owner, int device);
+
+//! Drops kept owners whose work is done. With `wait`, blocks the host and drops them all. For an owner that waits for a
+//! whole device it records an event that ruins any capture in progress that Tensorhold has not been used in.
+TENSORHOLD_API void releaseKept(bool wait = false);
+
+[[nodiscard]] TENSORHOLD_API int getStreamDevice(StreamRef stream);
+
+//! Also true while a ruined capture waits to be ended.
+[[nodiscard]] TENSORHOLD_API bool isStreamCapturing(StreamRef stream);
+
+} // namespace tensorhold
