@@ -3,6 +3,7 @@ project(tensorhold VERSION 0.1.0 DESCRIPTION "The tensor memory runtime for GPU 
 
 option(TENSORHOLD_BUILD_TESTS "Build the tests and the stand-in driver" OFF)
 option(TENSORHOLD_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(TENSORHOLD_BUILD_PYTHON "Build the Python package" OFF)
 set(TENSORHOLD_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= takes them: address,undefined or thread")
 
 include(GNUInstallDirs)
@@ -42,6 +43,12 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 include(cmake/Install.cmake)
 
+if(TENSORHOLD_BUILD_TESTS OR TENSORHOLD_BUILD_PYTHON)
+    include(cmake/Python.cmake)
+endif()
+if(TENSORHOLD_BUILD_PYTHON)
+    add_subdirectory(python)
+endif()
 if(TENSORHOLD_BUILD_TESTS)
     enable_testing()
     add_subdirectory(tests)

@@ -83,11 +83,21 @@ foreach(peer IN LISTS peers)
             || ${CMAKE_COMMAND} -E rm -f ${CMAKE_CURRENT_BINARY_DIR}/${peer}.so)
 endforeach()
 
+set(run_python)
+if(TARGET tensorhold_python)
+    set(run_python COMMAND ${CMAKE_COMMAND} -E env --modify PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python
+        ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/python/exchange.py)
+endif()
+
 add_custom_target(bench
     ${build_peers}
     ${run_programs}
+    ${run_python}
     COMMAND poolBenchmark
     COMMAND copyBenchmark
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     USES_TERMINAL VERBATIM)
 add_dependencies(bench cudaPeer fillKernel)
+if(TARGET tensorhold_python)
+    add_dependencies(bench tensorhold_python)
+endif()

@@ -34,12 +34,13 @@ use_tools() {
     prepend CMAKE_PREFIX_PATH "$unpacked/usr"
     prepend LD_LIBRARY_PATH "$unpacked/usr/lib/$(uname -m)-linux-gnu"
     prepend PYTHONPATH "$tools/torch"
+    prepend PYTHONPATH "$tools/python"
     hash -r
 }
 
 # Prints every C++ and CUDA file, relative to the repository.
 list_sources() {
-    (cd "$repository" && find benchmarks cli compat examples include src tests -type f \
+    (cd "$repository" && find benchmarks cli compat examples include python src tests -type f \
         \( -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu' \) | sort)
 }
 

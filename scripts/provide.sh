@@ -16,6 +16,10 @@ torch_wheels=(torch==2.11.0 typing-extensions==4.16.0 nvidia-cuda-runtime==13.0.
     nvidia-cublas==13.1.0.3 nvidia-cufft==12.0.0.61 nvidia-cufile==1.15.1.6 nvidia-curand==10.4.0.35
     nvidia-cusparse==12.6.3.3 nvidia-nvjitlink==13.0.88 nvidia-cudnn-cu13==9.19.0.56 nvidia-cusparselt-cu13==0.8.0
     nvidia-nccl-cu13==2.28.9 nvidia-nvshmem-cu13==3.4.5)
+# apache-tvm-ffi is here only for its DLPack 1.3 header.
+python_wheels=(nanobind==3.1.0 apache-tvm-ffi==0.1.9 pytest==9.2.0 iniconfig==2.3.1 packaging==26.4 pluggy==1.7.0
+    pygments==2.21.1 'numpy==2.4.6; python_version >= "3.11"' {numpy==2.2.6,tomli==2.2.1}'; python_version < "3.11"'
+    {exceptiongroup==1.3.0,typing-extensions==4.16.0}'; python_version < "3.11"')
 ruff_wheels=(ruff==0.17.8)
 mypy_wheels=(mypy==2.5.0 ast-serialize==0.13.1 librt==0.17.0 mypy-extensions==1.2.0 pathspec==1.1.1
     typing-extensions==4.16.0 'tomli==2.2.1; python_version < "3.11"')
@@ -25,9 +29,9 @@ declare -A commands=(["${CXX:-g++}"]=g++ [cmake]=cmake [ninja]=ninja-build [make
 declare -A libraries=([fmt]=libfmt-dev [ZLIB]=zlib1g-dev [nlohmann_json]=nlohmann-json3-dev [CLI11]=libcli11-dev)
 for group in "$@"; do
     case $group in
-    test) libraries[GTest]=libgtest-dev ;;
+    test) libraries[GTest]=libgtest-dev commands[python3]=python3 ;;
     torch) commands+=([python3]=python3) ;;
-    bench) libraries[benchmark]=libbenchmark-dev ;;
+    bench) libraries[benchmark]=libbenchmark-dev commands[python3]=python3 ;;
     format) commands+=([clang-format-14]=clang-format-14 [python3]=python3) ;;
     lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck [python3]=python3) ;;
     *) die "unknown group '$group': the groups are test, torch, bench, format and lint" ;;
@@ -77,6 +81,17 @@ provide_torch() {
     fi
 }
 
+# What the Python package and its tests need.
+provide_python() {
+    local headers
+    headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    [[ -e $headers/Python.h || -e $unpacked$headers/Python.h ]] || install_packages libpython3-dev
+    if [[ -d $tools/python ]] || ! python3 "$repository/cmake/find_dlpack.py" >/dev/null ||
+        ! python3 -c 'import nanobind, numpy, pytest; assert nanobind.__version__.startswith("3.1.")' 2>/dev/null; then
+        provide_pinned "$tools/python" "${python_wheels[@]}"
+    fi
+}
+
 # Sets `missing` to the CMake packages that the build would not find.
 probe() {
     local IFS=';'
@@ -113,6 +128,7 @@ provide_libraries() {
 provide_commands
 provide_recent_cmake
 provide_libraries
+[[ " $* " != *' test '* && " $* " != *' bench '* ]] || provide_python
 [[ " $* " != *' torch '* ]] || provide_torch
 [[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
 [[ " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"

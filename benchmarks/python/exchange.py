@@ -1,0 +1,47 @@
+"""Times the import of a PyTorch tensor and a slice, beside PyTorch's own. Uses a GPU if both libraries see one."""
+
+import importlib.util
+import sys
+import timeit
+
+import tensorhold
+
+CALLS = 20_000
+ROUNDS = 15
+# The measure, our statement, PyTorch's, and the most microseconds that ours should take.
+MEASURES = (
+    ("Import of a PyTorch tensor", "ours_from_dlpack(theirs)", "torch_from_dlpack(theirs)", 1.0),
+    ("A slice", "ours[8:24]", "theirs[8:24]", 0.5),
+)
+
+
+def microseconds(statement: str, names: dict[str, object]) -> float:
+    """The quickest round's time for one call, with the release of its result."""
+    return min(timeit.repeat(statement, number=CALLS, repeat=ROUNDS, globals=names)) / CALLS * 1e6
+
+
+def main() -> int:
+    if importlib.util.find_spec("torch") is None:
+        print("The Python benchmark is skipped: python3 has no PyTorch")
+        return 0
+    import torch
+
+    device = "cuda" if tensorhold.device_count() and torch.cuda.is_available() else "cpu"
+    theirs = torch.zeros(64, 64, device=device)
+    names: dict[str, object] = {
+        "theirs": theirs,
+        "ours": tensorhold.from_dlpack(theirs),
+        "ours_from_dlpack": tensorhold.from_dlpack,
+        "torch_from_dlpack": torch.from_dlpack,
+    }
+    print(f"\n| From Python, on {device}, in µs | Tensorhold | PyTorch {torch.__version__} | Required |")
+    print("|---|---|---|---|")
+    for title, statement, peer, most in MEASURES:
+        time = microseconds(statement, names)
+        verdict = "met" if time <= most else "MISSED"
+        print(f"| {title} | {time:.2f} | {microseconds(peer, names):.2f} | at most {most:g}: {verdict} |")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,44 @@
+# Builds the package into <build>/python/tensorhold, where PYTHONPATH=<build>/python finds it.
+
+# scripts/provide.sh unpacks the headers here when it has no root. They include others from the folder above.
+tensorhold_ask_python(headers -c "print(__import__('sysconfig').get_path('include'))")
+set(unpacked ${PROJECT_SOURCE_DIR}/.tools/packages)
+if(NOT EXISTS ${headers}/Python.h AND EXISTS ${unpacked}${headers}/Python.h)
+    set(Python_INCLUDE_DIR ${unpacked}${headers})
+    include_directories(SYSTEM ${unpacked}/usr/include)
+endif()
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+tensorhold_ask_python(nanobind_ROOT -m nanobind --cmake_dir)
+find_package(nanobind 3.1 CONFIG QUIET)
+if(NOT nanobind_FOUND)
+    message(FATAL_ERROR "The Python package needs nanobind 3.1. Run `scripts/provide.sh test`, or configure with "
+        "-DTENSORHOLD_BUILD_PYTHON=OFF.")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(tensorhold_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tensorhold ${sources})
+target_link_libraries(tensorhold_python PRIVATE tensorhold tensorhold_dlpack)
+target_compile_definitions(tensorhold_python PRIVATE TENSORHOLD_VERSION="${PROJECT_VERSION}")
+set_target_properties(tensorhold_python PROPERTIES
+    OUTPUT_NAME _core
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/tensorhold
+    INSTALL_RPATH $ORIGIN)
+# nanobind's own sources are not held to our warnings.
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+list(REMOVE_ITEM targets tensorhold_python)
+foreach(target IN LISTS targets)
+    target_compile_options(${target} PRIVATE -w)
+endforeach()
+
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+    tensorhold/*.py tensorhold/*.pyi tensorhold/py.typed)
+foreach(file IN LISTS files)
+    configure_file(${file} ${file} COPYONLY)
+endforeach()
+
+if(SKBUILD)
+    install(TARGETS tensorhold_python LIBRARY DESTINATION tensorhold COMPONENT python)
+    # A wheel holds no links, so the library goes in once, under the name that the loader asks for.
+    install(PROGRAMS $<TARGET_FILE:tensorhold> RENAME $<TARGET_SONAME_FILE_NAME:tensorhold>
+        DESTINATION tensorhold COMPONENT python)
+endif()

@@ -1,0 +1,86 @@
+#pragma once
+
+#include "tensor.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <optional>
+#include <string>
+
+// What the binding files share. Everything here needs the GIL.
+
+namespace tensorhold::python
+{
+
+namespace nb = nanobind;
+
+void bindStream(nb::module_& module);
+void bindTensor(nb::module_& module, nb::class_<Tensor>& type);
+void bindViews(nb::class_<Tensor>& type);
+void bindImport(nb::module_& module);
+void bindExport(nb::class_<Tensor>& type);
+void bindCopy(nb::module_& module, nb::class_<Tensor>& type);
+void bindMemory(nb::module_& module);
+
+//! Raises a Python exception. `format` is that of `PyErr_Format`.
+template <typename... Args>
+[[noreturn]] void raise(PyObject* type, char const* format, Args... args)
+{
+    PyErr_Format(type, format, args...);
+    throw nb::python_error{};
+}
+
+//! Runs `action`, and turns an Error into a Python exception of `type`.
+template <typename Action>
+auto raisingAs(PyObject* type, Action const& action)
+{
+    try
+    {
+        return action();
+    }
+    catch (Error const& error)
+    {
+        raise(type, "%s", error.what());
+    }
+}
+
+// names.cpp
+[[nodiscard]] DataType parseType(nb::handle type);
+[[nodiscard]] char const* nameOf(DataType type);
+[[nodiscard]] MemoryType parseMemory(std::string const& memory);
+[[nodiscard]] char const* nameOf(MemoryType memory);
+[[nodiscard]] std::int64_t parseInteger(nb::handle value);
+[[nodiscard]] Shape parseShape(nb::handle shape);
+[[nodiscard]] nb::tuple toTuple(Shape const& shape, std::int64_t factor = 1);
+
+// stream.cpp
+//! Null unless the program has imported it.
+[[nodiscard]] nb::handle findModule(char const* name);
+//! PyTorch's current stream, or else CuPy's, or else the default stream. A CuPy array as `hint` puts CuPy's first.
+[[nodiscard]] Queue currentQueue(int device, nb::handle hint = {});
+//! A Stream, another library's stream, or a handle. None gives currentQueue.
+[[nodiscard]] Queue parseQueue(nb::handle stream, int device, nb::handle hint = {});
+//! The stream for making a tensor in `memory`, if one `isNeeded`. Raises ValueError if the arguments disagree.
+[[nodiscard]] std::optional<Queue> chooseQueue(
+    bool isNeeded, MemoryType memory, std::optional<int> device, nb::handle stream, int defaultDevice = -1);
+//! Makes `queue` wait for our work on the tensor and, if another library has it too, for the current stream.
+void awaitOn(Tensor const& tensor, Queue const& queue);
+//! The same for the host.
+void awaitOnHost(Tensor const& tensor);
+
+// import.cpp
+//! Null unless the type has DLPack's C exchange API in a version that we know.
+[[nodiscard]] DLPackExchangeAPI const* findExchange(nb::handle type);
+//! The stream on which a library with that API works now.
+[[nodiscard]] Queue currentQueue(DLPackExchangeAPI const& exchange, int device);
+//! A Tensor, or any DLPack tensor or capsule.
+[[nodiscard]] Tensor toTensor(nb::handle object);
+
+// copy.cpp
+//! A contiguous copy. Without `device` or `stream`, GPU memory stays on its GPU.
+[[nodiscard]] Tensor copyOf(Tensor const& tensor, MemoryType memory, DataType type, std::optional<int> device = {},
+    nb::handle stream = nb::none());
+
+} // namespace tensorhold::python

@@ -1,0 +1,230 @@
+//! `copy`, `copy_blocks` and `Tensor.to`.
+
+#include "tensorhold/copy/copy.h"
+
+#include "bindings.h"
+#include "tensorhold/copy/blocks.h"
+
+#include <span>
+#include <vector>
+
+namespace tensorhold::python
+{
+namespace
+{
+
+//! Runs `action` without the GIL, on `queue` and behind earlier work on the operands.
+template <typename Action>
+void runOn(Queue const& queue, std::span<Tensor const> operands, Action const& action)
+{
+    std::vector<std::uint64_t> seen;
+    seen.reserve(operands.size());
+    for (auto const& operand : operands)
+    {
+        seen.push_back(operand.storage->operations);
+        awaitOn(operand, queue);
+    }
+    {
+        nb::gil_scoped_release const unlocked;
+        action();
+    }
+    for (std::size_t index = 0; index < operands.size(); ++index)
+    {
+        // Pageable memory is finished with.
+        if (auto& storage = *operands[index].storage; operands[index].ref.memory != MemoryType::kCPU)
+        {
+            if (storage.operations != seen[index])
+            {
+                // The new mark must also cover what another thread queued meanwhile.
+                storage.ready.holdBack(queue.stream);
+            }
+            storage.markUsedOn(queue);
+        }
+    }
+    if (!isStreamCapturing(queue.stream))
+    {
+        releaseKept();
+    }
+}
+
+//! An operand on a device chooses the device, and its library the stream. Earlier ones count first.
+Queue queueFor(std::span<Tensor const> operands, std::span<nb::object const> objects, nb::handle stream)
+{
+    auto chosen = std::ranges::find_if(operands, &Tensor::isOnDevice);
+    for (auto next = chosen; next != operands.end(); ++next)
+    {
+        if (next->isOnDevice() && !nb::isinstance<Tensor>(objects[next - operands.begin()]))
+        {
+            return parseQueue(stream, toDLDevice(next->ref).device_id, objects[next - operands.begin()]);
+        }
+    }
+    return parseQueue(stream, chosen != operands.end() ? toDLDevice(chosen->ref).device_id : common::getDevice());
+}
+
+//! Libraries export their pinned memory as CPU memory.
+void noticePinned(Tensor& tensor)
+{
+    if (auto& ref = tensor.ref; ref.memory == MemoryType::kCPU && tensor.storage->isForeign)
+    {
+        ref = TensorRef::of(ref.data, ref.type, ref.shape, ref.strides);
+    }
+}
+
+void checkWritable(Tensor const& tensor)
+{
+    if (tensor.isReadOnly)
+    {
+        raise(PyExc_ValueError, "%s", "the destination is read-only");
+    }
+}
+
+//! Without `queue`, both must be in host memory.
+void copyOn(std::optional<Queue> const& queue, Tensor const& source, Tensor const& destination)
+{
+    if (queue)
+    {
+        runOn(*queue, std::array{source, destination},
+            [&] { copy(source.ref, destination.ref, queue->stream, Conversion::kALLOWED); });
+        return;
+    }
+    awaitOnHost(source);
+    awaitOnHost(destination);
+    auto from = source.ref;
+    auto to = destination.ref;
+    from.memory = to.memory = MemoryType::kCPU; // So that no stream is waited for.
+    nb::gil_scoped_release const unlocked;
+    copy(from, to, {}, Conversion::kALLOWED);
+}
+
+void copyAny(nb::handle source, nb::handle destination, nb::handle stream)
+{
+    std::array const objects{nb::borrow(destination), nb::borrow(source)};
+    std::array operands{toTensor(destination), toTensor(source)};
+    checkWritable(operands[0]);
+    std::optional<Queue> queue;
+    if (!stream.is_none() || std::ranges::any_of(operands, &Tensor::isOnDevice))
+    {
+        queue = queueFor(operands, objects, stream);
+    }
+    for (auto& operand : operands)
+    {
+        if (!stream.is_none())
+        {
+            noticePinned(operand);
+        }
+        else if (operand.storage->isForeign && operand.ref.memory == MemoryType::kPINNED)
+        {
+            operand.ref.memory = MemoryType::kCPU;
+        }
+    }
+    copyOn(queue, operands[1], operands[0]);
+}
+
+std::vector<std::int64_t> parseIds(nb::handle ids)
+{
+    std::vector<std::int64_t> result;
+    if (!nb::hasattr(ids, "__dlpack__"))
+    {
+        for (auto const id : ids)
+        {
+            result.push_back(parseInteger(id));
+        }
+        return result;
+    }
+    auto const tensor = toTensor(ids);
+    if (tensor.ref.shape.nbDims != 1 || (tensor.ref.type != DataType::kINT32 && tensor.ref.type != DataType::kINT64))
+    {
+        raise(PyExc_ValueError, "block ids are int32 or int64 along one axis, not %s of shape %R",
+            nameOf(tensor.ref.type), toTuple(tensor.ref.shape).ptr());
+    }
+    auto const wide = copyOf(tensor, MemoryType::kCPU, DataType::kINT64);
+    auto const* const first = static_cast<std::int64_t const*>(wide.ref.data);
+    return {first, first + wide.ref.getSize()};
+}
+
+//! Adds the tensors of a cache to `operands`, and what they came from to `objects`.
+BlockCache parseCache(nb::handle cache, std::string const& layout, int layerAxes, std::vector<Tensor>& operands,
+    std::vector<nb::object>& objects)
+{
+    if (layout != "layer_first" && layout != "block_first")
+    {
+        raise(PyExc_ValueError, "a layout is 'layer_first' or 'block_first', not '%s'", layout.c_str());
+    }
+    auto const add = [&](nb::handle part)
+    {
+        objects.push_back(nb::borrow(part));
+        noticePinned(operands.emplace_back(toTensor(part)));
+        return operands.back().ref;
+    };
+    if (!nb::isinstance<nb::list>(cache) && !nb::isinstance<nb::tuple>(cache))
+    {
+        return (layout == "layer_first" ? BlockCache::layerFirst : BlockCache::blockFirst)(add(cache), layerAxes);
+    }
+    std::vector<TensorRef> layers;
+    for (auto const layer : cache)
+    {
+        layers.push_back(add(layer));
+    }
+    return BlockCache::perLayer(layers);
+}
+
+void copyBlocksAny(nb::handle source, nb::handle sourceIds, nb::handle destination, nb::handle destinationIds,
+    nb::handle stream, std::string const& sourceLayout, std::string const& destinationLayout, int layerAxes)
+{
+    std::vector<nb::object> objects;
+    std::vector<Tensor> operands;
+    auto const to = parseCache(destination, destinationLayout, layerAxes, operands, objects);
+    std::ranges::for_each(operands, checkWritable);
+    auto const from = parseCache(source, sourceLayout, layerAxes, operands, objects);
+    auto const fromIds = parseIds(sourceIds);
+    auto const toIds = parseIds(destinationIds);
+    auto const queue = queueFor(operands, objects, stream);
+    runOn(queue, operands, [&] { copyBlocks(from, fromIds, to, toIds, queue.stream); });
+}
+
+nb::object convert(nb::pointer_and_handle<Tensor> self, std::optional<std::string> const& memoryName, nb::handle dtype,
+    std::optional<int> device, nb::handle stream)
+{
+    auto const& ref = self.p->ref;
+    auto const memory = memoryName ? parseMemory(*memoryName) : ref.memory;
+    auto const type = dtype.is_none() ? ref.type : parseType(dtype);
+    bool const isSame = memory == ref.memory && type == ref.type && device.value_or(ref.device) == ref.device;
+    return isSame ? nb::borrow(self.h) : nb::cast(copyOf(*self.p, memory, type, device, stream));
+}
+
+} // namespace
+
+Tensor copyOf(Tensor const& tensor, MemoryType memory, DataType type, std::optional<int> device, nb::handle stream)
+{
+    bool const needsQueue
+        = tensor.isOnDevice() || memory == MemoryType::kGPU || memory == MemoryType::kUVM || !stream.is_none();
+    auto const queue = chooseQueue(needsQueue, memory, device, stream, tensor.ref.device);
+    auto result = [&]
+    {
+        nb::gil_scoped_release const unlocked;
+        return Tensor::allocate(tensor.ref.shape, type, memory, queue);
+    }();
+    copyOn(queue, tensor, result);
+    return result;
+}
+
+void bindCopy(nb::module_& module, nb::class_<Tensor>& type)
+{
+    using namespace nb::literals;
+    module.def("copy", &copyAny, "src"_a, "dst"_a, "stream"_a = nb::none(),
+        "Copies between DLPack tensors of one shape, with any strides and memory, converting if the types differ.\n\n"
+        "It is queued on `stream`, or the framework's current one. Pageable memory is finished with on return, and so\n"
+        "is another library's pinned memory unless `stream` is given.");
+    module.def("copy_blocks", &copyBlocksAny, "src"_a, "src_ids"_a, "dst"_a, "dst_ids"_a, "stream"_a = nb::none(),
+        nb::kw_only(), "src_layout"_a = "layer_first", "dst_layout"_a = "layer_first", "layer_axes"_a = 1,
+        "Queues a copy of block `src_ids[i]` to block `dst_ids[i]` of a paged cache, in every layer.\n\n"
+        "A cache is a DLPack tensor in gpu, pinned or managed memory, of the shape (layers, blocks, ...) or,\n"
+        "as 'block_first', (blocks, layers, ...), where `layer_axes` axes make up the layers. It may also be a list "
+        "with\n"
+        "one tensor (blocks, ...) for each layer. Both caches have one type.");
+    type.def("to", &convert, "memory"_a = nb::none(), "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(),
+        "stream"_a = nb::none(),
+        "A contiguous copy in another memory, type or device, or the tensor itself if none of them differs.");
+}
+
+} // namespace tensorhold::python

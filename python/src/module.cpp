@@ -1,0 +1,27 @@
+#include "bindings.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming,performance-unnecessary-value-param): the macro's own code
+NB_MODULE(_core, module)
+{
+    using namespace tensorhold;
+    using namespace tensorhold::python;
+
+    // Another library may hold a tensor until after the interpreter's end.
+    nb::set_leak_warnings(false);
+    module.attr("__version__") = TENSORHOLD_VERSION;
+
+    nb::exception<Error> const error{module, "Error", PyExc_RuntimeError};
+    error.attr("__doc__") = "A failed precondition or CUDA call.";
+    nb::exception<OutOfMemory> const outOfMemory{module, "OutOfMemory", error};
+    outOfMemory.attr("__doc__") = "GPU or pinned memory ran out. The next request that fits succeeds.";
+
+    nb::class_<Tensor> type{module, "Tensor", nb::is_final(),
+        "A strided view of memory that it keeps alive. Made by `empty`, `zeros` and `from_dlpack`."};
+    bindStream(module);
+    bindTensor(module, type);
+    bindViews(type);
+    bindImport(module);
+    bindExport(type);
+    bindCopy(module, type);
+    bindMemory(module);
+}

@@ -1,0 +1,203 @@
+//! `Stream`, and the choice of stream for each call.
+
+#include "bindings.h"
+
+namespace tensorhold::python
+{
+namespace
+{
+
+struct Stream
+{
+    std::shared_ptr<CudaStream> stream;
+};
+
+cudaStream_t toHandle(nb::handle value)
+{
+    auto const handle = parseInteger(value);
+    // No address lies in the first page, and the driver would read whatever it is given.
+    constexpr std::int64_t kFirstAddress = 4096;
+    if (handle < 0 || (handle > 2 && handle < kFirstAddress))
+    {
+        raise(PyExc_ValueError, "%R is not the handle of a CUDA stream", value.ptr());
+    }
+    return reinterpret_cast<cudaStream_t>(handle);
+}
+
+std::optional<Queue> torchQueue(int device)
+{
+    auto const torch = findModule("torch");
+    static bool isInitialised = false;
+    isInitialised = isInitialised || (torch && nb::cast<bool>(torch.attr("cuda").attr("is_initialized")()));
+    if (!torch || !isInitialised)
+    {
+        return std::nullopt;
+    }
+    if (auto const* const exchange = findExchange(torch.attr("Tensor")))
+    {
+        return currentQueue(*exchange, device);
+    }
+    return Queue::of(toHandle(torch.attr("cuda").attr("current_stream")(device).attr("cuda_stream")), device, true);
+}
+
+Queue cupyQueue(int device)
+{
+    auto const cupy = findModule("cupy");
+    return Queue::of(
+        cupy ? toHandle(cupy.attr("cuda").attr("get_current_stream")(device).attr("ptr")) : nullptr, device, false);
+}
+
+bool isInstanceOf(nb::handle object, char const* moduleName, char const* typeName)
+{
+    auto const module = findModule(moduleName);
+    return module && nb::isinstance(object, module.attr(typeName));
+}
+
+} // namespace
+
+nb::handle findModule(char const* name)
+{
+    auto* const module = PyDict_GetItemString(PyImport_GetModuleDict(), name);
+    return module != Py_None ? module : nullptr;
+}
+
+Queue currentQueue(int device, nb::handle hint)
+{
+    if (!hint || !isInstanceOf(hint, "cupy", "ndarray"))
+    {
+        auto const* const exchange = hint ? findExchange(hint.type()) : nullptr;
+        auto const queue = exchange != nullptr ? currentQueue(*exchange, device) : torchQueue(device);
+        if (queue && (exchange != nullptr || queue->stream.get() != cudaStreamLegacy))
+        {
+            return *queue;
+        }
+    }
+    return cupyQueue(device);
+}
+
+Queue parseQueue(nb::handle stream, int device, nb::handle hint)
+{
+    if (stream.is_none())
+    {
+        return currentQueue(device, hint);
+    }
+    if (nb::isinstance<Stream>(stream))
+    {
+        auto const& own = nb::cast<Stream const&>(stream).stream;
+        return {*own, true, own};
+    }
+    auto handle = nb::borrow(stream);
+    if (nb::hasattr(stream, "__cuda_stream__"))
+    {
+        handle = stream.attr("__cuda_stream__")()[1];
+    }
+    else if (nb::hasattr(stream, "cuda_stream") || nb::hasattr(stream, "ptr"))
+    {
+        handle = stream.attr(nb::hasattr(stream, "ptr") ? "ptr" : "cuda_stream");
+    }
+    else if (!PyLong_Check(stream.ptr()))
+    {
+        raise(
+            PyExc_TypeError, "stream is a Stream, a stream of PyTorch or CuPy, a handle or None, not %R", stream.ptr());
+    }
+    auto* const raw = toHandle(handle);
+    return Queue::of(raw, getStreamDevice(detail::onDevice(raw, device)), false);
+}
+
+std::optional<Queue> chooseQueue(
+    bool isNeeded, MemoryType memory, std::optional<int> device, nb::handle stream, int defaultDevice)
+{
+    if (device && memory != MemoryType::kGPU)
+    {
+        raise(PyExc_ValueError, "device=%d needs gpu memory, not %s", *device, nameOf(memory));
+    }
+    if (!isNeeded)
+    {
+        return std::nullopt;
+    }
+    auto queue = parseQueue(stream, device ? *device : defaultDevice >= 0 ? defaultDevice : common::getDevice());
+    if (device && queue.stream.getDevice() != *device)
+    {
+        raise(PyExc_ValueError, "the stream is of device %d, not %d", queue.stream.getDevice(), *device);
+    }
+    return queue;
+}
+
+void awaitOn(Tensor const& tensor, Queue const& queue)
+{
+    auto const& storage = *tensor.storage;
+    if (tensor.isOnDevice() && (storage.isLent || storage.isForeign))
+    {
+        orderStreams(currentQueue(toDLDevice(tensor.ref).device_id).stream, queue.stream);
+    }
+    storage.ready.holdBack(queue.stream);
+}
+
+void awaitOnHost(Tensor const& tensor)
+{
+    auto& storage = *tensor.storage;
+    if (tensor.isOnDevice())
+    {
+        auto const queue = currentQueue(toDLDevice(tensor.ref).device_id);
+        storage.ready.holdBack(queue.stream);
+        storage.markUsedOn(queue);
+    }
+    // The copies keep the stream alive while another thread changes the storage.
+    if (auto const last = storage.last)
+    {
+        auto const ready = storage.ready;
+        auto const operations = storage.operations;
+        {
+            nb::gil_scoped_release const unlocked;
+            ready.synchronize();
+        }
+        if (storage.operations == operations)
+        {
+            storage.ready = {};
+            storage.last.reset();
+        }
+    }
+}
+
+void bindStream(nb::module_& module)
+{
+    using namespace nb::literals;
+    auto const handleOf = [](Stream const& self) { return reinterpret_cast<std::uintptr_t>(self.stream->get()); };
+    nb::class_<Stream>(
+        module, "Stream", "A non-blocking CUDA stream. It lives until the tensors that used it are gone.")
+        .def(
+            "__init__",
+            [](Stream* self, std::optional<int> device, int priority)
+            {
+                auto const previous = common::getDevice();
+                common::setDevice(device.value_or(previous));
+                std::shared_ptr<void> const restore{
+                    nullptr, [previous](void*) { logFailure([&] { common::setDevice(previous); }); }};
+                new (self) Stream{std::make_shared<CudaStream>(cudaStreamNonBlocking, priority)};
+            },
+            "device"_a = nb::none(), "priority"_a = 0, "Creates one on `device`, or the current GPU. Lower runs first.")
+        .def_prop_ro("handle", handleOf, "The `cudaStream_t`, as an integer.")
+        .def_prop_ro(
+            "device", [](Stream const& self) { return self.stream->getDevice(); }, "The index of its GPU.")
+        .def(
+            "synchronize",
+            [](Stream const& self)
+            {
+                self.stream->synchronize();
+                releaseKept();
+            },
+            nb::call_guard<nb::gil_scoped_release>(), "Blocks until the queued work is done.")
+        .def(
+            "wait",
+            [](Stream const& self, nb::handle other)
+            { orderStreams(parseQueue(other, self.stream->getDevice()).stream, *self.stream); },
+            "other"_a.none(), "Makes later work wait for what is queued on `other`. None is the current stream.")
+        .def("__cuda_stream__", [handleOf](Stream const& self) { return nb::make_tuple(0, handleOf(self)); })
+        .def("__repr__",
+            [handleOf](Stream const& self) {
+                return nb::str("tensorhold.Stream(handle={:#x}, device={})")
+                    .format(handleOf(self), self.stream->getDevice());
+            });
+}
+
+} // namespace tensorhold::python

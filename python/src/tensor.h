@@ -1,0 +1,80 @@
+#pragma once
+
+#include "tensorhold/interop/dlpack.h"
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+// The objects behind the Python types. They hold no Python object, so another library may drop them without the GIL.
+
+namespace tensorhold::python
+{
+
+//! A stream, with what is known of its life.
+struct Queue
+{
+    StreamRef stream;
+    //! True for ours, the legacy default stream and PyTorch's. Any other may die after the call.
+    bool isLasting{};
+    std::shared_ptr<CudaStream> own{};
+
+    //! A handle that is known to belong to `device`.
+    [[nodiscard]] static Queue of(cudaStream_t handle, int device, bool isLasting);
+
+    [[nodiscard]] bool isSameAs(Queue const& other) const noexcept
+    {
+        return stream.get() == other.stream.get() && stream.getDevice() == other.stream.getDevice();
+    }
+};
+
+//! The memory that a tensor and its views share. Changed only under the GIL.
+struct Storage
+{
+    std::shared_ptr<void const> owner;
+    bool isForeign{};
+    //! The stream in whose order a foreign owner reuses the memory, if known.
+    std::optional<Queue> home;
+    //! Another library has been given the memory.
+    bool isLent{};
+    //! The device on which such a library may use foreign memory, out of its owner's sight. Else -1.
+    int borrower = -1;
+
+    //! The end of our work on the memory. Each operation waits for the one before, so one mark covers all.
+    StreamMark ready;
+    std::optional<Queue> last; //!< Where that work is queued, if anywhere.
+    std::uint64_t operations{};
+
+    Storage() = default;
+    Storage(Storage const&) = delete;
+    Storage& operator=(Storage const&) = delete;
+    //! Puts off the release of foreign memory that queued work may still use.
+    ~Storage();
+
+    void markUsedOn(Queue const& queue);
+};
+
+struct Tensor
+{
+    TensorRef ref;
+    std::shared_ptr<Storage> storage;
+    bool isReadOnly{};
+
+    //! Row-major and uninitialised. GPU memory needs `queue`, and is that of its device.
+    [[nodiscard]] static Tensor allocate(
+        Shape const& shape, DataType type, MemoryType memory, std::optional<Queue> const& queue);
+
+    //! GPU or managed.
+    [[nodiscard]] bool isOnDevice() const noexcept
+    {
+        return ref.memory == MemoryType::kGPU || ref.memory == MemoryType::kUVM;
+    }
+
+    //! Rounded up. What a contiguous copy would take.
+    [[nodiscard]] std::size_t getBytes() const
+    {
+        return (ref.getSize() * common::getDTypeSizeInBits(ref.type) + 7) / 8;
+    }
+};
+
+} // namespace tensorhold::python

@@ -1,0 +1,134 @@
+//! Indexing and `reshape`.
+
+#include "bindings.h"
+
+#include <span>
+
+namespace tensorhold::python
+{
+namespace
+{
+
+TensorRef slice(TensorRef const& ref, int axis, PyObject* index)
+{
+    Py_ssize_t start{};
+    Py_ssize_t stop{};
+    Py_ssize_t step{};
+    if (PySlice_Unpack(index, &start, &stop, &step) != 0)
+    {
+        throw nb::python_error{};
+    }
+    auto const length = PySlice_AdjustIndices(ref.shape.d[axis], &start, &stop, step);
+    auto result = ref.narrow(axis, length != 0 ? start : 0, std::min<std::int64_t>(length, 1));
+    result.shape.d[axis] = length;
+    if (length > 1 && __builtin_mul_overflow(ref.strides.d[axis], step, &result.strides.d[axis]))
+    {
+        result.strides.d[axis] = 0; // Only in an empty tensor.
+    }
+    return result;
+}
+
+TensorRef pick(TensorRef const& ref, int axis, PyObject* index)
+{
+    if (PyBool_Check(index) || PyIndex_Check(index) == 0 || PySequence_Check(index) != 0)
+    {
+        raise(PyExc_IndexError, "an index is an integer, a slice, ... or None, not '%s'", Py_TYPE(index)->tp_name);
+    }
+    auto const at = PyNumber_AsSsize_t(index, PyExc_IndexError);
+    auto const extent = static_cast<Py_ssize_t>(ref.shape.d[axis]);
+    if (at == -1 && PyErr_Occurred() != nullptr)
+    {
+        throw nb::python_error{};
+    }
+    if (at < -extent || at >= extent)
+    {
+        raise(PyExc_IndexError, "index %zd is outside an axis of %zd", at, extent);
+    }
+    return ref.select(axis, at < 0 ? at + extent : at);
+}
+
+void insertAxis(TensorRef& ref, int axis)
+{
+    for (auto* const dims : {&ref.shape, &ref.strides})
+    {
+        std::copy_backward(dims->d + axis, dims->d + dims->nbDims, dims->d + dims->nbDims + 1);
+        dims->d[axis] = 1;
+        ++dims->nbDims;
+    }
+}
+
+Tensor getItem(Tensor const& self, nb::handle key)
+{
+    auto* single = key.ptr();
+    auto const indices = PyTuple_Check(single)
+        ? std::span{PySequence_Fast_ITEMS(single), static_cast<std::size_t>(PyTuple_GET_SIZE(single))}
+        : std::span{&single, 1};
+    auto const added = std::ranges::count(indices, Py_None);
+    auto const ellipses = std::ranges::count(indices, Py_Ellipsis);
+    auto const skipped = self.ref.shape.nbDims - (std::ssize(indices) - added - ellipses);
+    if (skipped < 0 || ellipses > 1)
+    {
+        raise(PyExc_IndexError, "%R has too many indices for shape %R", key.ptr(), toTuple(self.ref.shape).ptr());
+    }
+
+    auto view = self;
+    int axis = 0;
+    // New axes come last, when those that integers drop have made room.
+    std::array<int, Shape::MAX_DIMS> newAxes{};
+    int newCount = 0;
+    for (auto* const index : indices)
+    {
+        if (PySlice_Check(index))
+        {
+            view.ref = slice(view.ref, axis++, index);
+        }
+        else if (index == Py_Ellipsis)
+        {
+            axis += static_cast<int>(skipped);
+        }
+        else if (index != Py_None)
+        {
+            view.ref = pick(view.ref, axis, index);
+        }
+        else if (newCount < Shape::MAX_DIMS)
+        {
+            newAxes[newCount++] = axis;
+        }
+    }
+    if (view.ref.shape.nbDims + added > Shape::MAX_DIMS)
+    {
+        raise(PyExc_IndexError, "%R gives more than %d axes", key.ptr(), Shape::MAX_DIMS);
+    }
+    while (newCount > 0)
+    {
+        insertAxis(view.ref, newAxes[--newCount]);
+    }
+    return view;
+}
+
+Tensor reshape(Tensor const& self, nb::args const& shape)
+{
+    auto const extents = parseShape(shape.size() == 1 ? shape[0] : nb::handle{shape});
+    return {raisingAs(PyExc_ValueError, [&] { return self.ref.reshape(extents); }), self.storage, self.isReadOnly};
+}
+
+Py_ssize_t length(Tensor const& self)
+{
+    if (self.ref.shape.nbDims == 0)
+    {
+        raise(PyExc_TypeError, "%s", "a scalar has no length");
+    }
+    return self.ref.shape.d[0];
+}
+
+} // namespace
+
+void bindViews(nb::class_<Tensor>& type)
+{
+    type.def("__getitem__", &getItem, nb::arg().none(), "A view, by integers, slices, ... and None, as in NumPy.")
+        .def("__len__", &length)
+        .def("reshape", &reshape,
+            "A view with another shape, in which one extent may be -1. Raises ValueError if that needs a copy.");
+}
+
+} // namespace tensorhold::python

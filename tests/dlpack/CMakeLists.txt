@@ -1,0 +1,1 @@
+tensorhold_add_test(dlpackTests SOURCES dlpackTest.cpp LIBRARIES tensorhold_dlpack)

@@ -1,0 +1,7 @@
+if(TARGET tensorhold_python)
+    tensorhold_register_test(pythonTests COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})
+    set_property(TEST pythonTests.standin pythonTests.gpu APPEND PROPERTY ENVIRONMENT_MODIFICATION
+        PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python
+        PYTHONPATH=path_list_append:${PROJECT_SOURCE_DIR}/.tools/python
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD=set:1)
+endif()

@@ -1,0 +1,91 @@
+"""Sample data, and ways to hold up a stream that work on both drivers."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import tensorhold as th
+
+ON_STAND_IN = os.environ.get("TENSORHOLD_TEST_DRIVER") == "standin"
+MEMORIES = ("cpu", "pinned", "managed", "gpu")
+INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+NUMPY_TYPES = ("bool", *INTEGERS, "float16", "float32", "float64", "complex64", "complex128")
+NARROW_FLOATS = ("bfloat16", *(f"float8_{kind}" for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")))
+# Views of a matrix, in a spelling that NumPy and CuPy share.
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "scalar": lambda x: x[1, 2, ...],
+    "empty": lambda x: x[:0],
+    "transposed": lambda x: x.T,
+    "stepped": lambda x: x[1:, ::2],
+    "reversed": lambda x: x[::-1, ::-2],
+}
+
+
+def need_driver():
+    if th.device_count() == 0:
+        pytest.skip("needs a GPU or the stand-in driver")
+
+
+def sample(dtype="float32", shape=(4, 6)):
+    return (np.arange(np.prod(shape)) % 7).astype(dtype).reshape(shape)
+
+
+def filled(values, memory):
+    tensor = th.empty(values.shape, values.dtype, memory)
+    th.copy(values, tensor)
+    return tensor
+
+
+def assert_same(actual, expected):
+    np.testing.assert_array_equal(np.asarray(actual), expected, strict=True)
+
+
+def call_driver(name, *arguments):
+    return getattr(ctypes.CDLL("libcuda.so.1"), name)(*map(ctypes.c_void_p, arguments))
+
+
+def is_busy(stream):
+    return call_driver("cuStreamQuery", stream.handle) != 0
+
+
+def delay(handle):
+    """Makes a stream's later work start 100 ms late. Needs no Python thread, so it is safe around any call."""
+    usleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p).value
+    assert call_driver("cuLaunchHostFunc", handle, usleep, 100_000) == 0
+
+
+@functools.cache
+def _gate_flag():
+    return np.asarray(th.zeros(1, "uint32", "pinned"))
+
+
+@contextlib.contextmanager
+def blocked(stream):
+    """Holds up a Stream within the block. Fails, after ten seconds, if the host waits for it there."""
+    flag = _gate_flag()
+    flag[0] = 0
+    equal = 1
+    assert call_driver("cuStreamWaitValue32_v2", stream.handle, flag.ctypes.data, 1, equal) == 0
+    rescue = threading.Timer(10, flag.fill, [1])
+    rescue.start()
+    try:
+        yield
+        assert flag[0] == 0, "the host waited for the stream"
+    finally:
+        rescue.cancel()
+        flag[0] = 1
+        stream.synchronize()
+
+
+class Foreign:
+    """Hides a tensor's type, so that it is taken through the protocol like another library's."""
+
+    def __init__(self, tensor):
+        self.__dlpack__ = tensor.__dlpack__
+        self.__dlpack_device__ = tensor.__dlpack_device__

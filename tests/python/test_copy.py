@@ -1,0 +1,141 @@
+import threading
+
+import numpy as np
+import pytest
+from support import MEMORIES, Foreign, assert_same, blocked, delay, filled, is_busy, sample
+
+import tensorhold as th
+
+pytestmark = pytest.mark.usefixtures("driver")
+
+
+@pytest.mark.parametrize("target", MEMORIES)
+def test_converts_between_any_memories(memory, target):
+    destination = th.zeros((4, 12), "float16", target)
+    th.copy(Foreign(filled(sample(), memory)[::-1]), destination[:, ::2])
+    assert_same(destination[:, ::2], sample("float16")[::-1])
+    assert_same(destination[:, 1::2], np.zeros((4, 6), "float16"))
+
+
+def test_to_copies_only_for_a_change(memory):
+    tensor = filled(sample("int32"), memory)
+    assert tensor.to(memory, "int32") is tensor
+    assert tensor.to(dtype="int64").memory == memory
+
+
+def test_refuses_bad_copies():
+    with pytest.raises(th.Error, match=r"\(2\).*\(3\)"):
+        th.copy(th.empty(2), th.empty(3))
+    with pytest.raises(th.Error, match="convert"):
+        th.copy(th.empty(2), th.empty(2, "int32"))
+    for stream, error in (("main", TypeError), (7, ValueError), (-1, ValueError)):
+        with pytest.raises(error, match="stream"):
+            th.copy(th.empty(2), th.empty(2, memory="gpu"), stream)
+
+
+@pytest.mark.parametrize("as_handle", [False, True])
+def test_follows_earlier_work_on_other_streams(as_handle):
+    source, middle, last = filled(sample(), "pinned"), th.zeros((4, 6), memory="gpu"), th.zeros((4, 6), memory="pinned")
+    first, second = th.Stream(), th.Stream()
+    delay(first.handle)
+    th.copy(source, middle, first.handle if as_handle else first)
+    th.copy(middle, last, second)
+    del first
+    assert_same(np.from_dlpack(last), sample())
+
+
+def test_an_export_holds_back_the_consumer_and_not_the_host():
+    source, tensor = filled(sample(), "gpu"), th.zeros((4, 6), memory="gpu")
+    producer, consumer, unordered = th.Stream(), th.Stream(), th.Stream()
+    with blocked(producer):
+        th.copy(source, tensor, producer)
+        tensor.__dlpack__(stream=consumer.handle)
+        tensor.__dlpack__(stream=-1)
+        assert is_busy(consumer)
+        unordered.wait(producer)
+        assert is_busy(unordered)
+
+
+@pytest.mark.parametrize("protocol", ["named stream", "no stream", "array interface"])
+def test_memory_is_not_reused_while_a_consumer_works(protocol):
+    consumer = th.Stream()
+    tensor = th.empty(1000, memory="gpu")
+    address = tensor.data_ptr
+    if protocol == "array interface":
+        _ = tensor.__cuda_array_interface__
+    else:
+        tensor.__dlpack__(stream=consumer.handle if protocol == "named stream" else -1)
+    with blocked(consumer):
+        del tensor
+        assert th.empty(1000, memory="gpu").data_ptr != address
+    del consumer
+    th.trim()
+    assert th.stats()["gpu_held_bytes"] == 0
+
+
+def test_keeps_a_foreign_tensor_until_its_copy_is_done():
+    stream, destination, source = th.Stream(), th.empty((4, 6), memory="gpu"), Foreign(filled(sample(), "gpu"))
+    live = th.stats()["gpu_live_bytes"]
+    with blocked(stream):
+        th.copy(source, destination, stream)
+        del source
+        assert th.stats()["gpu_live_bytes"] == live
+    assert th.stats()["gpu_live_bytes"] < live
+    assert_same(destination, sample())
+
+
+def test_queues_on_foreign_pinned_memory_only_with_a_stream():
+    stream, source, host = th.Stream(), filled(sample(), "gpu"), np.asarray(th.zeros((4, 6), memory="pinned"))
+    delay(None)
+    th.copy(source, host)
+    assert_same(host, sample())
+    host[:] = 0
+    with blocked(stream):
+        th.copy(source, host, stream)
+        assert not host.any()
+    assert_same(host, sample())
+
+
+def test_releases_the_gil_while_it_waits():
+    stream, source, host = th.Stream(), filled(sample(), "gpu"), np.zeros((4, 6), "float32")
+    worker = threading.Thread(target=th.copy, args=(source, host, stream))
+    with blocked(stream):
+        worker.start()
+        worker.join(0.05)
+        assert worker.is_alive()
+    worker.join()
+    assert_same(host, sample())
+
+
+def test_copies_between_two_gpus():
+    if th.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    there = filled(sample(), "gpu").to(device=1)
+    assert (there.device, there.__dlpack_device__(), th.Stream(1).device) == (1, (2, 1), 1)
+    assert_same(th.from_dlpack(Foreign(there)), sample())
+    with pytest.raises(ValueError, match="device 0, not 1"):
+        th.empty(1, memory="gpu", device=1, stream=th.Stream())
+
+
+def test_copies_blocks_between_layouts():
+    values = np.arange(3 * 2 * 5 * 8, dtype="float32").reshape(3, 2, 5, 8)
+    cache, host = filled(values, "gpu"), th.zeros((4, 3, 2, 8), memory="pinned")
+    ids = np.array([4, 1], "int32")
+    th.copy_blocks(Foreign(cache), ids, host, [0, 3], dst_layout="block_first", layer_axes=2)
+    assert_same(host[::3], values[:, :, ids].transpose(2, 0, 1, 3))
+
+    layers = [th.zeros((2, 8), memory="gpu") for _ in range(6)]
+    th.copy_blocks(np.asarray(host), [3], layers, filled(np.array([1]), "gpu"), src_layout="block_first", layer_axes=2)
+    assert_same(layers[5][1], values[2, 1, 1])
+
+
+def test_refuses_bad_blocks():
+    cache = th.zeros((2, 4, 8), memory="gpu")
+    with pytest.raises(th.Error, match="4"):
+        th.copy_blocks(cache, [0], cache, [4])
+    with pytest.raises(th.Error, match="pin"):
+        th.copy_blocks(sample(shape=(2, 4, 8)), [0], cache, [1])
+    with pytest.raises(ValueError, match="int32 or int64"):
+        th.copy_blocks(cache, np.zeros(1), cache, [1])
+    with pytest.raises(ValueError, match="layer_first"):
+        th.copy_blocks(cache, [0], cache, [1], src_layout="rows")
