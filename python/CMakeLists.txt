@@ -31,12 +31,22 @@ foreach(target IN LISTS targets)
 endforeach()
 
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-    tensorhold/*.py tensorhold/*.pyi tensorhold/py.typed)
+    tensorhold/*.py tensorhold/*.pyi tensorhold/py.typed tensorhold/*.h tensorhold/*.cpp)
 foreach(file IN LISTS files)
     configure_file(${file} ${file} COPYONLY)
 endforeach()
 
+# The PyTorch shim is compiled on the user's machine, against the library's headers.
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_BINARY_DIR}/tensorhold/include SYMBOLIC)
+if(TARGET tensorhold::torch)
+    # Never built: it gives clang-tidy the commands.
+    file(GLOB sources CONFIGURE_DEPENDS tensorhold/torch/shim/*.cpp)
+    add_library(tensorhold_torch_shim OBJECT EXCLUDE_FROM_ALL ${sources})
+    target_link_libraries(tensorhold_torch_shim PRIVATE tensorhold::torch)
+endif()
+
 if(SKBUILD)
+    install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION tensorhold COMPONENT python)
     install(TARGETS tensorhold_python LIBRARY DESTINATION tensorhold COMPONENT python)
     # A wheel holds no links, so the library goes in once, under the name that the loader asks for.
     install(PROGRAMS $<TARGET_FILE:tensorhold> RENAME $<TARGET_SONAME_FILE_NAME:tensorhold>

@@ -1,9 +1,12 @@
-//! `stats` and `trim`.
+//! `stats`, `trim` and `hold`.
 
 #include "bindings.h"
+#include "tensorhold/interop/framework/gpuAllocator.h"
 #include "tensorhold/memory/devicePool.h"
 #include "tensorhold/memory/memoryCounters.h"
 #include "tensorhold/memory/pinned.h"
+
+#include <dlfcn.h>
 
 namespace tensorhold::python
 {
@@ -31,6 +34,8 @@ nb::dict stats(std::optional<int> device)
     result["gpu_reserved_bytes"] = pool.reservedBytes;
     result["gpu_peak_live_bytes"] = pool.peakLiveBytes;
     result["gpu_peak_reserved_bytes"] = pool.peakReservedBytes;
+    result["gpu_pages_created"] = pool.pagesCreated;
+    result["gpu_pages_moved"] = pool.pagesMoved;
     return result;
 }
 
@@ -45,15 +50,46 @@ void trim(std::optional<int> device)
     }
 }
 
+struct Hold
+{
+    std::shared_ptr<void> token;
+};
+
+Hold hold(nb::handle object)
+{
+    auto const tensor = toTensor(object);
+    auto token = detail::framework::GpuAllocator::hold(tensor.ref.data);
+    if (!token)
+    {
+        raise(PyExc_ValueError,
+            "hold: this %s memory is not from Tensorhold's GPU pool; keep a reference to the tensor instead",
+            nameOf(tensor.ref.memory));
+    }
+    return {std::move(token)};
+}
+
+std::string libraryPath()
+{
+    Dl_info info{};
+    dladdr(reinterpret_cast<void const*>(&trimPinned), &info);
+    return info.dli_fname;
+}
+
 } // namespace
 
 void bindMemory(nb::module_& module)
 {
     using namespace nb::literals;
     module.def("stats", &stats, "device"_a = nb::none(),
-        "The bytes that Tensorhold holds in this process, with the pool of `device` or the current GPU.");
+        "What Tensorhold holds in this process, with the pool of `device` or the current GPU.");
     module.def("trim", &trim, "device"_a = nb::none(), nb::call_guard<nb::gil_scoped_release>(),
         "Waits for pending frees, and gives back idle pinned memory, and that of `device` or the current GPU.");
+    nb::class_<Hold>(module, "Hold", "Keeps a block of the GPU pool from reuse until it is released or dropped.")
+        .def(
+            "release", [](Hold& self) { self.token.reset(); }, "Lets go. Whatever needed the block must be done.");
+    module.def("hold", &hold, "tensor"_a,
+        "Keeps the tensor's GPU memory in place even after it is freed or resized, as for a graph that uses it.");
+    module.def("_library_path", &libraryPath);
     module.def("device_count", &common::getDeviceCount, "The number of usable GPUs: 0 without a driver.");
 }
 

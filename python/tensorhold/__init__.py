@@ -2,6 +2,7 @@
 
 from tensorhold._core import (
     Error,
+    Hold,
     OutOfMemory,
     Stream,
     Tensor,
@@ -11,6 +12,7 @@ from tensorhold._core import (
     device_count,
     empty,
     from_dlpack,
+    hold,
     stats,
     trim,
     zeros,
@@ -18,6 +20,7 @@ from tensorhold._core import (
 
 __all__ = [
     "Error",
+    "Hold",
     "OutOfMemory",
     "Stream",
     "Tensor",
@@ -27,10 +30,11 @@ __all__ = [
     "device_count",
     "empty",
     "from_dlpack",
+    "hold",
     "stats",
     "trim",
     "zeros",
 ]
 
-for _type in (Error, OutOfMemory, Stream, Tensor):
+for _type in (Error, Hold, OutOfMemory, Stream, Tensor):
     _type.__module__ = __name__

@@ -3,6 +3,7 @@
 #include "device/capture.h"
 #include "device/context.h"
 
+#include <algorithm>
 #include <mutex>
 #include <vector>
 
@@ -99,11 +100,20 @@ Fence::~Fence()
         });
 }
 
+void Fence::join(std::shared_ptr<Fence> other)
+{
+    mJoined.push_back(std::move(other));
+}
+
 bool Fence::hasPassed()
 {
     if (mPassed.load(std::memory_order_acquire))
     {
         return true;
+    }
+    if (!std::ranges::all_of(mJoined, &Fence::hasPassed))
+    {
+        return false;
     }
     RelaxedCapture const relaxed;
     auto const result = driver().eventQuery(mEvent);
@@ -120,6 +130,7 @@ void Fence::synchronize()
 {
     if (!mPassed.load(std::memory_order_acquire))
     {
+        std::ranges::for_each(mJoined, &Fence::synchronize);
         RelaxedCapture const relaxed;
         check(driver().eventSynchronize(mEvent), "cuEventSynchronize");
         mPassed.store(true, std::memory_order_release);
@@ -128,6 +139,10 @@ void Fence::synchronize()
 
 void Fence::holdBack(CUstream stream) const
 {
+    for (auto const& other : mJoined)
+    {
+        other->holdBack(stream);
+    }
     check(driver().streamWaitEvent(stream, mEvent, CU_EVENT_WAIT_DEFAULT), "cuStreamWaitEvent");
 }
 

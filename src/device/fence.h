@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <memory>
+#include <vector>
 
 namespace tensorhold
 {
@@ -27,6 +28,9 @@ public:
     Fence& operator=(Fence const&) = delete;
     ~Fence();
 
+    //! Makes this point lie behind `other` too. Only before the fence is shared.
+    void join(std::shared_ptr<Fence> other);
+
     [[nodiscard]] bool hasPassed();
     //! Blocks the host.
     void synchronize();
@@ -36,6 +40,7 @@ public:
 private:
     int mDevice;
     CUevent mEvent{};
+    std::vector<std::shared_ptr<Fence>> mJoined;
     std::atomic<bool> mPassed{false};
 };
 

@@ -18,3 +18,7 @@ add_library(tensorhold_test_driver INTERFACE)
 target_link_options(tensorhold_test_driver INTERFACE "-L${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(tensorhold_test_driver INTERFACE -l:libcuda.so.1)
 add_dependencies(tensorhold_test_driver tensorhold_standin)
+
+# For LD_PRELOAD, under PyTorch.
+add_library(tensorhold_standin_runtime MODULE runtime/runtime.cpp)
+target_link_libraries(tensorhold_standin_runtime PRIVATE tensorhold_cuda_headers tensorhold_test_driver)

@@ -184,6 +184,18 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device)
     return call([&] { out(context) = deviceAt(device).context(); });
 }
 
+//! Every device's counts as active.
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int* flags, int* isActive)
+{
+    return call(
+        [&]
+        {
+            static_cast<void>(deviceAt(device));
+            out(flags) = 0;
+            out(isActive) = 1;
+        });
+}
+
 CUresult cuCtxGetCurrent(CUcontext* context)
 {
     return call([&] { out(context) = tCurrent != nullptr ? tCurrent->context() : nullptr; });

@@ -158,10 +158,10 @@ Address PoolCore::growByMapping(Miss& miss)
     mPages.pollAliases(miss.deviceFences);
     auto spares = listSpares(&miss.lane.getTimeline());
     auto const budget = budgetFor(miss);
-    if (miss.zone.sizeClass == kSMALL && budget.allowance >= mPages.getSource().getGranularity())
+    if (miss.zone.isMinor() && budget.allowance >= mPages.getSource().getGranularity())
     {
-        // A small block would pin all of a page much larger than its zone.
-        auto const largest = std::max(budget.smallPage, miss.zone.pageBytes);
+        // The block would pin all of a page much larger than its zone.
+        auto const largest = std::max({budget.smallPage, miss.zone.pageBytes, miss.size});
         std::erase_if(spares, [largest](SparePage const& spare) { return spare.page->size > largest; });
     }
     return carryOut(miss, spares, budget);

@@ -77,13 +77,13 @@ Budget GrowthPolicy::budgetFor(Zone const& zone, std::size_t size, Situation con
     budget.allowance = now.allowance;
     budget.headroom = std::min(now.allowance, subtractOrZero(target, now.reservedBytes));
     budget.smallPage = pageOf(peak / std::max(kMostPages, now.largeBlocks));
-    if (zone.sizeClass == kSMALL)
+    if (zone.isMinor())
     {
         budget.smallPage = std::min(budget.smallPage, pageOf(zone.pageBytes / kFewestSmallZonePages));
     }
     auto const byPool = peak / std::max(kFewestPages, kPagesPerMeanBlock * now.largeBlocks);
     budget.largePage = std::max(budget.smallPage, pageOf(std::min(size / kPagesPerBlock, byPool)));
-    if (mHasBacklog && zone.sizeClass == kLARGE && now.reservedBytes > peak + peak / kBacklogDivisor)
+    if (mHasBacklog && !zone.isMinor() && now.reservedBytes > peak + peak / kBacklogDivisor)
     {
         budget.smallPage = budget.largePage = std::max(budget.largePage, pageOf(now.reservedBytes / kPagesInBacklog));
         budget.headroom = 0;

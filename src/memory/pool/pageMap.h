@@ -25,6 +25,12 @@ struct Zone
     RangeAllocator vacant{}; //!< Where no page is.
     std::size_t pageBytes{};
     std::size_t addressBytes{};
+
+    //! Such a zone may stay far smaller than the pool, so its pages are sized by what it has.
+    [[nodiscard]] bool isMinor() const noexcept
+    {
+        return sizeClass == kSMALL || arena != ArenaId::kDEFAULT;
+    }
 };
 
 //! Contiguous addresses of a zone. Two regions never touch, so no free range spans both.

@@ -14,11 +14,30 @@
 namespace tensorhold::pool
 {
 
+using ByClass = std::array<std::size_t, 2>;
+
+struct Census
+{
+    ByClass pages{};
+    ByClass reservedBytes{};
+    ByClass heldBlocks{};
+    ByClass heldBytes{};
+};
+
+//! A live block, a held one, or the free memory between them.
+struct Extent
+{
+    Range addresses;
+    SizeClass sizeClass{};
+    std::size_t liveBytes{};
+    bool isHeld{};
+};
+
 //! The state behind a DevicePool, whose header has the contracts. One lock guards all of it, and is never held while
 //! the host waits for the device.
 //!
 //! poolCore.cpp hands out and takes back blocks; reclaim.cpp and grow.cpp serve misses; trim.cpp gives memory back;
-//! validate.cpp checks the whole.
+//! describe.cpp reports on it; validate.cpp checks the whole.
 class PoolCore
 {
 public:
@@ -53,7 +72,16 @@ public:
     [[nodiscard]] std::size_t getLimit();
     [[nodiscard]] PoolStats getStats();
     void resetPeaks();
+    [[nodiscard]] Census takeCensus();
+    //! All memory that has a page, in address order.
+    [[nodiscard]] std::vector<Extent> listExtents();
     void validate();
+
+    //! False on a device without virtual memory.
+    [[nodiscard]] bool canMap() const noexcept
+    {
+        return mPages.getSource().canMap();
+    }
 
     [[nodiscard]] int getDevice() const noexcept
     {

@@ -1,0 +1,117 @@
+#pragma once
+
+#include "tensorhold/interop/framework/types.h"
+#include "tensorhold/memory/devicePool.h"
+
+#include <functional>
+#include <optional>
+
+namespace tensorhold::detail::framework
+{
+
+//! Another allocator, as the source of a private pool's memory. Called with no lock held, and free to call the driver
+//! during a capture.
+class SegmentSource
+{
+public:
+    virtual ~SegmentSource() = default;
+
+    //! Null if there is no room.
+    [[nodiscard]] virtual void* allocate(std::size_t bytes, Stream stream) = 0;
+    //! No queued work uses the segment.
+    virtual void free(void* segment, std::size_t bytes, Stream stream) = 0;
+};
+
+struct GpuStats
+{
+    Gauges blocks;
+    Gauges allocatedBytes;
+    Gauges requestedBytes;
+    // These are sampled whenever they are read or memory is given back.
+    Gauges activeBlocks; //!< Live or pending.
+    Gauges activeBytes;
+    Gauges pages; //!< And the segments of sources.
+    Gauges reservedBytes;
+
+    std::int64_t retries{};
+    std::int64_t failures{};
+};
+
+//! GPU memory by a caching allocator's rules: a block is freed on the stream that allocated it, and requests can be
+//! routed to private pools. Thread-safe.
+//!
+//! A private pool keeps its addresses and pages while it has a user, so the graphs that share it may share memory too.
+class TENSORHOLD_API GpuAllocator
+{
+public:
+    static constexpr std::size_t kRounding = 512;
+
+    using CurrentStream = std::function<Stream(int device)>;
+    using PoolOfDevice = std::function<DevicePool&(int device)>;
+    using Filter = std::function<bool(cudaStream_t)>;
+
+    struct Restored
+    {
+        std::vector<Block> freed;     //!< All that were live.
+        std::vector<Block> allocated; //!< All that are live now.
+    };
+
+    //! Makes no driver call. `currentStream` gives a stream that is known to be alive.
+    explicit GpuAllocator(CurrentStream currentStream, PoolOfDevice poolOfDevice = &DevicePool::forDevice);
+    GpuAllocator(GpuAllocator const&) = delete;
+    GpuAllocator& operator=(GpuAllocator const&) = delete;
+    ~GpuAllocator();
+
+    //! `bytes` is not 0. Throws OutOfMemory once nothing more can be given back.
+    [[nodiscard]] Block allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context = nullptr);
+    //! The allocating stream may reuse the block at once; any other waits for the current stream too. Throws Error
+    //! unless a live block begins at `address`. In a forked child it does nothing, and returns no block.
+    Block free(void* address);
+    //! The live block that contains `address`. Quick only for its first byte.
+    [[nodiscard]] std::optional<Block> find(void const* address) const;
+
+    //! As DevicePool::recordStream. False unless a live block begins at `address`.
+    bool recordStream(void const* address, Stream stream);
+    //! As DevicePool::hold, for a block of any private pool or of any pool of DevicePool::forDevice. Null for other
+    //! memory.
+    [[nodiscard]] static std::shared_ptr<void> hold(void const* address);
+
+    //! Adds a user to the pool, which is made if it is new.
+    void retainPool(int device, PoolId pool, std::shared_ptr<SegmentSource> source = nullptr);
+    void releasePool(int device, PoolId pool);
+    [[nodiscard]] int getUserCount(int device, PoolId pool) const;
+    //! Lets ordinary requests use the pool's free memory as a last resort.
+    void setLending(int device, PoolId pool, bool isLending);
+    //! Gives each of the pool's blocks a segment of its own.
+    void setUnsplit(int device, PoolId pool);
+
+    //! Retains the pool, and routes to it the requests on the streams that `filter` accepts. The latest route wins.
+    //! `current` is where a capture may be about to begin.
+    void beginRoute(Stream current, PoolId pool, Filter filter);
+    void endRoute(int device, PoolId pool);
+
+    //! A checkpoint of a private pool.
+    [[nodiscard]] std::vector<Block> listLive(int device, PoolId pool) const;
+    //! Makes exactly the blocks of `checkpoint` live. Waits for the streams recorded on the others.
+    Restored restore(int device, PoolId pool, std::vector<Block> const& checkpoint);
+
+    //! Gives back what pools without a user have free and, for no `pool`, the idle pages too.
+    void trim(PoolId pool = {});
+    //! Bounds the device's pool and the sources together. Nothing restores the pool's own limit.
+    void setLimit(int device, std::optional<std::size_t> bytes);
+    //! About the largest request that would succeed.
+    [[nodiscard]] std::size_t getRoom(int device, std::size_t freeOnDevice);
+
+    [[nodiscard]] GpuStats getStats(int device);
+    void resetPeaks(int device);
+    void resetTotals(int device);
+    //! By device and address. Without a `pool`, all memory.
+    [[nodiscard]] std::vector<Segment> listSegments(PoolId pool = {});
+
+private:
+    struct State;
+
+    std::unique_ptr<State> mState;
+};
+
+} // namespace tensorhold::detail::framework

@@ -1,0 +1,81 @@
+"""Runs an unchanged PyTorch program on Tensorhold's GPU and pinned pools."""
+
+import ctypes
+import os
+import threading
+import warnings
+from pathlib import Path
+
+from tensorhold import Error
+from tensorhold.torch._build import find_shim
+
+__all__ = ["install", "is_installed"]
+
+_OLDEST = (2, 11)
+_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING")
+_NCCL_HOOKS = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK")
+
+_lock = threading.Lock()
+_installed = threading.Event()
+
+
+def is_installed() -> bool:
+    """Whether `install` has succeeded in this process."""
+    return _installed.is_set()
+
+
+def install() -> None:
+    """Replaces PyTorch's GPU and pinned allocators. Call it before PyTorch first uses a GPU; again, it does nothing.
+
+    The first call on a machine compiles a small library against the installed PyTorch. It does not start CUDA, so the
+    process may still fork. Raises `tensorhold.Error`, with what to do, if PyTorch is left as it was.
+    """
+    with _lock:
+        if is_installed():
+            return
+        try:
+            import torch
+        except ModuleNotFoundError as error:
+            raise Error(f"tensorhold.torch needs PyTorch: run `pip install torch==2.11.0` ({error})") from None
+
+        version = str(torch.__version__)
+        _check_version(version, torch.version.cuda)
+        if torch.cuda.is_initialized():
+            raise Error(
+                "tensorhold.torch.install() came after PyTorch began to use the GPU: call it first, before other "
+                "imports if one of them does so, or run `python -m tensorhold.torch script.py`"
+            )
+        if (backend := torch.cuda.get_allocator_backend()) not in ("native", "cudaMallocAsync"):
+            raise Error(f"PyTorch's allocator is already replaced by {backend!r}: use either that or Tensorhold")
+        _check_environment()
+
+        path = find_shim(Path(torch.__file__).parent, version)
+        try:
+            entry = ctypes.CDLL(str(path), os.RTLD_NOW).tensorholdInstall
+        except OSError as error:
+            raise Error(f"the PyTorch shim does not load: delete {path} to have it compiled again ({error})") from None
+        entry.restype = ctypes.c_char_p
+        if problem := entry():
+            raise Error(f"tensorhold.torch.install(): {problem.decode(errors='replace')}")
+        _installed.set()
+
+
+def _check_version(version: str, cuda: str | None) -> None:
+    if cuda is None or tuple(map(int, version.split(".")[:2])) < _OLDEST:
+        raise Error(
+            f"tensorhold.torch needs PyTorch 2.11 or later, built for CUDA, but this is {version}: "
+            "run `pip install torch==2.11.0`"
+        )
+
+
+def _check_environment() -> None:
+    for name in _NCCL_HOOKS:
+        if os.environ.get(name, "").lower() in ("1", "y", "yes", "t", "true"):
+            raise Error(f"{name} registers pages that Tensorhold moves: unset it, and register a MemPool instead")
+    for name in _SETTINGS:
+        if value := os.environ.get(name):
+            warnings.warn(
+                f"{name}={value!r} configures PyTorch's own allocator, and Tensorhold ignores it. For a limit, use "
+                "TENSORHOLD_LIMIT or torch.cuda.set_per_process_memory_fraction.",
+                stacklevel=3,
+            )

@@ -1,0 +1,285 @@
+// Blocks, limits and devices.
+
+#include "allocator.h"
+#include "tensorhold/core/error.h"
+#include "tensorhold/core/log.h"
+
+#include <c10/core/impl/GPUTrace.h>
+#include <c10/cuda/CUDAGuard.h>
+
+namespace tensorhold::shim
+{
+namespace
+{
+
+using c10::CachingAllocator::format_size;
+
+c10::Device cudaDevice(int index)
+{
+    return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};
+}
+
+void freeBlock(void* address)
+{
+    // Destructors call this, and a failed driver call must not end the process.
+    logFailure([address] { Allocator::instance().raw_delete(address); });
+}
+
+[[noreturn]] void failSharing()
+{
+    TORCH_CHECK_NOT_IMPLEMENTED(false,
+        "Tensorhold cannot send a CUDA tensor to another process: its memory has no CUDA IPC handle. Send "
+        "tensor.cpu(), or run both processes without tensorhold.torch.install().");
+}
+
+} // namespace
+
+void installGpuAllocator()
+{
+    caching::allocator = &Allocator::instance();
+    c10::SetAllocator(c10::kCUDA, &Allocator::instance());
+}
+
+Allocator& Allocator::instance()
+{
+    static auto& allocator = *new Allocator;
+    return allocator;
+}
+
+void Allocator::init(int devices)
+{
+    mDevices = devices;
+}
+
+bool Allocator::initialized()
+{
+    return mDevices > 0;
+}
+
+std::string Allocator::name()
+{
+    return "tensorhold";
+}
+
+int Allocator::checked(Device device) const
+{
+    TORCH_CHECK(device >= 0 && device < c10::cuda::device_count(), "Invalid device argument ", int{device},
+        ": there are ", int{c10::cuda::device_count()}, " GPUs");
+    return device;
+}
+
+void* Allocator::allocateOn(std::size_t bytes, framework::Stream stream)
+{
+    if (bytes == 0)
+    {
+        return nullptr;
+    }
+    auto const context = mHistory.gather(caching::RecordContext::STATE);
+    std::string cause;
+    try
+    {
+        auto const block = mGpu.allocate(bytes, stream, context);
+        mHistory.record(History::Action::ALLOC, block, context);
+        announce(block, false);
+        return block.address;
+    }
+    catch (OutOfMemory const& error)
+    {
+        cause = error.what();
+    }
+    failOutOfMemory(bytes, stream, context, cause.c_str());
+}
+
+void Allocator::failOutOfMemory(
+    std::size_t bytes, framework::Stream stream, History::Context context, char const* cause)
+{
+    auto const [free, total] = getMemoryInfo(static_cast<Device>(stream.device));
+    auto const stats = mGpu.getStats(stream.device);
+    auto const allocated = static_cast<std::size_t>(stats.allocatedBytes[0].current);
+    auto const reserved = static_cast<std::size_t>(stats.reservedBytes[0].current);
+    mHistory.record(History::Action::OOM, {reinterpret_cast<void*>(free), bytes, bytes, stream}, std::move(context));
+    c10::reportOutOfMemoryToProfiler(static_cast<std::int64_t>(bytes), allocated, reserved, cudaDevice(stream.device));
+
+    auto const allowed
+        = static_cast<std::size_t>(getMemoryFraction(static_cast<Device>(stream.device)) * static_cast<double>(total));
+    std::unique_lock guard{mMutex};
+    auto const observers = mObservers;
+    guard.unlock();
+    for (auto const& observer : observers)
+    {
+        observer(stream.device, bytes, allowed, free);
+    }
+    // Libraries that retry with a smaller batch look for the first words.
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ", format_size(bytes), ". GPU ",
+        stream.device, " has ", format_size(free), " free of ", format_size(total), ", and PyTorch's tensors take ",
+        format_size(allocated), ". Tensorhold: ", cause);
+}
+
+void Allocator::announce(framework::Block const& block, bool isFreed)
+{
+    if (c10::memoryProfilingEnabled())
+    {
+        auto const stats = mGpu.getStats(block.stream.device);
+        c10::reportMemoryUsageToProfiler(block.address, static_cast<std::int64_t>(block.size) * (isFreed ? -1 : 1),
+            stats.allocatedBytes[0].current, stats.reservedBytes[0].current, cudaDevice(block.stream.device));
+    }
+    if (auto const* const tracer = c10::impl::GPUTrace::get_trace())
+    {
+        auto const address = reinterpret_cast<std::uintptr_t>(block.address);
+        isFreed ? (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, address)
+                : (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, address);
+    }
+}
+
+c10::DataPtr Allocator::allocate(std::size_t bytes)
+{
+    auto const device = c10::cuda::current_device();
+    auto* const address = allocateOn(bytes, currentStream(device));
+    return {address, address, &freeBlock, cudaDevice(device)};
+}
+
+void* Allocator::raw_alloc(std::size_t bytes)
+{
+    return allocateOn(bytes, currentStream(c10::cuda::current_device()));
+}
+
+void* Allocator::raw_alloc_with_stream(std::size_t bytes, cudaStream_t stream)
+{
+    auto const current = currentStream(c10::cuda::current_device());
+    return allocateOn(
+        bytes, stream == current.handle ? current : framework::Stream{stream, current.device, stream == nullptr});
+}
+
+void Allocator::raw_delete(void* address)
+{
+    if (address == nullptr)
+    {
+        return;
+    }
+    auto const context = mHistory.gather(caching::RecordContext::ALL);
+    framework::Block block;
+    {
+        auto const paused = mHistory.isWatched() ? mHistory.pause() : std::unique_lock<std::recursive_mutex>{};
+        block = mGpu.free(address);
+        if (block.address == nullptr)
+        {
+            return;
+        }
+        auto const stack = context ? context : std::static_pointer_cast<c10::GatheredContext>(block.context);
+        mHistory.record(History::Action::FREE_REQUESTED, block, stack);
+        mHistory.record(History::Action::FREE_COMPLETED, block, stack);
+    }
+    announce(block, true);
+}
+
+c10::DeleterFnPtr Allocator::raw_deleter() const
+{
+    return &freeBlock;
+}
+
+void Allocator::recordStream(c10::DataPtr const& data, c10::cuda::CUDAStream stream)
+{
+    auto const target = toStream(stream);
+    if (data.get() == nullptr || mGpu.recordStream(data.get(), target))
+    {
+        return;
+    }
+    // A tensor that Tensorhold exported.
+    if (auto* const pool = DevicePool::owning(data.get());
+        pool != nullptr && data.get_deleter() != &c10::detail::deleteNothing)
+    {
+        pool->recordStream(data.get(), target.handle);
+    }
+}
+
+void* Allocator::getBaseAllocation(void* address, std::size_t* size)
+{
+    auto const block = mGpu.find(address);
+    TORCH_CHECK(block.has_value(), "invalid device pointer: ", address);
+    if (size != nullptr)
+    {
+        *size = block->size;
+    }
+    return block->address;
+}
+
+void Allocator::emptyCache(PoolId pool)
+{
+    mGpu.trim(pool);
+}
+
+double Allocator::getMemoryFraction(Device device)
+{
+    std::scoped_lock const guard{mMutex};
+    return mFractions.contains(checked(device)) ? mFractions[device] : 1.0;
+}
+
+void Allocator::setMemoryFraction(double fraction, Device device)
+{
+    TORCH_CHECK(fraction >= 0 && fraction <= 1, "invalid fraction ", fraction, ": it lies between 0 and 1");
+    auto const total = static_cast<double>(getMemoryInfo(static_cast<Device>(checked(device))).second);
+    mGpu.setLimit(device, fraction < 1 ? std::optional{static_cast<std::size_t>(fraction * total)} : std::nullopt);
+    std::scoped_lock const guard{mMutex};
+    mFractions[device] = fraction;
+}
+
+void Allocator::cacheInfo(Device device, std::size_t* largest)
+{
+    *largest = std::max(*largest, mGpu.getRoom(checked(device), getMemoryInfo(device).first));
+}
+
+void Allocator::enable(bool isEnabled)
+{
+    TORCH_CHECK_NOT_IMPLEMENTED(isEnabled,
+        "Tensorhold always caches memory. To debug with plain cudaMalloc, run without tensorhold.torch.install().");
+}
+
+bool Allocator::isEnabled() const
+{
+    return true;
+}
+
+void Allocator::copy_data(void* to, void const* from, std::size_t bytes) const
+{
+    C10_CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, c10::cuda::getCurrentCUDAStream()));
+}
+
+void Allocator::enablePeerAccess(Device device, Device accessed)
+{
+    c10::cuda::CUDAGuard const guard{device};
+    // For memory that is not the pool's.
+    if (auto const result = cudaDeviceEnablePeerAccess(accessed, 0); result == cudaErrorPeerAccessAlreadyEnabled)
+    {
+        static_cast<void>(cudaGetLastError());
+    }
+    else
+    {
+        C10_CUDA_CHECK(result);
+    }
+    DevicePool::forDevice(accessed).enablePeerAccess(device);
+}
+
+cudaError_t Allocator::memcpyAsync(void* to, int toDevice, void const* from, int fromDevice, std::size_t bytes,
+    cudaStream_t stream, bool hasPeerAccess)
+{
+    return hasPeerAccess || toDevice == fromDevice ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream)
+                                                   : cudaMemcpyPeerAsync(to, toDevice, from, fromDevice, bytes, stream);
+}
+
+caching::ShareableHandle Allocator::shareIpcHandle(void* /*address*/)
+{
+    failSharing();
+}
+
+std::shared_ptr<void> Allocator::getIpcDevPtr(std::string /*handle*/)
+{
+    failSharing();
+}
+
+void Allocator::attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer)
+{
+    std::scoped_lock const guard{mMutex};
+    mObservers.push_back(std::move(observer));
+}
+
+} // namespace tensorhold::shim

@@ -1,0 +1,142 @@
+#include "history.h"
+
+#include <algorithm>
+
+namespace tensorhold::shim
+{
+namespace
+{
+
+template <typename Entry>
+void append(std::deque<Entry>& entries, Entry entry, std::size_t most)
+{
+    entries.push_back(std::move(entry));
+    while (entries.size() > most)
+    {
+        entries.pop_front();
+    }
+}
+
+struct Labels
+{
+    std::vector<std::string> compileContexts;
+    std::string userMetadata;
+};
+
+//! Set only by a thread that gives a label, and never freed: a free may be recorded while the thread ends.
+thread_local Labels* gLabels{};
+
+Labels& labels()
+{
+    return *(gLabels = gLabels != nullptr ? gLabels : new Labels);
+}
+
+} // namespace
+
+std::vector<std::string>& History::compileContexts()
+{
+    return labels().compileContexts;
+}
+
+std::string& History::userMetadata()
+{
+    return labels().userMetadata;
+}
+
+void History::configure(bool isEnabled, caching::CreateContextFn gather, std::size_t mostEntries,
+    caching::RecordContext when, bool clear, std::vector<std::string> const& skipped)
+{
+    TORCH_CHECK(when == caching::RecordContext::NEVER || gather != nullptr, "recording stacks needs a recorder");
+    std::set<Action> actions;
+    for (auto const& name : skipped)
+    {
+        actions.insert(c10::CachingDeviceAllocator::parseTraceEntryAction(name));
+    }
+    auto const guard = pause();
+    mSkipped = std::move(actions);
+    mMostEntries = std::max<std::size_t>(mostEntries, 1);
+    mGather = isEnabled ? gather : nullptr;
+    mWhen = isEnabled ? when : caching::RecordContext::NEVER;
+    mIsEnabled = isEnabled;
+    if (!isEnabled || clear)
+    {
+        mEntries.clear();
+        mAnnotations.clear();
+    }
+}
+
+History::Context History::gather(caching::RecordContext level) const
+{
+    auto* const recorder = mGather.load();
+    return recorder != nullptr && mWhen >= level ? recorder() : nullptr;
+}
+
+void History::record(Action action, framework::Block const& block, Context context)
+{
+    if (!isWatched())
+    {
+        return;
+    }
+    bool const hasContext = gLabels != nullptr && !gLabels->compileContexts.empty();
+    caching::TraceEntry entry{action, static_cast<c10::DeviceIndex>(block.stream.device),
+        reinterpret_cast<std::size_t>(block.address), block.requested, block.stream.handle, block.pool,
+        c10::getApproximateTime(), mWhen >= caching::RecordContext::ALLOC ? std::move(context) : nullptr,
+        hasContext ? gLabels->compileContexts.back() : "N/A", gLabels != nullptr ? gLabels->userMetadata : ""};
+    auto const guard = pause();
+    for (auto const& tracker : mTrackers)
+    {
+        tracker(entry);
+    }
+    if (mIsEnabled && !mSkipped.contains(action))
+    {
+        append(mEntries[block.stream.device], std::move(entry), mMostEntries);
+    }
+}
+
+void History::annotate(std::vector<std::pair<std::string, std::string>> const& metadata)
+{
+    if (!mIsEnabled)
+    {
+        return;
+    }
+    c10::CachingDeviceAllocator::AnnotationEntry entry{c10::cuda::current_device(), c10::getApproximateTime()};
+    for (auto const& [name, value] : metadata)
+    {
+        entry.recordUserMetadata(name, value);
+    }
+    auto const guard = pause();
+    append(mAnnotations, std::move(entry), mMostEntries);
+}
+
+void History::addTracker(caching::AllocatorTraceTracker tracker)
+{
+    auto const guard = pause();
+    mTrackers.push_back(std::move(tracker));
+    mHasTrackers = true;
+}
+
+void History::report(caching::SnapshotInfo& snapshot, int devices)
+{
+    auto const guard = pause();
+    snapshot.device_traces.resize(devices);
+    if (mEntries.empty() && mAnnotations.empty())
+    {
+        return;
+    }
+    auto const toNanoseconds = mClock.makeConverter();
+    auto const copy = [&](auto const& from, auto& to)
+    {
+        for (auto entry : from)
+        {
+            entry.time_.t_ = toNanoseconds(entry.time_.approx_t_) / 1000;
+            to.push_back(std::move(entry));
+        }
+    };
+    for (auto const& [device, entries] : mEntries)
+    {
+        copy(entries, snapshot.device_traces.at(device));
+    }
+    copy(mAnnotations, snapshot.external_annotations);
+}
+
+} // namespace tensorhold::shim

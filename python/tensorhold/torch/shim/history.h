@@ -1,0 +1,68 @@
+#pragma once
+
+#include "shim.h"
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+
+namespace tensorhold::shim
+{
+
+//! What `torch.cuda.memory._record_memory_history` keeps, and the trackers that see each event. Thread-safe.
+class History
+{
+public:
+    using Action = caching::TraceEntry::Action;
+    using Context = std::shared_ptr<c10::GatheredContext>;
+
+    void configure(bool isEnabled, caching::CreateContextFn gather, std::size_t mostEntries,
+        caching::RecordContext when, bool clear, std::vector<std::string> const& skipped);
+
+    [[nodiscard]] bool isEnabled() const noexcept
+    {
+        return mIsEnabled;
+    }
+
+    //! False while recording an event would do nothing.
+    [[nodiscard]] bool isWatched() const noexcept
+    {
+        return mIsEnabled || mHasTrackers;
+    }
+
+    //! The caller's stack, if stacks are kept at `level`. May take the GIL, so no lock may be held.
+    [[nodiscard]] Context gather(caching::RecordContext level) const;
+
+    //! Keeps other threads' events back, so that a block's free is recorded before its reuse.
+    [[nodiscard]] std::unique_lock<std::recursive_mutex> pause()
+    {
+        return std::unique_lock{mMutex};
+    }
+
+    void record(Action action, framework::Block const& block, Context context = nullptr);
+    void annotate(std::vector<std::pair<std::string, std::string>> const& metadata);
+    void addTracker(caching::AllocatorTraceTracker tracker);
+    void report(caching::SnapshotInfo& snapshot, int devices);
+
+    //! These label the calling thread's events.
+    static std::vector<std::string>& compileContexts();
+    static std::string& userMetadata();
+
+private:
+    std::atomic<bool> mIsEnabled{};
+    std::atomic<bool> mHasTrackers{};
+    std::atomic<caching::CreateContextFn> mGather{};
+    std::atomic<caching::RecordContext> mWhen{caching::RecordContext::NEVER};
+
+    std::recursive_mutex mMutex;
+    std::size_t mMostEntries = 1;
+    std::set<Action> mSkipped;
+    std::map<int, std::deque<caching::TraceEntry>> mEntries;
+    std::deque<c10::CachingDeviceAllocator::AnnotationEntry> mAnnotations;
+    std::vector<caching::AllocatorTraceTracker> mTrackers;
+    c10::ApproximateClockToUnixTimeConverter mClock;
+};
+
+} // namespace tensorhold::shim

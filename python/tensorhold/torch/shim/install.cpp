@@ -1,0 +1,45 @@
+#include "shim.h"
+
+#include <string>
+
+namespace tensorhold::shim
+{
+
+framework::Stream currentStream(int device)
+{
+    thread_local bool isEnding = false;
+    if (isEnding)
+    {
+        return {nullptr, device};
+    }
+    auto const stream = toStream(c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)));
+    // Made after PyTorch's record, and so destroyed before it.
+    thread_local std::shared_ptr<void> const sentinel{nullptr, [](void*) { isEnding = true; }};
+    return stream;
+}
+
+} // namespace tensorhold::shim
+
+//! Null on success, or else what went wrong.
+extern "C" [[gnu::visibility("default")]] char const* tensorholdInstall() noexcept
+{
+    using namespace tensorhold::shim;
+    static std::string problem;
+    try
+    {
+        TORCH_CHECK(!caching::get()->initialized(),
+            "an extension has already initialised PyTorch's allocator; call it before that is imported");
+        installGpuAllocator();
+        installHostAllocator();
+        return nullptr;
+    }
+    catch (c10::Error const& error)
+    {
+        problem = error.what_without_backtrace();
+    }
+    catch (std::exception const& error)
+    {
+        problem = error.what();
+    }
+    return problem.c_str();
+}

@@ -1,0 +1,38 @@
+#pragma once
+
+// Translates between PyTorch's allocator interfaces and tensorhold/interop/framework. It is compiled on the user's
+// machine, against their PyTorch.
+
+#include "tensorhold/interop/framework/types.h"
+
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <torch/headeronly/version.h>
+
+#define TENSORHOLD_TORCH_AT_LEAST(minor) (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= (minor))
+
+namespace tensorhold::shim
+{
+
+namespace framework = detail::framework;
+namespace caching = c10::cuda::CUDACachingAllocator;
+
+//! PyTorch never destroys a stream of its own. The id of any other is its handle.
+[[nodiscard]] inline framework::Stream toStream(c10::cuda::CUDAStream stream)
+{
+    auto* const handle = stream.stream();
+    return {handle, stream.device_index(), handle == nullptr || stream.id() != reinterpret_cast<c10::StreamId>(handle)};
+}
+
+//! The default stream on a thread that is ending, where PyTorch's record of the current one is gone.
+[[nodiscard]] framework::Stream currentStream(int device);
+
+[[nodiscard]] inline c10::CachingAllocator::Stat toStat(framework::Gauge const& gauge) noexcept
+{
+    return {gauge.current, gauge.peak, gauge.added, gauge.removed};
+}
+
+//! Each is called once. The allocators are never destroyed.
+void installGpuAllocator();
+void installHostAllocator();
+
+} // namespace tensorhold::shim

@@ -1,0 +1,281 @@
+// Handing out blocks, and taking them back.
+
+#include "core/fail.h"
+#include "device/context.h"
+#include "interop/framework/gpuState.h"
+
+#include <algorithm>
+#include <set>
+
+namespace tensorhold::detail::framework
+{
+namespace
+{
+
+struct Instances
+{
+    std::mutex mutex;
+    std::set<GpuAllocator*> all;
+};
+
+Instances& instances()
+{
+    static auto& instance = *new Instances;
+    return instance;
+}
+
+void count(GpuStats& stats, Block const& block, pool::SizeClass sizeClass, std::int64_t sign) noexcept
+{
+    for (auto const kind : {0, 1 + sizeClass})
+    {
+        stats.blocks[kind].change(sign);
+        stats.allocatedBytes[kind].change(sign * static_cast<std::int64_t>(block.size));
+        stats.requestedBytes[kind].change(sign * static_cast<std::int64_t>(block.requested));
+    }
+}
+
+} // namespace
+
+GpuAllocator::GpuAllocator(CurrentStream currentStream, PoolOfDevice poolOfDevice)
+    : mState{new State{std::move(currentStream), std::move(poolOfDevice)}}
+{
+    std::scoped_lock const guard{instances().mutex};
+    instances().all.insert(this);
+}
+
+GpuAllocator::~GpuAllocator()
+{
+    std::scoped_lock const guard{instances().mutex};
+    instances().all.erase(this);
+}
+
+GpuAllocator::State::Lock GpuAllocator::State::lock(char const* operation)
+{
+    refuseIfInherited(operation);
+    return Lock{mutex};
+}
+
+GpuAllocator::State::Device& GpuAllocator::State::deviceAt(int index)
+{
+    if (auto const known = devices.find(index); known != devices.end())
+    {
+        return known->second;
+    }
+    watchForks();
+    return devices.try_emplace(index, index, poolOfDevice(index)).first->second;
+}
+
+GpuAllocator::State::Records::iterator GpuAllocator::State::recordContaining(void const* address)
+{
+    auto const exact = records.find(address);
+    return exact != records.end()
+        ? exact
+        : std::ranges::find_if(
+            records, [address](auto const& entry) { return rangeOf(entry.second.block).contains(toAddress(address)); });
+}
+
+Block const& GpuAllocator::State::add(Device& device, PrivatePool* pool, Range addresses, Block request)
+{
+    auto const sizeClass = pool::classOf(request.requested);
+    auto* const address = toPointer(addresses.begin);
+    request.address = address;
+    request.size = addresses.size();
+    request.pool = pool != nullptr ? pool->id : PoolId{};
+    auto const& block
+        = records.insert_or_assign(address, Record{std::move(request), &device, pool, sizeClass}).first->second.block;
+    count(device.stats, block, sizeClass, 1);
+    return block;
+}
+
+GpuAllocator::State::Record GpuAllocator::State::remove(Records::iterator record)
+{
+    auto removed = std::move(record->second);
+    records.erase(record);
+    count(removed.device->stats, removed.block, removed.sizeClass, -1);
+    return removed;
+}
+
+Block GpuAllocator::State::tryAllocate(Lock& guard, Device& device, Block const& request)
+{
+    auto const stream = request.stream;
+    auto const route = std::find_if(
+        device.routes.rbegin(), device.routes.rend(), [&](Route const& each) { return each.filter(stream.handle); });
+    if (route != device.routes.rend())
+    {
+        auto& pool = *route->pool;
+        pool.collect();
+        auto addresses = pool.take(request.size, stream.handle);
+        while (addresses.empty())
+        {
+            grow(guard, device, pool, request.size, stream);
+            addresses = pool.take(request.size, stream.handle);
+        }
+        return add(device, &pool, addresses, request);
+    }
+
+    auto const ref = streams.of(stream);
+    Address address{};
+    {
+        Unlocked const unlocked{guard};
+        address = toAddress(device.pool.allocate(request.size, ref));
+    }
+    return add(device, nullptr, {address, address + request.size}, request);
+}
+
+std::optional<Block> GpuAllocator::State::borrow(Device& device, Block const& request)
+{
+    if (std::ranges::any_of(device.routes, [&](Route const& route) { return route.filter(request.stream.handle); }))
+    {
+        return std::nullopt;
+    }
+    for (auto& [id, pool] : device.privatePools)
+    {
+        if (auto const addresses = pool.isLending ? pool.take(request.size, request.stream.handle) : Range{};
+            !addresses.empty())
+        {
+            return add(device, &pool, addresses, request);
+        }
+    }
+    return std::nullopt;
+}
+
+Block GpuAllocator::allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context)
+{
+    auto& state = *mState;
+    auto guard = state.lock("allocate");
+    auto& device = state.deviceAt(stream.device);
+    if (bytes > pool::kLargestBlock)
+    {
+        ++device.stats.failures;
+        fail<OutOfMemory>("allocate: no GPU has {} bytes", bytes);
+    }
+    Block const request{nullptr, pool::roundUp(bytes, kRounding), bytes, stream, {}, std::move(context)};
+    for (bool isRetry = false;; isRetry = true)
+    {
+        try
+        {
+            return state.tryAllocate(guard, device, request);
+        }
+        catch (OutOfMemory const&)
+        {
+            if (auto const block = state.borrow(device, request))
+            {
+                return *block;
+            }
+            ++(isRetry ? device.stats.failures : device.stats.retries);
+            if (isRetry)
+            {
+                throw;
+            }
+        }
+        State::awaitPending(guard, device);
+        state.releaseUnused(guard, device);
+    }
+}
+
+Block GpuAllocator::free(void* address)
+{
+    if (isInherited())
+    {
+        return {};
+    }
+    auto& state = *mState;
+    State::Lock guard{state.mutex};
+    auto const found = state.records.find(address);
+    if (found == state.records.end())
+    {
+        fail("free: no live block is at {}; it was freed already, or allocated elsewhere", address);
+    }
+    auto record = state.remove(found);
+    auto& device = *record.device;
+    if (record.pool != nullptr)
+    {
+        record.pool->give(rangeOf(record.block), std::move(record.claims));
+        State::shrinkIfUnused(device, *record.pool);
+        return std::move(record.block);
+    }
+
+    auto const stream = record.block.stream;
+    auto const current = state.currentStream(device.index);
+    bool const isElsewhere = stream.handle != current.handle;
+    if (isElsewhere && !(stream.isLasting && current.isLasting))
+    {
+        // A stream that may have died must not be named to the driver, and one that may die cannot be asked later.
+        guard.unlock();
+        State::freeAfterDevice(device, toAddress(address));
+        return std::move(record.block);
+    }
+    auto const ref = state.streams.of(stream);
+    if (isElsewhere)
+    {
+        // Programs get away with unannounced use on the freeing stream where only the allocating one reuses a block.
+        Streams::stateOf(ref).addGuest(Streams::stateOf(state.streams.of(current)));
+    }
+    guard.unlock();
+    device.pool.free(address, ref);
+    return std::move(record.block);
+}
+
+std::optional<Block> GpuAllocator::find(void const* address) const
+{
+    auto const guard = mState->lock("find");
+    auto const found = mState->recordContaining(address);
+    return found != mState->records.end() ? std::optional{found->second.block} : std::nullopt;
+}
+
+bool GpuAllocator::recordStream(void const* address, Stream stream)
+{
+    auto const guard = mState->lock("record_stream");
+    auto const found = mState->records.find(address);
+    if (found == mState->records.end())
+    {
+        return false;
+    }
+    auto& record = found->second;
+    if (stream.handle == record.block.stream.handle && stream.device == record.block.stream.device)
+    {
+        return true;
+    }
+    auto const ref = mState->streams.of(stream);
+    if (record.pool == nullptr)
+    {
+        record.device->pool.recordStream(address, ref);
+        return true;
+    }
+    // A capturing stream gives no fence, so the block waits for the end of the capture. It need not wait for that of
+    // the graph, since the graphs of one pool run one after another.
+    Use use{pool::Timeline{ref, stream.device}.markLater()};
+    auto const isSame = [&use](Use const& other)
+    {
+        return other.end.getUnfencedStream() == use.end.getUnfencedStream()
+            && other.end.getDevice() == use.end.getDevice();
+    };
+    if (std::ranges::none_of(record.claims.uses, isSame))
+    {
+        record.claims.uses.push_back(std::move(use));
+    }
+    return true;
+}
+
+std::shared_ptr<void> GpuAllocator::hold(void const* address)
+{
+    refuseIfInherited("hold");
+    std::scoped_lock const instancesGuard{instances().mutex};
+    for (auto* const allocator : instances().all)
+    {
+        auto& state = *allocator->mState;
+        std::scoped_lock const guard{state.mutex};
+        if (auto const found = state.recordContaining(address);
+            found != state.records.end() && found->second.pool != nullptr)
+        {
+            auto& hold = found->second.claims.hold;
+            auto token = hold.lock();
+            hold = token = token ? token : std::make_shared<char>();
+            return token;
+        }
+    }
+    auto* const pool = DevicePool::owning(address);
+    return pool != nullptr ? std::make_shared<DevicePool::Hold>(pool->hold(address)) : nullptr;
+}
+
+} // namespace tensorhold::detail::framework

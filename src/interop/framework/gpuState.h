@@ -1,0 +1,138 @@
+#pragma once
+
+#include "interop/framework/privatePool.h"
+#include "interop/framework/streams.h"
+#include "memory/pool/poolCore.h"
+
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+
+namespace tensorhold::detail::framework
+{
+
+[[nodiscard]] inline Address toAddress(void const* pointer) noexcept
+{
+    return reinterpret_cast<Address>(pointer);
+}
+
+[[nodiscard]] inline Range rangeOf(Block const& block) noexcept
+{
+    return {toAddress(block.address), toAddress(block.address) + block.size};
+}
+
+//! The state behind a GpuAllocator. `mutex` guards all of it, and is never held while the host waits for the device or
+//! a source is called. It is taken before a DevicePool's lock.
+//!
+//! gpuBlocks.cpp hands out and takes back blocks; gpuPieces.cpp fetches and returns the memory of private pools;
+//! gpuPools.cpp has their users, routes and checkpoints; gpuReport.cpp has the statistics and the snapshot.
+struct GpuAllocator::State
+{
+    using Lock = std::unique_lock<std::mutex>;
+
+    struct Route
+    {
+        PrivatePool* pool;
+        Filter filter;
+        std::thread::id thread;
+    };
+
+    struct Device
+    {
+        Device(int deviceIndex, DevicePool& devicePool)
+            : index{deviceIndex}
+            , pool{devicePool}
+            , ownLimit{devicePool.getLimit()}
+        {
+        }
+
+        int index;
+        DevicePool& pool;
+        std::size_t ownLimit;
+        std::optional<std::size_t> limit;
+        std::map<PoolId, PrivatePool> privatePools;
+        std::vector<Route> routes;
+        std::vector<ArenaId> spareArenas;
+        std::size_t sourceBytes{};
+        std::size_t returnedBytes{}; //!< From private pools to `pool`, since the last trim.
+        GpuStats stats;
+
+        //! Taken before `mutex`, by the one thread that takes a piece from `pool`. Guards `quiet`.
+        std::mutex growth;
+        //! Runs nothing, so what is allocated on it is idle for every stream and tied to no graph.
+        std::optional<CudaStream> quiet;
+    };
+
+    struct Record
+    {
+        Block block;
+        Device* device{};
+        PrivatePool* pool{}; //!< Null for ordinary memory.
+        pool::SizeClass sizeClass{};
+        Claims claims{};
+    };
+
+    using Records = std::unordered_map<void const*, Record>;
+
+    // gpuBlocks.cpp
+    [[nodiscard]] Lock lock(char const* operation);
+    [[nodiscard]] Device& deviceAt(int index);
+    [[nodiscard]] Records::iterator recordContaining(void const* address);
+    //! Fills in the address and size of `request`, and makes it live.
+    Block const& add(Device& device, PrivatePool* pool, Range addresses, Block request);
+    [[nodiscard]] Record remove(Records::iterator record);
+    [[nodiscard]] Block tryAllocate(Lock& guard, Device& device, Block const& request);
+    [[nodiscard]] std::optional<Block> borrow(Device& device, Block const& request);
+
+    // gpuPieces.cpp. Each may let go of `guard` for a while.
+    void grow(Lock& guard, Device& device, PrivatePool& pool, std::size_t size, Stream stream);
+    void growFromPool(Lock& guard, Device& device, PrivatePool& pool, std::size_t size, Stream stream);
+    void growFromSource(Lock& guard, Device& device, PrivatePool& pool, std::size_t size, Stream stream);
+    //! Returns the free pieces of a pool that has neither user nor source, and drops it once it is empty. Never waits.
+    static void shrinkIfUnused(Device& device, PrivatePool& pool);
+    //! Returns the free pieces of the pools without a user: of `only`, unless that is all zeros.
+    void releaseUnused(Lock& guard, Device& device, PoolId only = {});
+    static void applyLimit(Lock& guard, Device& device);
+    //! For memory that work on any stream may still use.
+    static void freeAfterDevice(Device& device, Address block);
+
+    // gpuPools.cpp
+    [[nodiscard]] PrivatePool& poolAt(int device, PoolId pool, char const* operation);
+    static void awaitPending(Lock& guard, Device& device);
+
+    // gpuReport.cpp
+    static void sample(Device& device);
+    void listPrivate(Device const& device, PrivatePool const& pool, std::vector<Segment>& segments) const;
+    void listOrdinary(Device const& device, std::vector<Segment>& segments) const;
+
+    CurrentStream currentStream;
+    PoolOfDevice poolOfDevice;
+    std::mutex mutex{};
+    Streams streams{};
+    std::map<int, Device> devices{};
+    Records records{};
+};
+
+//! Lets go of a lock for a scope.
+class Unlocked
+{
+public:
+    explicit Unlocked(std::unique_lock<std::mutex>& guard)
+        : mGuard{guard}
+    {
+        mGuard.unlock();
+    }
+
+    Unlocked(Unlocked const&) = delete;
+    Unlocked& operator=(Unlocked const&) = delete;
+
+    ~Unlocked()
+    {
+        mGuard.lock();
+    }
+
+private:
+    std::unique_lock<std::mutex>& mGuard;
+};
+
+} // namespace tensorhold::detail::framework

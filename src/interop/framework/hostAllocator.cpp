@@ -1,0 +1,265 @@
+#include "tensorhold/interop/framework/hostAllocator.h"
+
+#include "core/fail.h"
+#include "interop/framework/streams.h"
+#include "memory/uses.h"
+#include "tensorhold/core/byteSize.h"
+#include "tensorhold/memory/memoryPool.h"
+
+#include <algorithm>
+#include <mutex>
+
+namespace tensorhold::detail::framework
+{
+namespace
+{
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t kLargestSmall = kMiB;
+constexpr std::size_t kSmallChunk = 2 * kMiB;
+
+//! Exact chunks of rising sizes never fit again, so the idle ones go once there is this much beyond twice the peak use.
+constexpr std::size_t kSlack = 64 * kMiB;
+
+//! Shared with the chunks' source, which a graph can keep alive beyond the allocator.
+struct Ledger
+{
+    std::mutex mutex;
+    HostStats stats;
+
+    void note(HostStats::Calls& calls, Clock::time_point start, std::int64_t bytes)
+    {
+        auto const time = std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - start);
+        std::scoped_lock const guard{mutex};
+        ++calls.count;
+        calls.total += time;
+        calls.least = calls.least.count() == 0 ? time : std::min(calls.least, time);
+        calls.most = std::max(calls.most, time);
+        stats.chunks.change(bytes > 0 ? 1 : -1);
+        stats.chunkBytes.change(bytes);
+    }
+};
+
+class ChunkPool : public MemoryPoolCore
+{
+public:
+    ChunkPool(std::size_t chunkSize, std::shared_ptr<Ledger> const& ledger)
+        : MemoryPoolCore{chunkSize,
+            {MemoryType::kPINNED,
+                [ledger](std::size_t bytes)
+                {
+                    auto const start = Clock::now();
+                    auto* const chunk = PinnedAllocator{}.allocate(bytes);
+                    ledger->note(ledger->stats.pinning, start, static_cast<std::int64_t>(bytes));
+                    return chunk;
+                },
+                [ledger](void* chunk, std::size_t bytes)
+                {
+                    auto const start = Clock::now();
+                    PinnedAllocator{}.deallocate(chunk, bytes);
+                    ledger->note(ledger->stats.unpinning, start, -static_cast<std::int64_t>(bytes));
+                }}}
+        , mChunkSize{chunkSize}
+    {
+    }
+
+    [[nodiscard]] void* take(std::size_t bytes)
+    {
+        // A larger request raises the pool's chunk size, which must not last until the next one.
+        std::scoped_lock const guard{mMutex};
+        setChunkSize(mChunkSize);
+        void* block{};
+        allocateImpl(&block, bytes);
+        return block;
+    }
+
+    using MemoryPoolCore::deallocateImpl;
+
+private:
+    std::size_t mChunkSize;
+    std::mutex mMutex;
+};
+
+} // namespace
+
+struct HostAllocator::State
+{
+    struct Record
+    {
+        std::size_t bytes{};
+        std::vector<StreamRef> streams{}; //!< The lasting ones that use the block.
+    };
+
+    [[nodiscard]] ChunkPool& poolFor(std::size_t bytes) noexcept
+    {
+        return bytes <= kLargestSmall ? small : large;
+    }
+
+    std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+    std::mutex mutex; //!< Guards the three below. Taken before the ledger's.
+    Streams streams;
+    std::map<void const*, Record> records;
+    std::int64_t peakUse{}; //!< Since the last trim.
+    ChunkPool small{kSmallChunk, ledger};
+    ChunkPool large{0, ledger};
+};
+
+HostAllocator::HostAllocator()
+    : mState{std::make_unique<State>()}
+{
+}
+
+HostAllocator::~HostAllocator() = default;
+
+void* HostAllocator::allocate(std::size_t bytes)
+{
+    refuseIfInherited("pinning memory");
+    watchForks();
+    auto& state = *mState;
+    auto const chunksBefore = getStats().chunks.added;
+    void* block{};
+    try
+    {
+        block = state.poolFor(bytes).take(bytes);
+    }
+    catch (OutOfMemory const&)
+    {
+        trim();
+        block = state.poolFor(bytes).take(bytes);
+    }
+
+    bool isBloated = false;
+    {
+        std::scoped_lock const guard{state.mutex, state.ledger->mutex};
+        auto& stats = state.ledger->stats;
+        state.records[block] = {bytes};
+        stats.blocks.change(1);
+        stats.blockBytes.change(static_cast<std::int64_t>(bytes));
+        state.peakUse = std::max(state.peakUse, stats.blockBytes.current);
+        isBloated = stats.chunks.added != chunksBefore
+            && stats.chunkBytes.current > 2 * state.peakUse + static_cast<std::int64_t>(kSlack);
+    }
+    if (isBloated)
+    {
+        logFailure([&] { state.large.trim(); });
+    }
+    return block;
+}
+
+void HostAllocator::free(void* block)
+{
+    if (isInherited())
+    {
+        return;
+    }
+    auto& state = *mState;
+    std::unique_lock guard{state.mutex};
+    auto const entry = state.records.extract(block);
+    guard.unlock();
+    if (entry.empty())
+    {
+        fail("free: no live pinned block is at {}; it was freed already, or allocated elsewhere", block);
+    }
+    auto const& record = entry.mapped();
+    {
+        std::scoped_lock const ledgerGuard{state.ledger->mutex};
+        state.ledger->stats.blocks.change(-1);
+        state.ledger->stats.blockBytes.change(-static_cast<std::int64_t>(record.bytes));
+    }
+    for (auto const stream : record.streams)
+    {
+        auto& target = Streams::stateOf(stream);
+        Use const use{pool::Milestone::ofStream(target.shared_from_this(), target.getEpoch()),
+            {pool::Timeline::Kind::kKNOWN, reinterpret_cast<std::uint64_t>(&target)}};
+        // Now, so that the event does not land behind later work.
+        logFailure([&] { isDriverClosed() ? void() : use.end.place(); });
+        logUse(block, use);
+    }
+    state.poolFor(record.bytes).deallocateImpl(block, record.bytes);
+}
+
+bool HostAllocator::recordStream(void const* address, Stream stream)
+{
+    refuseIfInherited("record_event");
+    auto& state = *mState;
+    std::scoped_lock const guard{state.mutex};
+    auto const next = state.records.upper_bound(address);
+    if (next == state.records.begin())
+    {
+        return false;
+    }
+    auto& [block, record] = *std::prev(next);
+    if (static_cast<std::size_t>(static_cast<char const*>(address) - static_cast<char const*>(block)) >= record.bytes)
+    {
+        return false;
+    }
+    auto const ref = state.streams.of(stream);
+    pool::Timeline const timeline{ref, stream.device};
+    auto const isSame
+        = [ref](StreamRef other) { return other.get() == ref.get() && other.getDevice() == ref.getDevice(); };
+    if (!timeline.is(pool::Timeline::Kind::kKNOWN))
+    {
+        logUse(block, {timeline.mark(), timeline.getKey()});
+    }
+    else if (std::ranges::none_of(record.streams, isSame))
+    {
+        record.streams.push_back(ref);
+    }
+    return true;
+}
+
+void HostAllocator::keepForCapture(void const* block, Stream stream)
+{
+    if (isCapturing(stream.handle))
+    {
+        recordStream(block, stream);
+    }
+}
+
+void HostAllocator::trim()
+{
+    refuseIfInherited("unpinning memory");
+    mState->small.trim();
+    mState->large.trim();
+    std::scoped_lock const guard{mState->mutex, mState->ledger->mutex};
+    mState->peakUse = mState->ledger->stats.blockBytes.current;
+}
+
+HostStats HostAllocator::getStats() const
+{
+    refuseIfInherited("host_memory_stats");
+    std::scoped_lock const guard{mState->ledger->mutex};
+    return mState->ledger->stats;
+}
+
+void HostAllocator::resetPeaks()
+{
+    std::scoped_lock const guard{mState->ledger->mutex};
+    auto& stats = mState->ledger->stats;
+    for (auto* const gauge : {&stats.blocks, &stats.blockBytes, &stats.chunks, &stats.chunkBytes})
+    {
+        gauge->resetPeak();
+    }
+    for (auto* const calls : {&stats.pinning, &stats.unpinning})
+    {
+        calls->least = calls->most = {};
+    }
+}
+
+void HostAllocator::resetTotals()
+{
+    std::scoped_lock const guard{mState->ledger->mutex};
+    auto& stats = mState->ledger->stats;
+    for (auto* const gauge : {&stats.blocks, &stats.blockBytes, &stats.chunks, &stats.chunkBytes})
+    {
+        gauge->resetTotals();
+    }
+    for (auto* const calls : {&stats.pinning, &stats.unpinning})
+    {
+        calls->count = 0;
+        calls->total = {};
+    }
+}
+
+} // namespace tensorhold::detail::framework

@@ -1,0 +1,77 @@
+// What a pool holds, for statistics and snapshots.
+
+#include "memory/pool/poolCore.h"
+
+#include <algorithm>
+
+namespace tensorhold::pool
+{
+
+Census PoolCore::takeCensus()
+{
+    auto const guard = lock("getStats");
+    Census census;
+    for (auto const& [handle, page] : mPages.getPages())
+    {
+        auto const sizeClass = mPages.regionOf(page.at)->zone->sizeClass;
+        ++census.pages[sizeClass];
+        census.reservedBytes[sizeClass] += page.size;
+    }
+    for (auto const block : mHeld.getFreedBytes() != 0 ? mHeld.listFreed() : std::vector<Range>{})
+    {
+        ++census.heldBlocks[classOf(block.size())];
+        census.heldBytes[classOf(block.size())] += block.size();
+    }
+    return census;
+}
+
+std::vector<Extent> PoolCore::listExtents()
+{
+    auto const guard = lock("listExtents");
+    std::vector<Extent> taken;
+    std::vector<Extent> runs;
+    for (auto const block : mHeld.listFreed())
+    {
+        taken.push_back({block, classOf(block.size()), 0, true});
+    }
+    for (auto const& [address, mapping] : mPages.getMappings())
+    {
+        if (mapping.isAlias())
+        {
+            continue;
+        }
+        auto const& region = *mPages.regionOf(address);
+        for (auto const block : region.blocks.list(mapping.addresses))
+        {
+            taken.push_back({block.range(), region.zone->sizeClass, block.bytes});
+        }
+        if (runs.empty() || runs.back().addresses.end != address)
+        {
+            runs.push_back({{address, address}, region.zone->sizeClass});
+        }
+        runs.back().addresses.end = mapping.addresses.end;
+    }
+    std::ranges::sort(taken, {}, [](Extent const& extent) { return extent.addresses.begin; });
+
+    std::vector<Extent> extents;
+    auto next = taken.begin();
+    for (auto rest : runs)
+    {
+        for (; next != taken.end() && rest.addresses.contains(next->addresses); ++next)
+        {
+            if (rest.addresses.begin < next->addresses.begin)
+            {
+                extents.push_back({{rest.addresses.begin, next->addresses.begin}, rest.sizeClass});
+            }
+            extents.push_back(*next);
+            rest.addresses.begin = next->addresses.end;
+        }
+        if (!rest.addresses.empty())
+        {
+            extents.push_back(rest);
+        }
+    }
+    return extents;
+}
+
+} // namespace tensorhold::pool

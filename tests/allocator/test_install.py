@@ -1,0 +1,121 @@
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+
+import tensorhold as th
+import tensorhold.torch
+from tensorhold.torch import __main__ as launcher
+from tensorhold.torch import _build
+
+TORCH = Path(torch.__file__).parent
+PROGRAM = """
+import multiprocessing, sys, torch, beside
+
+def report():
+    print(torch.cuda.get_allocator_backend(), torch.cuda.is_initialized(), flush=True)
+
+if __name__ == "__main__":
+    report()
+    child = multiprocessing.get_context("spawn").Process(target=report)
+    child.start()
+    child.join()
+    alive = torch.empty(8, device="cuda"), torch.empty(8, pin_memory=True), torch.cuda.MemPool()
+    print(sys.argv[1:], torch.cuda.memory_allocated())
+    sys.exit(3)
+"""
+
+
+@pytest.fixture
+def not_installed(monkeypatch):
+    monkeypatch.setattr(tensorhold.torch, "_installed", threading.Event())
+
+
+@pytest.fixture
+def early(monkeypatch, not_installed):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "native")
+
+
+def test_the_launcher_runs_an_unchanged_script_and_exits_with_tensors_alive(tmp_path):
+    (tmp_path / "my script.py").write_text(PROGRAM)
+    (tmp_path / "beside.py").touch()
+    command = [sys.executable, "-m", "tensorhold.torch", tmp_path / "my script.py", "-m", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stderr) == (3, "")
+    assert result.stdout.splitlines() == ["tensorhold False", "tensorhold False", "['-m', '--help'] 512"]
+
+
+def test_the_launcher_runs_a_module(monkeypatch, tmp_path, capsys):
+    (tmp_path / "some_module.py").write_text("import sys; print(__name__, sys.argv[1:])")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(launcher, "_install_in_spawned_children", lambda: None)
+    monkeypatch.setattr(sys, "argv", ["launcher", "-m", "some_module", "-x", "--", "y"])
+    launcher.main()
+    assert capsys.readouterr().out == "__main__ ['-x', '--', 'y']\n"
+
+
+@pytest.mark.parametrize(("arguments", "message"), [([], "name the program"), (["absent.py"], "no script 'absent.py'")])
+def test_the_launcher_refuses(monkeypatch, capsys, arguments, message):
+    monkeypatch.setattr(sys, "argv", ["launcher", *arguments])
+    with pytest.raises(SystemExit, match="2"):
+        launcher.main()
+    assert message in capsys.readouterr().err
+
+
+def test_a_second_call_does_nothing():
+    tensorhold.torch.install()
+    assert tensorhold.torch.is_installed()
+
+
+def test_a_late_call_says_what_to_do(not_installed):
+    with pytest.raises(th.Error, match=r"call it first.*python -m tensorhold\.torch"):
+        tensorhold.torch.install()
+
+
+def test_a_late_call_is_also_seen_from_the_shim(early):
+    with pytest.raises(th.Error, match="already initialised"):
+        tensorhold.torch.install()
+
+
+@pytest.mark.parametrize(("version", "cuda"), [("2.9.1+cu130", "13.0"), ("2.11.0+cpu", None)])
+def test_an_unsupported_version_says_what_to_do(monkeypatch, early, version, cuda):
+    monkeypatch.setattr(torch, "__version__", version)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    with pytest.raises(th.Error, match="pip install torch==2.11") as caught:
+        tensorhold.torch.install()
+    assert version in str(caught.value)
+
+
+def test_settings_that_cannot_apply_are_not_silent(monkeypatch, early):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:64")
+    with pytest.warns(UserWarning, match="max_split_size_mb:64.*ignores"), pytest.raises(th.Error):
+        tensorhold.torch.install()
+    monkeypatch.setenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1")
+    with pytest.raises(th.Error, match="register a MemPool instead"):
+        tensorhold.torch.install()
+
+
+def test_the_cached_shim_needs_no_compiler(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert _build.find_shim(TORCH, str(torch.__version__)).parent == _build.cache_folder()
+
+
+@pytest.mark.parametrize(("compiler", "message"), [("no-such-compiler", "install g"), ("false", "does not compile")])
+def test_a_failed_build_says_what_to_do_and_leaves_nothing(monkeypatch, tmp_path, compiler, message):
+    monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setenv("TENSORHOLD_CACHE_DIR", str(tmp_path))
+    with pytest.raises(th.Error, match=message):
+        _build.find_shim(TORCH, str(torch.__version__))
+    assert os.listdir(tmp_path) == ["lock"]
+
+
+def test_a_cache_that_cannot_be_written_is_named(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TENSORHOLD_CACHE_DIR", str(tmp_path / "file" / "below"))
+    with pytest.raises(th.Error, match="set TENSORHOLD_CACHE_DIR"):
+        _build.find_shim(TORCH, str(torch.__version__))
