@@ -85,16 +85,20 @@ endforeach()
 
 set(run_python)
 if(TARGET tensorhold_python)
-    set(run_python COMMAND ${CMAKE_COMMAND} -E env --modify PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python
-        ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/python/exchange.py)
+    foreach(script IN ITEMS exchange.py models.py)
+        list(APPEND run_python
+            COMMAND ${CMAKE_COMMAND} -E env --modify PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python
+                TENSORHOLD_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache CUDA_HOME=${CUDAToolkit_BIN_DIR}/..
+                ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/python/${script})
+    endforeach()
 endif()
 
 add_custom_target(bench
     ${build_peers}
     ${run_programs}
-    ${run_python}
     COMMAND poolBenchmark
     COMMAND copyBenchmark
+    ${run_python}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     USES_TERMINAL VERBATIM)
 add_dependencies(bench cudaPeer fillKernel)

@@ -36,6 +36,7 @@ nb::dict stats(std::optional<int> device)
     result["gpu_peak_reserved_bytes"] = pool.peakReservedBytes;
     result["gpu_pages_created"] = pool.pagesCreated;
     result["gpu_pages_moved"] = pool.pagesMoved;
+    result["gpu_host_waits"] = pool.hostWaits;
     return result;
 }
 

@@ -28,6 +28,7 @@ class _Stats(TypedDict):
     gpu_peak_reserved_bytes: int
     gpu_pages_created: int
     gpu_pages_moved: int
+    gpu_host_waits: int
 
 _Memory: TypeAlias = Literal["cpu", "pinned", "managed", "gpu"]
 _Layout: TypeAlias = Literal["layer_first", "block_first"]

@@ -171,6 +171,15 @@ std::size_t DevicePool::getLimit() const
     return mCore->getLimit();
 }
 
+void DevicePool::setPatience(std::chrono::milliseconds patience)
+{
+    if (patience.count() < 0 || patience > std::chrono::hours{1})
+    {
+        fail("DevicePool::setPatience: {} ms is not between 0 and an hour", patience.count());
+    }
+    mCore->setPatience(patience);
+}
+
 int DevicePool::getDevice() const noexcept
 {
     return mCore->getDevice();

@@ -100,6 +100,13 @@ def test_settings_that_cannot_apply_are_not_silent(monkeypatch, early):
         tensorhold.torch.install()
 
 
+@pytest.mark.parametrize("text", ["-1", "0.5", "2s", "9" * 5000])
+def test_a_bad_patience_is_named(monkeypatch, early, text):
+    monkeypatch.setenv("TENSORHOLD_PATIENCE_MS", text)
+    with pytest.raises(th.Error, match="TENSORHOLD_PATIENCE_MS is a whole number"):
+        tensorhold.torch.install()
+
+
 def test_the_cached_shim_needs_no_compiler(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert _build.find_shim(TORCH, str(torch.__version__)).parent == _build.cache_folder()

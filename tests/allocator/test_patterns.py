@@ -20,8 +20,8 @@ def test_new_streams_strand_nothing():
                 blocks = [empty(GIB), empty(GIB)]
                 del blocks
             torch.cuda.synchronize()
-    # A stream is asked what it has finished only when its memory is wanted, so the answer can come one round late.
-    assert torch.cuda.max_memory_reserved() - before <= 4.2 * GIB
+    # A stream is asked what it has finished only when its memory is wanted, so the first answer can be "not yet".
+    assert torch.cuda.max_memory_reserved() - before <= 3.7 * GIB
 
 
 def test_holes_between_live_blocks_serve_a_large_request():

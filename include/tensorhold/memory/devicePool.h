@@ -3,6 +3,7 @@
 #include "tensorhold/core/export.h"
 #include "tensorhold/device/cudaStream.h"
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -56,6 +57,7 @@ struct PoolStats
     std::uint64_t pagesMoved{};
     std::uint64_t pagesReleased{};
     std::uint64_t streamWaits{}; //!< Times that a stream was made to wait for another's memory, at the limit.
+    std::uint64_t hostWaits{};   //!< Times that the host waited for it in place of growing; see setPatience.
 };
 
 //! A stream-ordered, thread-safe pool that moves idle pages to the addresses where they are needed.
@@ -135,6 +137,10 @@ public:
     //! Trims to `bytes` as far as live blocks allow. No page is created beyond it.
     void setLimit(std::size_t bytes);
     [[nodiscard]] std::size_t getLimit() const;
+
+    //! Lets `allocate` block the host for up to this long, for other streams' memory, before the pool grows to far more
+    //! than its peak use. That bounds what a host that runs ahead of several streams costs. The default is 0.
+    void setPatience(std::chrono::milliseconds patience);
 
     //! -1 for host pages.
     [[nodiscard]] int getDevice() const noexcept;

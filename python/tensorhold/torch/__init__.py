@@ -12,6 +12,8 @@ from tensorhold.torch._build import find_shim
 __all__ = ["install", "is_installed"]
 
 _OLDEST = (2, 11)
+_PATIENCE_MS = 200
+_MOST_PATIENCE_MS = 3_600_000
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING")
 _NCCL_HOOKS = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK")
 
@@ -48,6 +50,7 @@ def install() -> None:
         if (backend := torch.cuda.get_allocator_backend()) not in ("native", "cudaMallocAsync"):
             raise Error(f"PyTorch's allocator is already replaced by {backend!r}: use either that or Tensorhold")
         _check_environment()
+        patience = _read_patience()
 
         path = find_shim(Path(torch.__file__).parent, version)
         try:
@@ -55,7 +58,7 @@ def install() -> None:
         except OSError as error:
             raise Error(f"the PyTorch shim does not load: delete {path} to have it compiled again ({error})") from None
         entry.restype = ctypes.c_char_p
-        if problem := entry():
+        if problem := entry(patience):
             raise Error(f"tensorhold.torch.install(): {problem.decode(errors='replace')}")
         _installed.set()
 
@@ -66,6 +69,13 @@ def _check_version(version: str, cuda: str | None) -> None:
             f"tensorhold.torch needs PyTorch 2.11 or later, built for CUDA, but this is {version}: "
             "run `pip install torch==2.11.0`"
         )
+
+
+def _read_patience() -> int:
+    text = os.environ.get("TENSORHOLD_PATIENCE_MS", "").strip() or str(_PATIENCE_MS)
+    if not (text.isdecimal() and len(text) < 10 and int(text) <= _MOST_PATIENCE_MS):
+        raise Error(f"TENSORHOLD_PATIENCE_MS is a whole number from 0 to {_MOST_PATIENCE_MS}, not {text!r}")
+    return int(text)
 
 
 def _check_environment() -> None:

@@ -31,6 +31,10 @@ constexpr std::size_t kMostSharingStreams = 8;
 constexpr std::size_t kBacklogDivisor = 10;
 constexpr std::size_t kPagesInBacklog = 32;
 
+// Room beside the peak use for most of a second request of that size, so that the GPU has work while the host waits.
+constexpr std::size_t kComfortPercent = 80;
+constexpr std::size_t kLeastComfort = 512 * kMiB;
+
 // After a miss that found busy streams, all streams are polled this often, for this long.
 constexpr std::uint64_t kAllocationsBetweenPolls = 256;
 constexpr std::uint64_t kAllocationsPolled = 64 * kAllocationsBetweenPolls;
@@ -64,6 +68,12 @@ void GrowthPolicy::noteBacklog(std::uint64_t allocation, bool othersAreBusy) noe
 void GrowthPolicy::notePoll(std::uint64_t allocation) noexcept
 {
     mNextPoll = allocation < mLastPoll ? allocation + kAllocationsBetweenPolls : kNever;
+}
+
+std::size_t GrowthPolicy::getComfortableBytes(std::size_t usedBytes) const noexcept
+{
+    auto const peak = std::max(mPeakBytes, usedBytes);
+    return peak + std::max(peak / 100 * kComfortPercent, kLeastComfort);
 }
 
 Budget GrowthPolicy::budgetFor(Zone const& zone, std::size_t size, Situation const& now) const noexcept

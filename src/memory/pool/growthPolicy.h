@@ -62,6 +62,9 @@ public:
 
     void notePoll(std::uint64_t allocation) noexcept;
 
+    //! The most that a patient pool reserves without waiting first, once `usedBytes` are in use.
+    [[nodiscard]] std::size_t getComfortableBytes(std::size_t usedBytes) const noexcept;
+
     [[nodiscard]] Budget budgetFor(Zone const& zone, std::size_t size, Situation const& now) const noexcept;
 
 private:

@@ -151,7 +151,7 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
 [[gnu::noinline]] Address PoolCore::allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena)
 {
     auto const timeline = timelineOf(stream, mDevice);
-    while (true)
+    for (HostWait wait;; wait.all.clear(), wait.any.clear())
     {
         auto guard = lock("allocate");
         static_cast<void>(arenaOf(arena, "allocate"));
@@ -164,11 +164,10 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
         {
             pollAll(lane);
         }
-        Fences hostWaits;
         auto address = lane.take(roundUp(bytes, kBlockAlignment));
         if (address == 0)
         {
-            address = refill(lane, bytes, hostWaits);
+            address = refill(lane, bytes, wait);
         }
         if (address != 0)
         {
@@ -181,10 +180,7 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
             return address;
         }
         guard.unlock();
-        for (auto const& fence : hostWaits)
-        {
-            fence->synchronize();
-        }
+        wait.run();
     }
 }
 
@@ -395,6 +391,12 @@ std::size_t PoolCore::getLimit()
 {
     auto const guard = lock("getLimit");
     return mLimit;
+}
+
+void PoolCore::setPatience(std::chrono::milliseconds patience)
+{
+    auto const guard = lock("setPatience");
+    mPatience = patience;
 }
 
 PoolStats PoolCore::getStats()

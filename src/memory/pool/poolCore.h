@@ -7,6 +7,7 @@
 #include "memory/pool/spinLock.h"
 #include "tensorhold/memory/devicePool.h"
 
+#include <chrono>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -70,6 +71,7 @@ public:
     void trim(std::size_t keepBytes);
     void setLimit(std::size_t bytes);
     [[nodiscard]] std::size_t getLimit();
+    void setPatience(std::chrono::milliseconds patience);
     [[nodiscard]] PoolStats getStats();
     void resetPeaks();
     [[nodiscard]] Census takeCensus();
@@ -94,6 +96,16 @@ public:
 private:
     using Lock = std::unique_lock<SpinLock>;
     using Arena = std::array<Zone, 2>;
+
+    //! What the host has to wait for before an allocation tries again.
+    struct HostWait
+    {
+        Fences all;
+        Fences any; //!< Until one passes, or the deadline.
+        std::optional<std::chrono::steady_clock::time_point> deadline;
+
+        void run() const;
+    };
 
     //! One allocation that its lane could not serve.
     struct Miss
@@ -121,8 +133,10 @@ private:
     [[nodiscard]] Address markUsed(Address address);
 
     // reclaim.cpp
-    //! Returns 0 if the host has to wait for `hostWaits` and try again.
-    [[nodiscard]] Address refill(Lane& lane, std::size_t bytes, Fences& hostWaits);
+    //! Returns 0 if the host has to wait and try again.
+    [[nodiscard]] Address refill(Lane& lane, std::size_t bytes, HostWait& wait);
+    //! Grows no further than is comfortable while there is other streams' work to wait for, which it lists in `wait`.
+    [[nodiscard]] Address growPatiently(Miss& miss, HostWait& wait);
     [[nodiscard]] static Address takeIdle(Miss& miss);
     [[nodiscard]] static DeviceFences deviceFencesFor(Lane const& caller);
     void pollOthers(Lane const* caller, DeviceFences& deviceFences);
@@ -146,7 +160,7 @@ private:
     void sendPagesHome(Lane& lane);
 
     // trim.cpp
-    [[nodiscard]] Fences listPendingFences(DeviceFences& deviceFences);
+    [[nodiscard]] Fences listPendingFences(DeviceFences& deviceFences, Timeline const* except = nullptr);
     void collectIdle();
     //! Waits, unlocked, for all pending frees, and collects them.
     void settle(Lock& guard);
@@ -169,6 +183,8 @@ private:
     std::map<ArenaId, Arena> mArenas;
     std::uint32_t mArenasMade{};
     std::size_t mLimit;
+    std::chrono::milliseconds mPatience{};
+    Fences mOverdue; //!< They outlasted the patience, so there is no more waiting until one has passed.
 };
 
 } // namespace tensorhold::pool

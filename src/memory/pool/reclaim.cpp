@@ -5,13 +5,23 @@
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
+#include <thread>
 
 namespace tensorhold::pool
 {
 
 using Kind = Timeline::Kind;
 
-Address PoolCore::refill(Lane& lane, std::size_t bytes, Fences& hostWaits)
+void PoolCore::HostWait::run() const
+{
+    std::ranges::for_each(all, &Fence::synchronize);
+    while (!any.empty() && std::ranges::none_of(any, &Fence::hasPassed) && std::chrono::steady_clock::now() < deadline)
+    {
+        std::this_thread::sleep_for(std::chrono::microseconds{50});
+    }
+}
+
+Address PoolCore::refill(Lane& lane, std::size_t bytes, HostWait& wait)
 {
     auto const size = roundUp(bytes, kBlockAlignment);
     auto& zone = mArenas.at(lane.getArena())[classOf(size)];
@@ -49,13 +59,13 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, Fences& hostWaits)
     }
     if (address == 0)
     {
-        address = grow(miss);
+        address = growPatiently(miss, wait);
     }
-    if (address == 0)
+    if (address == 0 && wait.any.empty())
     {
-        address = waitForOthers(miss, hostWaits);
+        address = waitForOthers(miss, wait.all);
     }
-    if (address == 0 && hostWaits.empty())
+    if (address == 0 && wait.any.empty() && wait.all.empty())
     {
         failOutOfMemory(bytes, miss.ceiling, lane.getTimeline().is(Kind::kCAPTURE));
     }
@@ -65,6 +75,45 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, Fences& hostWaits)
         lane.surrender(zone.sizeClass, zone.idle);
     }
     return address;
+}
+
+Address PoolCore::growPatiently(Miss& miss, HostWait& wait)
+{
+    if (std::ranges::any_of(mOverdue, &Fence::hasPassed))
+    {
+        mOverdue.clear();
+    }
+    auto const& timeline = miss.lane.getTimeline();
+    auto const reserved = mPages.getReservedBytes();
+    auto const comfortable = std::max(reserved, mGrowth.getComfortableBytes(mStats.usedBytes + miss.size));
+    if (mPatience.count() == 0 || !mOverdue.empty() || timeline.is(Kind::kCAPTURE) || !canMap()
+        || comfortable >= std::min(miss.ceiling, reserved + miss.size + kLargestPage))
+    {
+        return grow(miss);
+    }
+    Miss modest{miss.lane, miss.zone, miss.size, miss.deviceFences, comfortable};
+    if (auto const address = grow(modest))
+    {
+        return address;
+    }
+
+    auto fences = listPendingFences(miss.deviceFences, &timeline);
+    auto const now = std::chrono::steady_clock::now();
+    if (!fences.empty() && !wait.deadline)
+    {
+        ++mStats.hostWaits;
+        wait.deadline = now + mPatience;
+    }
+    if (!fences.empty() && now < wait.deadline)
+    {
+        // One that has passed by now frees nothing that the poll has seen, so it counts only if all have.
+        auto running = fences;
+        std::erase_if(running, [](auto const& fence) { return fence->hasPassed(); });
+        wait.any = running.empty() ? std::move(fences) : std::move(running);
+        return 0;
+    }
+    mOverdue = std::move(fences);
+    return grow(miss);
 }
 
 Address PoolCore::takeIdle(Miss& miss)

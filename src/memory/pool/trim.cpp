@@ -8,12 +8,12 @@
 namespace tensorhold::pool
 {
 
-Fences PoolCore::listPendingFences(DeviceFences& deviceFences)
+Fences PoolCore::listPendingFences(DeviceFences& deviceFences, Timeline const* except)
 {
     Fences fences;
     for (auto& [key, lane] : mLanes.all())
     {
-        if (!lane.empty())
+        if (!lane.empty() && (except == nullptr || key.first != except->getKey()))
         {
             lane.listFences(deviceFences, fences);
         }

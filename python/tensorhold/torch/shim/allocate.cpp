@@ -14,6 +14,8 @@ namespace
 
 using c10::CachingAllocator::format_size;
 
+std::chrono::milliseconds gPatience;
+
 c10::Device cudaDevice(int index)
 {
     return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};
@@ -34,8 +36,9 @@ void freeBlock(void* address)
 
 } // namespace
 
-void installGpuAllocator()
+void installGpuAllocator(std::chrono::milliseconds patience)
 {
+    gPatience = patience;
     caching::allocator = &Allocator::instance();
     c10::SetAllocator(c10::kCUDA, &Allocator::instance());
 }
@@ -44,6 +47,13 @@ Allocator& Allocator::instance()
 {
     static auto& allocator = *new Allocator;
     return allocator;
+}
+
+DevicePool& Allocator::poolOf(int device)
+{
+    auto& pool = DevicePool::forDevice(device);
+    pool.setPatience(gPatience);
+    return pool;
 }
 
 void Allocator::init(int devices)

@@ -80,6 +80,7 @@ public:
 private:
     Allocator() = default;
 
+    [[nodiscard]] static DevicePool& poolOf(int device);
     [[nodiscard]] int checked(Device device) const;
     [[nodiscard]] void* allocateOn(std::size_t bytes, framework::Stream stream);
     [[noreturn]] void failOutOfMemory(
@@ -87,7 +88,7 @@ private:
     //! Tells the profiler and the stream sanitizer of a block.
     void announce(framework::Block const& block, bool isFreed);
 
-    framework::GpuAllocator mGpu{&currentStream};
+    framework::GpuAllocator mGpu{&currentStream, &poolOf};
     History mHistory;
     std::atomic<int> mDevices{-1};
     std::mutex mMutex; //!< Guards the two below.

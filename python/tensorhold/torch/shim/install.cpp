@@ -21,7 +21,7 @@ framework::Stream currentStream(int device)
 } // namespace tensorhold::shim
 
 //! Null on success, or else what went wrong.
-extern "C" [[gnu::visibility("default")]] char const* tensorholdInstall() noexcept
+extern "C" [[gnu::visibility("default")]] char const* tensorholdInstall(int patienceMs) noexcept
 {
     using namespace tensorhold::shim;
     static std::string problem;
@@ -29,7 +29,7 @@ extern "C" [[gnu::visibility("default")]] char const* tensorholdInstall() noexce
     {
         TORCH_CHECK(!caching::get()->initialized(),
             "an extension has already initialised PyTorch's allocator; call it before that is imported");
-        installGpuAllocator();
+        installGpuAllocator(std::chrono::milliseconds{patienceMs});
         installHostAllocator();
         return nullptr;
     }

@@ -6,9 +6,8 @@
 #include "tensorhold/interop/framework/types.h"
 
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <torch/headeronly/version.h>
 
-#define TENSORHOLD_TORCH_AT_LEAST(minor) (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= (minor))
+#include <chrono>
 
 namespace tensorhold::shim
 {
@@ -32,7 +31,7 @@ namespace caching = c10::cuda::CUDACachingAllocator;
 }
 
 //! Each is called once. The allocators are never destroyed.
-void installGpuAllocator();
+void installGpuAllocator(std::chrono::milliseconds patience);
 void installHostAllocator();
 
 } // namespace tensorhold::shim
