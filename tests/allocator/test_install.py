@@ -86,9 +86,16 @@ def test_a_late_call_is_also_seen_from_the_shim(early):
 def test_an_unsupported_version_says_what_to_do(monkeypatch, early, version, cuda):
     monkeypatch.setattr(torch, "__version__", version)
     monkeypatch.setattr(torch.version, "cuda", cuda)
-    with pytest.raises(th.Error, match="pip install torch==2.11") as caught:
+    with pytest.raises(th.Error, match=r"pip install torch==2\.11") as caught:
         tensorhold.torch.install()
     assert version in str(caught.value)
+
+
+def test_a_newer_version_is_tried_with_a_warning(monkeypatch, early):
+    monkeypatch.setattr(torch, "__version__", "2.16.0")
+    monkeypatch.setenv("CXX", "false")
+    with pytest.warns(UserWarning, match="is tested with"), pytest.raises(th.Error, match="does not compile"):
+        tensorhold.torch.install()
 
 
 def test_settings_that_cannot_apply_are_not_silent(monkeypatch, early):

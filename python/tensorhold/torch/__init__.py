@@ -11,7 +11,7 @@ from tensorhold.torch._build import find_shim
 
 __all__ = ["install", "is_installed"]
 
-_OLDEST = (2, 11)
+_TESTED = (2, 11)
 _PATIENCE_MS = 200
 _MOST_PATIENCE_MS = 3_600_000
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING")
@@ -64,10 +64,17 @@ def install() -> None:
 
 
 def _check_version(version: str, cuda: str | None) -> None:
-    if cuda is None or tuple(map(int, version.split(".")[:2])) < _OLDEST:
+    release = tuple(map(int, version.split(".")[:2]))
+    if cuda is None or release < _TESTED:
         raise Error(
             f"tensorhold.torch needs PyTorch 2.11 or later, built for CUDA, but this is {version}: "
             "run `pip install torch==2.11.0`"
+        )
+    if release > _TESTED:
+        warnings.warn(
+            f"Tensorhold is tested with PyTorch 2.11, and lacks what {version} has added to the allocator's interface. "
+            "If something fails, run `pip install torch==2.11.0`.",
+            stacklevel=3,
         )
 
 

@@ -42,11 +42,11 @@ public:
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override;
     void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override;
 
-    //! Pure from 2.12 on. No request is ever rejected ahead of time, so there is nothing to observe.
-    void attachOomRejectionObserver(
-        std::function<void(std::int64_t, std::size_t, std::size_t, std::size_t)> /*observer*/)
+    //! Pure in later releases. No request is ever rejected ahead of time, so there is nothing to observe.
+    void attachOomRejectionObserver( // NOLINT(modernize-use-override)
+        std::function<void(std::int64_t, std::size_t, std::size_t, std::size_t)> /*observer*/) // NOLINT(performance-*)
     {
-    } // NOLINT
+    }
 
     // pools.cpp
     void createOrIncrefPool(Device device, PoolId pool, std::shared_ptr<CUDAAllocator> source) override;
@@ -75,6 +75,13 @@ public:
     void popCompileContext() override;
     void setUserMetadata(std::string const& metadata) override;
     std::string getUserMetadata() override;
+
+    //! Virtual in later releases.
+    bool supportsUserMetadata() // NOLINT(modernize-use-override)
+    {
+        return true;
+    }
+
     void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override;
 
 private:
