@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gil.h"
 #include "tensor.h"
 
 #include <nanobind/nanobind.h>
@@ -60,6 +61,8 @@ auto raisingAs(PyObject* type, Action const& action)
 [[nodiscard]] nb::handle findModule(char const* name);
 //! PyTorch's current stream, or else CuPy's, or else the default stream. A CuPy array as `hint` puts CuPy's first.
 [[nodiscard]] Queue currentQueue(int device, nb::handle hint = {});
+//! PyTorch's current stream, given its handle.
+[[nodiscard]] Queue torchQueue(cudaStream_t handle, int device);
 //! A Stream, another library's stream, or a handle. None gives currentQueue.
 [[nodiscard]] Queue parseQueue(nb::handle stream, int device, nb::handle hint = {});
 //! The stream for making a tensor in `memory`, if one `isNeeded`. Raises ValueError if the arguments disagree.
@@ -69,6 +72,8 @@ auto raisingAs(PyObject* type, Action const& action)
 void awaitOn(Tensor const& tensor, Queue const& queue);
 //! The same for the host.
 void awaitOnHost(Tensor const& tensor);
+//! Every call that can make us keep another library's tensor ends with this, so that a loop of them piles up none.
+void releaseKeptUnlessCapturing(Queue const& queue);
 
 // import.cpp
 //! Null unless the type has DLPack's C exchange API in a version that we know.

@@ -3,7 +3,7 @@
 #include "tensorhold/copy/copy.h"
 
 #include "bindings.h"
-#include "tensorhold/copy/blocks.h"
+#include "convertBlocks.h"
 
 #include <span>
 #include <vector>
@@ -25,7 +25,7 @@ void runOn(Queue const& queue, std::span<Tensor const> operands, Action const& a
         awaitOn(operand, queue);
     }
     {
-        nb::gil_scoped_release const unlocked;
+        Unlocked const unlocked;
         action();
     }
     for (std::size_t index = 0; index < operands.size(); ++index)
@@ -41,10 +41,7 @@ void runOn(Queue const& queue, std::span<Tensor const> operands, Action const& a
             storage.markUsedOn(queue);
         }
     }
-    if (!isStreamCapturing(queue.stream))
-    {
-        releaseKept();
-    }
+    releaseKeptUnlessCapturing(queue);
 }
 
 //! An operand on a device chooses the device, and its library the stream. Earlier ones count first.
@@ -92,7 +89,7 @@ void copyOn(std::optional<Queue> const& queue, Tensor const& source, Tensor cons
     auto from = source.ref;
     auto to = destination.ref;
     from.memory = to.memory = MemoryType::kCPU; // So that no stream is waited for.
-    nb::gil_scoped_release const unlocked;
+    Unlocked const unlocked;
     copy(from, to, {}, Conversion::kALLOWED);
 }
 
@@ -179,7 +176,12 @@ void copyBlocksAny(nb::handle source, nb::handle sourceIds, nb::handle destinati
     auto const fromIds = parseIds(sourceIds);
     auto const toIds = parseIds(destinationIds);
     auto const queue = queueFor(operands, objects, stream);
-    runOn(queue, operands, [&] { copyBlocks(from, fromIds, to, toIds, queue.stream); });
+    runOn(queue, operands,
+        [&]
+        {
+            from.getDataType() == to.getDataType() ? copyBlocks(from, fromIds, to, toIds, queue.stream)
+                                                   : convertBlocks(from, fromIds, to, toIds, queue);
+        });
 }
 
 nb::object convert(nb::pointer_and_handle<Tensor> self, std::optional<std::string> const& memoryName, nb::handle dtype,
@@ -201,7 +203,7 @@ Tensor copyOf(Tensor const& tensor, MemoryType memory, DataType type, std::optio
     auto const queue = chooseQueue(needsQueue, memory, device, stream, tensor.ref.device);
     auto result = [&]
     {
-        nb::gil_scoped_release const unlocked;
+        Unlocked const unlocked;
         return Tensor::allocate(tensor.ref.shape, type, memory, queue);
     }();
     copyOn(queue, tensor, result);
@@ -219,9 +221,8 @@ void bindCopy(nb::module_& module, nb::class_<Tensor>& type)
         nb::kw_only(), "src_layout"_a = "layer_first", "dst_layout"_a = "layer_first", "layer_axes"_a = 1,
         "Queues a copy of block `src_ids[i]` to block `dst_ids[i]` of a paged cache, in every layer.\n\n"
         "A cache is a DLPack tensor in gpu, pinned or managed memory, of the shape (layers, blocks, ...) or,\n"
-        "as 'block_first', (blocks, layers, ...), where `layer_axes` axes make up the layers. It may also be a list "
-        "with\n"
-        "one tensor (blocks, ...) for each layer. Both caches have one type.");
+        "as 'block_first', (blocks, layers, ...), where `layer_axes` axes make up the layers. It may also be a\n"
+        "list with one tensor (blocks, ...) for each layer. Converts if the types differ.");
     type.def("to", &convert, "memory"_a = nb::none(), "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(),
         "stream"_a = nb::none(),
         "A contiguous copy in another memory, type or device, or the tensor itself if none of them differs.");

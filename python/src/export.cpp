@@ -47,17 +47,29 @@ nb::object toCapsule(Tensor const& tensor, DLPackOptions const& options, bool is
     return nb::steal(capsule);
 }
 
-bool hasNegativeStride(TensorRef const& ref)
+//! Null unless the layout is one that PyTorch does not refuse, but aborts on or ruins the CUDA context with.
+char const* findHazard(TensorRef const& ref, bool isForHost)
 {
-    return std::any_of(ref.strides.d, ref.strides.d + ref.strides.nbDims, [](auto stride) { return stride < 0; });
+    if (std::any_of(ref.strides.d, ref.strides.d + ref.strides.nbDims, [](auto stride) { return stride < 0; }))
+    {
+        return "negative strides";
+    }
+    auto const alignment = std::max<std::size_t>(common::getDTypeSizeInBits(ref.type) / 8, 1);
+    bool const isMisaligned = reinterpret_cast<std::uintptr_t>(ref.data) % alignment != 0;
+    return isMisaligned && !isForHost && ref.getSize() != 0 ? "misaligned elements on a GPU" : nullptr;
 }
 
-//! The protocol does not name the consumer, so this looks at the calling function's module.
+//! The protocol does not name the consumer, so this looks at the caller's module, past wrappers that pass the call on.
 bool isCalledByTorch()
 {
-    auto* const globals = PyEval_GetGlobals();
-    nb::handle const name = globals != nullptr ? PyDict_GetItemString(globals, "__name__") : nullptr;
-    return name && std::string_view{nb::str(name).c_str()}.starts_with("torch.");
+    auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+    auto frame = nb::borrow(innermost != nullptr ? innermost : Py_None);
+    while (!frame.is_none() && nb::str("__dlpack__").equal(frame.attr("f_code").attr("co_name")))
+    {
+        frame = frame.attr("f_back");
+    }
+    return !frame.is_none()
+        && std::string_view{nb::str(frame.attr("f_globals").attr("get")("__name__")).c_str()}.starts_with("torch.");
 }
 
 //! `consumer` is absent if it may be any stream.
@@ -94,10 +106,9 @@ nb::object exportDLPack(Tensor tensor, std::optional<std::int64_t> stream, Pair 
         tensor = copyOf(tensor, isForHost ? MemoryType::kCPU : MemoryType::kGPU, tensor.ref.type,
             isForHost ? std::nullopt : std::optional{device});
     }
-    else if (hasNegativeStride(tensor.ref) && isCalledByTorch())
+    else if (auto const* const hazard = findHazard(tensor.ref, isForHost); hazard != nullptr && isCalledByTorch())
     {
-        raise(PyExc_BufferError, "PyTorch cannot take the negative strides in %R; pass copy=True",
-            toTuple(tensor.ref.strides).ptr());
+        raise(PyExc_BufferError, "PyTorch cannot take %s, as in %R; pass copy=True", hazard, nb::cast(tensor).ptr());
     }
 
     DLPackOptions options{.isReadOnly = tensor.isReadOnly};
@@ -118,10 +129,7 @@ nb::object exportDLPack(Tensor tensor, std::optional<std::int64_t> stream, Pair 
     if (!isForHost)
     {
         noteLoan(tensor, consumer);
-    }
-    if (consumer && !isStreamCapturing(consumer->stream))
-    {
-        releaseKept();
+        releaseKeptUnlessCapturing(consumer ? *consumer : currentQueue(device));
     }
     return capsule;
 }
@@ -152,10 +160,9 @@ nb::dict exportCudaArray(Tensor const& tensor)
     {
         raise(PyExc_AttributeError, "a tensor in %s memory has no __cuda_array_interface__", nameOf(tensor.ref.memory));
     }
-    if (hasNegativeStride(tensor.ref))
+    if (auto const* const hazard = findHazard(tensor.ref, false))
     {
-        raise(PyExc_BufferError, "the negative strides in %R would abort PyTorch; use DLPack",
-            toTuple(tensor.ref.strides).ptr());
+        raise(PyExc_BufferError, "PyTorch may be the consumer, and cannot take %s; use DLPack", hazard);
     }
     auto result = describe(tensor, PyExc_AttributeError);
     // PyTorch ignores the stream, and goes on with its current one.
@@ -163,6 +170,7 @@ nb::dict exportCudaArray(Tensor const& tensor)
     awaitOn(tensor, queue);
     beginLoan(tensor.ref, std::nullopt);
     noteLoan(tensor, std::nullopt);
+    releaseKeptUnlessCapturing(queue);
     result["stream"] = reinterpret_cast<std::uintptr_t>(queue.stream.get());
     return result;
 }

@@ -7,7 +7,7 @@ namespace tensorhold::python
 namespace
 {
 
-//! PyTorch never destroys its streams, so an import from it need record no event.
+//! Known once a type of PyTorch's has been looked up.
 DLPackExchangeAPI const* gTorchExchange{};
 
 template <ManagedDLTensor Managed>
@@ -86,44 +86,76 @@ Tensor fromProtocol(nb::handle object)
     return tensor;
 }
 
-Tensor fromExchange(DLPackExchangeAPI const& exchange, nb::handle object)
+nb::object callMethod(nb::handle object, PyObject* name)
 {
-    DLManagedTensorVersioned* managed{};
-    if (exchange.managed_tensor_from_py_object_no_sync(object.ptr(), &managed) != 0)
+    auto* const result = PyObject_CallMethodNoArgs(object.ptr(), name);
+    return result != nullptr ? nb::steal(result) : throw nb::python_error{};
+}
+
+//! PyTorch's DLPack export drops a conjugation or negation that is pending. Asking takes time, and the only public way
+//! to a pending negation is `conj().imag`, whose elements are never adjacent.
+void checkResolved(nb::handle object, TensorRef const& ref)
+{
+    static auto* const isConj = PyUnicode_InternFromString("is_conj");
+    static auto* const isNeg = PyUnicode_InternFromString("is_neg");
+    bool const isComplex = ref.type == DataType::kCOMPLEX64 || ref.type == DataType::kCOMPLEX128;
+    bool hasAdjacent = false;
+    for (int axis = 0; axis < ref.shape.nbDims; ++axis)
     {
-        // The protocol says more clearly what is wrong.
-        PyErr_Clear();
-        return fromProtocol(object);
+        hasAdjacent = hasAdjacent || (ref.strides.d[axis] == 1 && ref.shape.d[axis] > 1);
     }
-    auto tensor = adopt(managed);
-    if (tensor.ref.type == DataType::kCOMPLEX64 || tensor.ref.type == DataType::kCOMPLEX128)
+    if ((isComplex && callMethod(object, isConj).is(Py_True))
+        || (!hasAdjacent && callMethod(object, isNeg).is(Py_True)))
     {
-        // Only there does PyTorch refuse a tensor whose conjugation is pending.
-        return fromProtocol(object);
+        raise(PyExc_BufferError, "%s",
+            "the tensor is a lazy conjugate or negative; call resolve_conj() or resolve_neg() first");
     }
+}
+
+//! Holds the storage. PyTorch's owning export holds the tensor, which lets go of its memory at `x.data = y`.
+Tensor fromTorch(DLPackExchangeAPI const& exchange, nb::handle object)
+{
+    static auto* const getStorage = PyUnicode_InternFromString("untyped_storage");
+    DLTensor described{};
+    if (exchange.dltensor_from_py_object_no_sync(object.ptr(), &described) != 0)
+    {
+        nb::python_error const error;
+        raise(PyExc_BufferError, "PyTorch cannot share this tensor: %S", error.value().ptr());
+    }
+    Tensor tensor{raisingAs(PyExc_BufferError, [&] { return toTensorRef(described); }), std::make_shared<Storage>()};
+    auto& storage = *tensor.storage;
+    storage.owner = share(callMethod(object, getStorage).release().ptr());
+    storage.isForeign = true;
+    checkResolved(object, tensor.ref);
     if (tensor.isOnDevice())
     {
-        auto const queue = currentQueue(exchange, toDLDevice(tensor.ref).device_id);
-        setReadyOn(*tensor.storage, queue);
-        if (&exchange == gTorchExchange)
+        auto const queue = currentQueue(exchange, described.device.device_id);
+        setReadyOn(storage, queue);
+        if (queue.isLasting)
         {
-            tensor.storage->home = queue;
+            storage.home = queue;
         }
     }
     return tensor;
 }
 
-} // namespace
-
-DLPackExchangeAPI const* findExchange(nb::handle type)
+Tensor fromExchange(DLPackExchangeAPI const& exchange, nb::handle object)
 {
-    // The latest type that has one. It is kept alive, so that no other gets its address.
-    static nb::handle knownType;
-    static DLPackExchangeAPI const* known{};
-    if (type.is(knownType))
+    DLManagedTensorVersioned* managed{};
+    if (exchange.managed_tensor_from_py_object_no_sync(object.ptr(), &managed) != 0)
     {
-        return known;
+        throw nb::python_error{};
     }
+    auto tensor = adopt(managed);
+    if (tensor.isOnDevice())
+    {
+        setReadyOn(*tensor.storage, currentQueue(exchange, toDLDevice(tensor.ref).device_id));
+    }
+    return tensor;
+}
+
+DLPackExchangeAPI const* lookUpExchange(nb::handle type)
+{
     auto const capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
     if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0)
     {
@@ -135,13 +167,31 @@ DLPackExchangeAPI const* findExchange(nb::handle type)
         header = header->prev_api;
     }
     auto const* const exchange = reinterpret_cast<DLPackExchangeAPI const*>(header);
-    if (auto const torch = findModule("torch");
-        torch && capsule.is(nb::getattr(torch.attr("Tensor"), "__dlpack_c_exchange_api__", nb::none())))
+    if (auto const torch = findModule("torch"); torch && exchange != nullptr
+        && exchange->dltensor_from_py_object_no_sync != nullptr
+        && capsule.is(nb::getattr(torch.attr("Tensor"), "__dlpack_c_exchange_api__", nb::none())))
     {
         gTorchExchange = exchange;
     }
-    known = exchange;
-    std::exchange(knownType, type.inc_ref()).dec_ref();
+    return exchange;
+}
+
+} // namespace
+
+DLPackExchangeAPI const* findExchange(nb::handle type)
+{
+    // The latest types. They are kept alive, so that no other gets one's address.
+    static std::array<std::pair<nb::handle, DLPackExchangeAPI const*>, 8> known{};
+    static std::size_t oldest = 0;
+    for (auto const& [knownType, exchange] : known)
+    {
+        if (type.is(knownType))
+        {
+            return exchange;
+        }
+    }
+    auto const* const exchange = lookUpExchange(type);
+    std::exchange(known[oldest++ % known.size()], {type.inc_ref(), exchange}).first.dec_ref();
     return exchange;
 }
 
@@ -152,7 +202,8 @@ Queue currentQueue(DLPackExchangeAPI const& exchange, int device)
     {
         throw nb::python_error{};
     }
-    return Queue::of(static_cast<cudaStream_t>(handle), device, &exchange == gTorchExchange);
+    auto* const stream = static_cast<cudaStream_t>(handle);
+    return &exchange == gTorchExchange ? torchQueue(stream, device) : Queue::of(stream, device, false);
 }
 
 Tensor toTensor(nb::handle object)
@@ -164,7 +215,7 @@ Tensor toTensor(nb::handle object)
     }
     if (auto const* const exchange = findExchange(object.type()))
     {
-        return fromExchange(*exchange, object);
+        return (exchange == gTorchExchange ? fromTorch : fromExchange)(*exchange, object);
     }
     return PyCapsule_CheckExact(object.ptr()) ? fromCapsule(object) : fromProtocol(object);
 }

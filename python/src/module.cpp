@@ -15,7 +15,7 @@ NB_MODULE(_core, module)
     nb::exception<OutOfMemory> const outOfMemory{module, "OutOfMemory", error};
     outOfMemory.attr("__doc__") = "GPU or pinned memory ran out. The next request that fits succeeds.";
 
-    nb::class_<Tensor> type{module, "Tensor", nb::is_final(),
+    nb::class_<Tensor> type{module, "Tensor", nb::is_final(), nb::pooled(),
         "A strided view of memory that it keeps alive. Made by `empty`, `zeros` and `from_dlpack`."};
     bindStream(module);
     bindTensor(module, type);

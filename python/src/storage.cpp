@@ -1,3 +1,4 @@
+#include "gil.h"
 #include "tensor.h"
 #include "tensorhold/memory/allocators.h"
 #include "tensorhold/memory/devicePool.h"
@@ -11,7 +12,16 @@ template <typename Allocator>
 std::shared_ptr<void> allocateWith(std::size_t bytes)
 {
     return {Allocator{}.allocate(bytes),
-        [bytes](void* block) { logFailure([&] { Allocator{}.deallocate(block, bytes); }); }};
+        [bytes](void* block)
+        {
+            // All but pageable memory waits for the GPU, whose work may need a Python thread.
+            std::optional<Unlocked> unlocked;
+            if constexpr (!std::is_same_v<Allocator, HostAllocator>)
+            {
+                unlocked.emplace();
+            }
+            logFailure([&] { Allocator{}.deallocate(block, bytes); });
+        }};
 }
 
 std::shared_ptr<void> allocateOnGpu(std::size_t bytes, Queue const& queue)

@@ -2,6 +2,8 @@
 
 #include "bindings.h"
 
+#include <unordered_set>
+
 namespace tensorhold::python
 {
 namespace
@@ -24,7 +26,7 @@ cudaStream_t toHandle(nb::handle value)
     return reinterpret_cast<cudaStream_t>(handle);
 }
 
-std::optional<Queue> torchQueue(int device)
+std::optional<Queue> findTorchQueue(int device)
 {
     auto const torch = findModule("torch");
     static bool isInitialised = false;
@@ -37,7 +39,7 @@ std::optional<Queue> torchQueue(int device)
     {
         return currentQueue(*exchange, device);
     }
-    return Queue::of(toHandle(torch.attr("cuda").attr("current_stream")(device).attr("cuda_stream")), device, true);
+    return torchQueue(toHandle(torch.attr("cuda").attr("current_stream")(device).attr("cuda_stream")), device);
 }
 
 Queue cupyQueue(int device)
@@ -61,12 +63,29 @@ nb::handle findModule(char const* name)
     return module != Py_None ? module : nullptr;
 }
 
+Queue torchQueue(cudaStream_t handle, int device)
+{
+    // PyTorch never destroys a stream of its own. It numbers those, and an ExternalStream has its handle for an id.
+    static auto& own = *new std::unordered_set<cudaStream_t>;
+    bool isOwn = handle == nullptr || own.contains(handle);
+    if (auto const torch = isOwn ? nb::handle{} : findModule("torch"))
+    {
+        auto const id = parseInteger(torch.attr("cuda").attr("current_stream")(device).attr("stream_id"));
+        isOwn = id != reinterpret_cast<std::intptr_t>(handle);
+        if (isOwn)
+        {
+            own.insert(handle);
+        }
+    }
+    return Queue::of(handle, device, isOwn);
+}
+
 Queue currentQueue(int device, nb::handle hint)
 {
     if (!hint || !isInstanceOf(hint, "cupy", "ndarray"))
     {
         auto const* const exchange = hint ? findExchange(hint.type()) : nullptr;
-        auto const queue = exchange != nullptr ? currentQueue(*exchange, device) : torchQueue(device);
+        auto const queue = exchange != nullptr ? currentQueue(*exchange, device) : findTorchQueue(device);
         if (queue && (exchange != nullptr || queue->stream.get() != cudaStreamLegacy))
         {
             return *queue;
@@ -148,7 +167,7 @@ void awaitOnHost(Tensor const& tensor)
         auto const ready = storage.ready;
         auto const operations = storage.operations;
         {
-            nb::gil_scoped_release const unlocked;
+            Unlocked const unlocked;
             ready.synchronize();
         }
         if (storage.operations == operations)
@@ -156,6 +175,14 @@ void awaitOnHost(Tensor const& tensor)
             storage.ready = {};
             storage.last.reset();
         }
+    }
+}
+
+void releaseKeptUnlessCapturing(Queue const& queue)
+{
+    if (!isStreamCapturing(queue.stream))
+    {
+        releaseKept();
     }
 }
 
@@ -183,10 +210,13 @@ void bindStream(nb::module_& module)
             "synchronize",
             [](Stream const& self)
             {
-                self.stream->synchronize();
+                {
+                    Unlocked const unlocked;
+                    self.stream->synchronize();
+                }
                 releaseKept();
             },
-            nb::call_guard<nb::gil_scoped_release>(), "Blocks until the queued work is done.")
+            "Blocks until the queued work is done.")
         .def(
             "wait",
             [](Stream const& self, nb::handle other)

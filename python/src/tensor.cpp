@@ -21,7 +21,7 @@ Tensor create(
     }
     auto const queue = chooseQueue(memory == MemoryType::kGPU || memory == MemoryType::kUVM, memory, device, stream);
 
-    nb::gil_scoped_release const unlocked;
+    Unlocked const unlocked;
     auto tensor = Tensor::allocate(shape, type, memory, queue);
     if (kIsZeroed)
     {
@@ -74,9 +74,8 @@ void bindTensor(nb::module_& module, nb::class_<Tensor>& type)
     };
     factory("empty",
         "An uninitialised tensor in 'cpu', 'pinned', 'managed' or 'gpu' memory.\n\n"
-        "`dtype` is a name, or a dtype of NumPy or PyTorch. GPU memory comes from the pool of `device`, in the order "
-        "of\n"
-        "`stream`; both default to the current one.",
+        "`dtype` is a name, or a dtype of NumPy or PyTorch. GPU memory comes from the pool of `device`, in the\n"
+        "order of `stream`; both default to the current one.",
         &create<false>);
     factory("zeros", "As `empty`, with every bit clear.", &create<true>);
 }

@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-// The objects behind the Python types. They hold no Python object, so another library may drop them without the GIL.
+// The objects behind the Python types. Another library may drop them on any thread, without the GIL.
 
 namespace tensorhold::python
 {
@@ -15,7 +15,7 @@ namespace tensorhold::python
 struct Queue
 {
     StreamRef stream;
-    //! True for ours, the legacy default stream and PyTorch's. Any other may die after the call.
+    //! True for ours, the legacy default stream and PyTorch's own. Any other may die after the call.
     bool isLasting{};
     std::shared_ptr<CudaStream> own{};
 

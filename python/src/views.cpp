@@ -106,6 +106,29 @@ Tensor getItem(Tensor const& self, nb::handle key)
     return view;
 }
 
+//! Python's own slot, which calls `__getitem__`.
+binaryfunc gSubscript{};
+
+//! Takes a lone slice past the method's lookup and dispatch. The method does the rest, and reports any failure.
+PyObject* subscript(PyObject* self, PyObject* key)
+{
+    if (PySlice_Check(key) && nb::inst_ready(self) && nb::inst_ptr<Tensor>(self)->ref.shape.nbDims != 0)
+    {
+        try
+        {
+            auto const& tensor = *nb::inst_ptr<Tensor>(self);
+            auto view = nb::inst_alloc(nb::handle{self}.type());
+            new (nb::inst_ptr<Tensor>(view)) Tensor{slice(tensor.ref, 0, key), tensor.storage, tensor.isReadOnly};
+            nb::inst_mark_ready(view);
+            return view.release().ptr();
+        }
+        catch (std::exception const&)
+        {
+        }
+    }
+    return gSubscript(self, key);
+}
+
 Tensor reshape(Tensor const& self, nb::args const& shape)
 {
     auto const extents = parseShape(shape.size() == 1 ? shape[0] : nb::handle{shape});
@@ -129,6 +152,7 @@ void bindViews(nb::class_<Tensor>& type)
         .def("__len__", &length)
         .def("reshape", &reshape,
             "A view with another shape, in which one extent may be -1. Raises ValueError if that needs a copy.");
+    gSubscript = std::exchange(reinterpret_cast<PyTypeObject*>(type.ptr())->tp_as_mapping->mp_subscript, &subscript);
 }
 
 } // namespace tensorhold::python

@@ -4,6 +4,9 @@ import contextlib
 import ctypes
 import functools
 import os
+import subprocess
+import sys
+import textwrap
 import threading
 
 import numpy as np
@@ -44,6 +47,34 @@ def filled(values, memory):
 
 def assert_same(actual, expected):
     np.testing.assert_array_equal(np.asarray(actual), expected, strict=True)
+
+
+def altered(tensor, offset=0, readonly=False, transpose=False):
+    """The tensor as a producer would hand it over, `offset` bytes further on, read-only or transposed."""
+    capsule = tensor.__dlpack__(max_version=(1, 3))
+    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p)
+    words = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    flags, data, shape, strides = 3, 4, 7, 8
+    words[flags] |= readonly
+    words[data] += offset
+    if transpose:
+        for field, values in ((shape, tensor.shape), (strides, tensor.strides)):
+            (ctypes.c_int64 * len(values)).from_address(words[field])[:] = values[::-1]
+    return th.from_dlpack(capsule)
+
+
+def misaligned(values, memory):
+    tensor = altered(th.empty(values.size + 1, values.dtype, memory)[:-1].reshape(values.shape), offset=1)
+    th.copy(values, tensor)
+    return tensor
+
+
+def run_python(code, **environment):
+    """Fails unless the code, which may import this module, ends with status 0 and nothing on stderr."""
+    command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(code)]
+    environment["PYTHONPATH"] = os.pathsep.join([*sys.path, os.path.dirname(__file__)])
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, ""), f"status {result.returncode}:\n{result.stderr}"
 
 
 def call_driver(name, *arguments):

@@ -2,7 +2,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import MEMORIES, Foreign, assert_same, blocked, delay, filled, is_busy, sample
+from support import MEMORIES, Foreign, assert_same, blocked, call_driver, delay, filled, is_busy, run_python, sample
 
 import tensorhold as th
 
@@ -84,6 +84,37 @@ def test_keeps_a_foreign_tensor_until_its_copy_is_done():
     assert_same(destination, sample())
 
 
+@pytest.mark.parametrize("protocol", ["named stream", "no stream", "array interface"])
+def test_a_loop_that_passes_foreign_tensors_on_piles_up_none(protocol):
+    live = th.stats()["gpu_live_bytes"]
+    for _ in range(10):
+        tensor = th.from_dlpack(Foreign(th.empty(1000, "uint8", "gpu")))
+        if protocol == "array interface":
+            _ = tensor.__cuda_array_interface__
+        else:
+            tensor.__dlpack__(stream=1 if protocol == "named stream" else -1)
+        del tensor
+        assert call_driver("cuCtxSynchronize") == 0
+    assert th.stats()["gpu_live_bytes"] - live <= 2000
+
+
+def test_outlives_a_stream_that_pytorch_only_borrowed():
+    run_python("""
+        import sys, types, tensorhold as th
+        from support import assert_same, delay, filled, sample
+
+        source, stream = filled(sample(), "gpu"), th.Stream()
+        external = types.SimpleNamespace(cuda_stream=stream.handle, stream_id=stream.handle)
+        cuda = types.SimpleNamespace(is_initialized=lambda: True, current_stream=lambda device: external)
+        sys.modules["torch"] = types.SimpleNamespace(cuda=cuda, Tensor=object)
+        delay(stream.handle)
+        result = source.to(dtype="float64")
+        del sys.modules["torch"], stream
+        assert_same(result, sample("float64"))
+        del result
+    """)
+
+
 def test_queues_on_foreign_pinned_memory_only_with_a_stream():
     stream, source, host = th.Stream(), filled(sample(), "gpu"), np.asarray(th.zeros((4, 6), memory="pinned"))
     delay(None)
@@ -105,6 +136,26 @@ def test_releases_the_gil_while_it_waits():
         assert worker.is_alive()
     worker.join()
     assert_same(host, sample())
+
+
+@pytest.mark.parametrize("kind", ["pinned", "managed"])
+def test_releases_the_gil_while_a_free_waits(kind):
+    # In another process, since a thread that kept the GIL would also stop the rescue.
+    run_python(f"""
+        import faulthandler, threading, tensorhold as th
+        from support import blocked
+
+        stream, source, holder = th.Stream(), th.zeros(8, memory="gpu"), [th.empty(8, memory="{kind}")]
+        th.copy(source, holder[0], stream)
+        worker = threading.Thread(target=holder.clear)
+        faulthandler.dump_traceback_later(20, exit=True)
+        with blocked(stream):
+            th.copy(source, holder[0], stream)
+            worker.start()
+            worker.join(0.05)
+            assert worker.is_alive()
+        worker.join()
+    """)
 
 
 def test_copies_between_two_gpus():
@@ -129,10 +180,33 @@ def test_copies_blocks_between_layouts():
     assert_same(layers[5][1], values[2, 1, 1])
 
 
+@pytest.mark.parametrize("width", [8, 1 << 20], ids=["one batch", "several"])
+def test_converts_blocks(width):
+    values = np.resize(np.arange(251, dtype="float32"), (2, 4, width))
+    host, stream = th.zeros((5, 2, width), "float16", "pinned"), th.Stream()
+    th.copy_blocks(list(filled(values, "gpu")), [3, 0, 3], host, [1, 4, 2], stream.handle, dst_layout="block_first")
+    expected = np.zeros(host.shape, "float16")
+    expected[[1, 4, 2]] = values[:, [3, 0, 3]].swapaxes(0, 1)
+    assert_same(host, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_refuses_bad_ids_before_any_block_moves(dtype):
+    source, cache = filled(sample(shape=(2, 4, 8)), "gpu"), th.zeros((2, 4, 8), dtype, "gpu")
+    cases = ([0, -1], [0, 1], "id -1"), ([0, 1], [0, 4], "id 4"), ([0, 1], [2, 2], "repeated"), ([0], [], "1 source")
+    for source_ids, ids, text in cases:
+        with pytest.raises(th.Error, match=text):
+            th.copy_blocks(source, source_ids, cache, ids)
+    with pytest.raises(th.Error, match="2 layers"):
+        th.copy_blocks(source, [0], cache[:1], [0])
+    th.copy_blocks(source, [], cache, [])
+    assert not np.asarray(cache).any()
+
+
 def test_refuses_bad_blocks():
     cache = th.zeros((2, 4, 8), memory="gpu")
-    with pytest.raises(th.Error, match="4"):
-        th.copy_blocks(cache, [0], cache, [4])
+    with pytest.raises(th.Error, match="convert"):
+        th.copy_blocks(cache, [0], th.empty((2, 4, 8), "int32", "gpu"), [1])
     with pytest.raises(th.Error, match="pin"):
         th.copy_blocks(sample(shape=(2, 4, 8)), [0], cache, [1])
     with pytest.raises(ValueError, match="int32 or int64"):

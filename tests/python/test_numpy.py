@@ -2,7 +2,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import LAYOUTS, NUMPY_TYPES, Foreign, assert_same, filled, sample
+from support import LAYOUTS, NUMPY_TYPES, Foreign, assert_same, filled, misaligned, sample
 
 import tensorhold as th
 
@@ -29,6 +29,9 @@ def test_takes_misaligned_data(memory):
     values[:] = sample().ravel()
     assert_same(np.from_dlpack(th.from_dlpack(values)), values)
     assert_same(th.from_dlpack(values).to(memory, "float64"), values.astype("float64"))
+    tensor = misaligned(values, memory)
+    assert_same(tensor, values)
+    assert_same(tensor[::-2].to(dtype="float64"), values[::-2].astype("float64"))
 
 
 def test_keeps_a_tensor_read_only():
@@ -85,6 +88,8 @@ def test_describes_device_memory_in_the_cuda_array_interface(memory):
     assert tensor.__cuda_array_interface__ == expected | {"version": 3, "stream": 1}
     with pytest.raises(BufferError, match="negative"):
         _ = tensor[::-1].__cuda_array_interface__
+    with pytest.raises(BufferError, match="misaligned"):
+        _ = misaligned(sample(), memory).__cuda_array_interface__
 
 
 def test_takes_old_producers_and_a_capsule_once():

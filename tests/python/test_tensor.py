@@ -1,20 +1,10 @@
-import os
 import random
-import subprocess
-import sys
-import textwrap
 
 import numpy as np
 import pytest
-from support import NARROW_FLOATS, NUMPY_TYPES, assert_same, filled, sample
+from support import NARROW_FLOATS, NUMPY_TYPES, assert_same, filled, run_python, sample
 
 import tensorhold as th
-
-
-def run_python(code, **environment):
-    command = [sys.executable, "-c", textwrap.dedent(code)]
-    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=60)
-    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_works_without_a_gpu_numpy_or_pytorch():
@@ -44,6 +34,18 @@ def test_exits_cleanly_with_tensors_alive(driver):
         cycle = [np.from_dlpack(ours[1]), th.from_dlpack(np.ones(3)), th.from_dlpack(ours[3].__dlpack__())]
         cycle.append(cycle)
         th.copy(ours[1], cycle[2], stream)
+    """)
+
+
+def test_exits_cleanly_while_daemon_threads_work(memory):
+    run_python(f"""
+        import threading, time, tensorhold as th
+        def work():
+            while True:
+                th.copy(th.zeros(1 << 12), th.empty(1 << 12, memory="{memory}"))
+        for _ in range(2):
+            threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
     """)
 
 
@@ -106,6 +108,19 @@ def test_indexes_as_numpy_does():
 def test_refuses_other_indices(key):
     with pytest.raises(IndexError):
         th.empty((2, 2))[key]
+
+
+def test_takes_a_lone_slice_as_it_takes_a_tuple():
+    tensor = th.from_dlpack(sample())
+    for key in (slice(None), slice(1, 3), slice(None, None, -2), slice(9, 2), slice(np.int8(1), 2**70)):
+        assert_same(tensor[key], sample()[key])
+    for key, error in ((slice(0, 1, 0), ValueError), (slice("a"), TypeError)):
+        with pytest.raises(error, match="slice"):
+            tensor[key]
+    with pytest.raises(IndexError, match="too many"):
+        tensor[0, 0][:]
+    with pytest.raises(th.Error, match="inside a byte"):
+        th.empty(4, "int4")[1:]
 
 
 def test_views_share_and_keep_the_memory(memory):

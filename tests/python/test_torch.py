@@ -1,7 +1,7 @@
 import weakref
 
 import pytest
-from support import NARROW_FLOATS, NUMPY_TYPES, assert_same, delay, filled, sample
+from support import NARROW_FLOATS, NUMPY_TYPES, altered, assert_same, delay, filled, misaligned, run_python, sample
 
 import tensorhold as th
 
@@ -53,24 +53,66 @@ def test_takes_misaligned_data(torch):
     assert torch.from_dlpack(th.from_dlpack(theirs)).tolist() == sample(shape=(8,)).tolist()
 
 
+def test_refuses_misaligned_data_on_a_gpu(cuda_torch):
+    ours = misaligned(sample(), "gpu")
+    with pytest.raises(BufferError, match="misaligned"):
+        cuda_torch.from_dlpack(ours)
+    assert_same(cuda_torch.from_dlpack(ours, copy=True).cpu().numpy(), sample())
+
+
+def test_takes_a_read_only_tensor(torch, device):
+    ours = altered(filled(sample(), "gpu" if device == "cuda" else "cpu"), readonly=True)
+    assert_same(torch.from_dlpack(ours).cpu().numpy(), sample())
+
+
 def test_raises_for_what_either_side_cannot_take(torch, device):
     ours = th.from_dlpack(torch.from_numpy(sample()).to(device))[::-1]
-    with pytest.raises(BufferError, match="negative strides"):
-        torch.from_dlpack(ours)
+
+    class Wrapper:
+        def __dlpack__(self, **arguments):
+            return ours.__dlpack__(**arguments)
+
+        def __dlpack_device__(self):
+            return ours.__dlpack_device__()
+
+    for take, given in ((torch.from_dlpack, ours), (torch.from_dlpack, Wrapper()), (torch.as_tensor, ours)):
+        with pytest.raises(BufferError, match="negative strides"):
+            take(given)
     assert_same(torch.from_dlpack(ours, copy=True).cpu().numpy(), sample()[::-1])
-    for theirs in (torch.ones(2, dtype=torch.complex64).conj(), torch.ones(2).to_sparse()):
-        with pytest.raises(BufferError):
+    for theirs in (torch.ones(2).to_sparse(), torch.ones(2, device="meta"), torch.empty(2, dtype=torch.bits8)):
+        with pytest.raises(BufferError, match="PyTorch cannot share"):
             th.from_dlpack(theirs)
+    for name in ("int4", "float6_e2m3fn", "float4_e2m1fn"):
+        with pytest.raises((BufferError, RuntimeError), match="(?i)unsupported"):
+            torch.from_dlpack(th.empty(3, name))
+
+
+def test_refuses_a_pending_change_of_sign(torch):
+    lazy = torch.tensor([[1 + 2j, 3 + 4j]]).conj()
+    for theirs in (lazy, lazy.imag, lazy.imag[0, 0], lazy.imag[:, :1].flatten()):
+        with pytest.raises(BufferError, match="resolve_neg"):
+            th.from_dlpack(theirs)
+        assert_same(th.from_dlpack(theirs.resolve_conj().resolve_neg()), theirs.numpy(force=True))
 
 
 def test_holds_the_tensor_and_lets_go(torch, device):
     theirs = torch.empty(4, device=device)
     storage = weakref.ref(theirs.untyped_storage())
     back = torch.from_dlpack(th.from_dlpack(theirs)[1:])
-    del theirs
+    theirs.data = torch.empty(1, device=device)
     assert storage() is not None
     del back
     assert storage() is None
+
+
+def test_exits_cleanly_with_tensors_on_both_sides(torch, device):
+    run_python(f"""
+        import numpy as np, tensorhold as th, torch
+        ours = th.from_dlpack(torch.empty(4, device="{device}"))
+        kinds = ("cpu", "pinned", "managed", "gpu") if "{device}" == "cuda" else ("cpu",)
+        cycle = [torch.from_dlpack(ours), ours.__dlpack__(), *(torch.from_dlpack(ours.to(kind)) for kind in kinds)]
+        cycle.append(cycle)
+    """)
 
 
 def test_converts_straight_between_its_tensors(torch, device):
@@ -94,6 +136,18 @@ def test_follows_a_delayed_producer_both_ways(cuda_torch):
     with torch.cuda.stream(consumer):
         assert_same(torch.from_dlpack(ours).cpu().numpy(), sample())
         assert torch.as_tensor(ours, device="cuda").data_ptr() == ours.data_ptr
+
+
+def test_tells_its_own_streams_from_those_that_it_borrows(cuda_torch):
+    torch, stream = cuda_torch, th.Stream()
+    own, external = torch.cuda.Stream(), torch.cuda.ExternalStream(stream.handle)
+    assert own.stream_id != own.cuda_stream
+    assert external.stream_id == external.cuda_stream
+    with torch.cuda.stream(external):
+        delay(stream.handle)
+        ours = filled(sample(), "pinned").to("gpu")
+    del external, stream
+    assert_same(ours, sample())
 
 
 def test_copies_on_the_current_stream_and_in_its_graph(cuda_torch):

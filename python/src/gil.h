@@ -1,0 +1,27 @@
+#pragma once
+
+#include <Python.h>
+
+#include <memory>
+
+namespace tensorhold::python
+{
+
+//! Releases the GIL for a scope, if this thread holds it. Unlike nanobind's guard, it does not abort the process when
+//! a daemon thread comes back after the interpreter's end.
+class Unlocked
+{
+public:
+    Unlocked() noexcept;
+    Unlocked(Unlocked const&) = delete;
+    Unlocked& operator=(Unlocked const&) = delete;
+    ~Unlocked();
+
+private:
+    PyThreadState* mState;
+};
+
+//! Takes over a reference. Any thread may drop the result, at any time.
+[[nodiscard]] std::shared_ptr<void const> share(PyObject* object);
+
+} // namespace tensorhold::python
