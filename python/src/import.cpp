@@ -124,7 +124,12 @@ Tensor fromTorch(DLPackExchangeAPI const& exchange, nb::handle object)
     }
     Tensor tensor{raisingAs(PyExc_BufferError, [&] { return toTensorRef(described); }), std::make_shared<Storage>()};
     auto& storage = *tensor.storage;
-    storage.owner = share(callMethod(object, getStorage).release().ptr());
+    auto owner = callMethod(object, getStorage);
+    if (nb::len(owner) == 0 && tensor.ref.getSize() != 0)
+    {
+        raise(PyExc_BufferError, "%s", "the tensor has elements, but its storage was resized to 0");
+    }
+    storage.owner = share(owner.release().ptr());
     storage.isForeign = true;
     checkResolved(object, tensor.ref);
     if (tensor.isOnDevice())

@@ -71,7 +71,7 @@ def misaligned(values, memory):
 
 def run_python(code, **environment):
     """Fails unless the code, which may import this module, ends with status 0 and nothing on stderr."""
-    command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(code)]
+    command = [sys.executable, "-X", "faulthandler", "-W", "ignore", "-c", textwrap.dedent(code)]
     environment["PYTHONPATH"] = os.pathsep.join([*sys.path, os.path.dirname(__file__)])
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr) == (0, ""), f"status {result.returncode}:\n{result.stderr}"

@@ -87,8 +87,9 @@ def test_keeps_a_foreign_tensor_until_its_copy_is_done():
 @pytest.mark.parametrize("protocol", ["named stream", "no stream", "array interface"])
 def test_a_loop_that_passes_foreign_tensors_on_piles_up_none(protocol):
     live = th.stats()["gpu_live_bytes"]
-    for _ in range(10):
-        tensor = th.from_dlpack(Foreign(th.empty(1000, "uint8", "gpu")))
+    tensors = [th.from_dlpack(Foreign(th.empty(1000, "uint8", "gpu"))) for _ in range(10)]
+    while tensors:
+        tensor = tensors.pop()
         if protocol == "array interface":
             _ = tensor.__cuda_array_interface__
         else:
@@ -145,7 +146,7 @@ def test_releases_the_gil_while_a_free_waits(kind):
         import faulthandler, threading, tensorhold as th
         from support import blocked
 
-        stream, source, holder = th.Stream(), th.zeros(8, memory="gpu"), [th.empty(8, memory="{kind}")]
+        stream, source, holder = th.Stream(), th.zeros(8, memory="gpu"), [th.empty(16, memory="{kind}")[::2]]
         th.copy(source, holder[0], stream)
         worker = threading.Thread(target=holder.clear)
         faulthandler.dump_traceback_later(20, exit=True)

@@ -43,6 +43,7 @@ def test_exits_cleanly_while_daemon_threads_work(memory):
         def work():
             while True:
                 th.copy(th.zeros(1 << 12), th.empty(1 << 12, memory="{memory}"))
+        th.zeros(1, memory="{memory}")
         for _ in range(2):
             threading.Thread(target=work, daemon=True).start()
         time.sleep(0.1)

@@ -83,8 +83,15 @@ def test_raises_for_what_either_side_cannot_take(torch, device):
         with pytest.raises(BufferError, match="PyTorch cannot share"):
             th.from_dlpack(theirs)
     for name in ("int4", "float6_e2m3fn", "float4_e2m1fn"):
-        with pytest.raises((BufferError, RuntimeError), match="(?i)unsupported"):
+        with pytest.raises((BufferError, RuntimeError), match=r"(?i)unsupported"):
             torch.from_dlpack(th.empty(3, name))
+
+
+def test_refuses_a_view_of_freed_storage(torch):
+    theirs = torch.ones(1 << 12)[2000:]
+    theirs.untyped_storage().resize_(0)
+    with pytest.raises(BufferError, match="storage"):
+        th.from_dlpack(theirs)
 
 
 def test_refuses_a_pending_change_of_sign(torch):
