@@ -50,9 +50,17 @@ nb::object toCapsule(Tensor const& tensor, DLPackOptions const& options, bool is
 //! Null unless the layout is one that PyTorch does not refuse, but aborts on or ruins the CUDA context with.
 char const* findHazard(TensorRef const& ref, bool isForHost)
 {
-    if (std::any_of(ref.strides.d, ref.strides.d + ref.strides.nbDims, [](auto stride) { return stride < 0; }))
+    std::int64_t count = 1;
+    for (int axis = 0; axis < ref.shape.nbDims; ++axis)
     {
-        return "negative strides";
+        if (__builtin_mul_overflow(count, ref.shape.d[axis], &count))
+        {
+            return "extents whose product overflows";
+        }
+        if (ref.strides.d[axis] < 0)
+        {
+            return "negative strides";
+        }
     }
     auto const alignment = std::max<std::size_t>(common::getDTypeSizeInBits(ref.type) / 8, 1);
     bool const isMisaligned = reinterpret_cast<std::uintptr_t>(ref.data) % alignment != 0;
@@ -106,9 +114,10 @@ nb::object exportDLPack(Tensor tensor, std::optional<std::int64_t> stream, Pair 
         tensor = copyOf(tensor, isForHost ? MemoryType::kCPU : MemoryType::kGPU, tensor.ref.type,
             isForHost ? std::nullopt : std::optional{device});
     }
-    else if (auto const* const hazard = findHazard(tensor.ref, isForHost); hazard != nullptr && isCalledByTorch())
+    if (auto const* const hazard = findHazard(tensor.ref, isForHost); hazard != nullptr && isCalledByTorch())
     {
-        raise(PyExc_BufferError, "PyTorch cannot take %s, as in %R; pass copy=True", hazard, nb::cast(tensor).ptr());
+        raise(PyExc_BufferError, "PyTorch cannot take %s, as in %R%s", hazard, nb::cast(tensor).ptr(),
+            isCopy ? "" : "; pass copy=True");
     }
 
     DLPackOptions options{.isReadOnly = tensor.isReadOnly};

@@ -87,6 +87,12 @@ def test_raises_for_what_either_side_cannot_take(torch, device):
             torch.from_dlpack(th.empty(3, name))
 
 
+def test_refuses_an_empty_shape_that_would_abort_it(torch):
+    for copy in (None, True):
+        with pytest.raises(BufferError, match="overflows"):
+            torch.from_dlpack(th.empty((2**40, 2**40, 0)), copy=copy)
+
+
 def test_refuses_a_view_of_freed_storage(torch):
     theirs = torch.ones(1 << 12)[2000:]
     theirs.untyped_storage().resize_(0)
