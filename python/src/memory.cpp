@@ -83,7 +83,7 @@ void bindMemory(nb::module_& module)
     using namespace nb::literals;
     module.def("stats", &stats, "device"_a = nb::none(),
         "What Tensorhold holds in this process, with the pool of `device` or the current GPU.");
-    module.def("trim", &trim, "device"_a = nb::none(), nb::call_guard<nb::gil_scoped_release>(),
+    module.def("trim", &trim, "device"_a = nb::none(), nb::call_guard<Unlocked>(),
         "Waits for pending frees, and gives back idle pinned memory, and that of `device` or the current GPU.");
     nb::class_<Hold>(module, "Hold", "Keeps a block of the GPU pool from reuse until it is released or dropped.")
         .def(

@@ -28,7 +28,7 @@ def cache_folder() -> Path:
 def _cuda_headers(torch_folder: Path) -> list[Path]:
     """The folders with the runtime's header and with `crt`, which NVIDIA's wheels keep apart."""
     roots = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
-    roots += [Path(site, "nvidia/cu13") for site in (torch_folder.parent, *sys.path)]
+    roots += [Path(site, "nvidia/cu13") for site in (str(torch_folder.parent), *sys.path)]
     if nvcc := shutil.which("nvcc"):
         roots.append(Path(nvcc).resolve().parent.parent)
     roots.append(Path("/usr/local/cuda"))
