@@ -14,7 +14,7 @@ $(TOOLS) cmake --preset $(1) --log-level=WARNING
 $(TOOLS) cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
-.PHONY: all run test test-gpu test-asan test-tsan bench lint format clean help
+.PHONY: all run test test-gpu test-asan test-tsan bench check-torch lint format clean help
 .NOTPARALLEL:
 
 all: ## Build the library, the command and the examples into build/release
@@ -44,6 +44,10 @@ bench: ## Measure Tensorhold and its peers
 	$(call build,bench,bench)
 	$(TOOLS) cmake --build --preset bench --target bench
 
+check-torch: ## Compile the PyTorch shim against the newest PyTorch (TORCH=2.12.0 for another)
+	$(call build,test,test)
+	$(TOOLS) scripts/check-torch.sh $(TORCH)
+
 lint: ## Check layers, formatting, Python and scripts, and run clang-tidy (FILES=... for only some sources)
 	@scripts/provide.sh test bench format lint
 	scripts/check-layers.sh
@@ -61,4 +65,4 @@ clean: ## Delete build/ (what was installed into .tools/ stays)
 	rm -rf build
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile

@@ -66,10 +66,13 @@ std::unique_lock<std::mutex> claimRoom(std::size_t bytes, void (*makeRoom)(), st
 }
 
 //! The end is not rounded up: what is left over after the last huge page takes small ones.
-HostPages mapAligned(std::size_t bytes, std::string_view operation)
+HostPages mapAligned(std::size_t bytes, OnFork onFork, std::string_view operation)
 {
-    auto const slack = bytes >= kHugePage ? kHugePage - hostPageSize() : 0;
-    void* const mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // The kernel aligns shared memory itself, to its offsets.
+    bool const isShared = onFork == OnFork::kSHARED;
+    auto const slack = bytes >= kHugePage && !isShared ? kHugePage - hostPageSize() : 0;
+    void* const mapped = mmap(
+        nullptr, bytes + slack, PROT_READ | PROT_WRITE, (isShared ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED)
     {
         fail<OutOfMemory>("{}: mmap: {}", operation, std::generic_category().message(errno));
@@ -124,16 +127,19 @@ void Unmap::operator()(void* address) const noexcept
     }
 }
 
-HostPages mapHostPages(std::size_t bytes, int numaNode, void (*makeRoom)(), std::string_view operation)
+HostPages mapHostPages(std::size_t bytes, OnFork onFork, int numaNode, void (*makeRoom)(), std::string_view operation)
 {
     auto const claim = claimRoom(bytes, makeRoom, operation);
-    auto pages = mapAligned(bytes, operation);
+    auto pages = mapAligned(bytes, onFork, operation);
     if (bytes >= kHugePage)
     {
         madvise(pages.get(), bytes, MADV_HUGEPAGE);
     }
-    // Otherwise a fork copies every pinned page at once, or on older kernels parts the parent's pages from the GPU's.
-    madvise(pages.get(), bytes, MADV_DONTFORK);
+    if (onFork == OnFork::kABSENT)
+    {
+        // Otherwise a fork copies every pinned page at once, or on older kernels parts the parent's from the GPU's.
+        madvise(pages.get(), bytes, MADV_DONTFORK);
+    }
     preferNode(pages.get(), bytes, numaNode);
     touch(static_cast<char*>(pages.get()), bytes);
     return pages;

@@ -18,9 +18,16 @@ struct Unmap
 
 using HostPages = std::unique_ptr<void, Unmap>;
 
+enum class OnFork : bool
+{
+    kABSENT,
+    kSHARED, //!< Shared memory, which has huge pages only where the kernel's `shmem_enabled` allows.
+};
+
 //! Whole pages that are present already, and so quick to pin: huge ones where they fit, on `numaNode` if that is
-//! possible and not negative. A forked child does not get them. Throws OutOfMemory, naming `operation`, if the machine
+//! possible and not negative. Throws OutOfMemory, naming `operation`, if the machine
 //! or the cgroup has no room even after `makeRoom`, which is called without a lock.
-[[nodiscard]] HostPages mapHostPages(std::size_t bytes, int numaNode, void (*makeRoom)(), std::string_view operation);
+[[nodiscard]] HostPages mapHostPages(
+    std::size_t bytes, OnFork onFork, int numaNode, void (*makeRoom)(), std::string_view operation);
 
 } // namespace tensorhold

@@ -2,7 +2,7 @@
 
 #include "core/fail.h"
 #include "device/context.h"
-#include "memory/hostPages.h"
+#include "memory/pinnedBlock.h"
 #include "memory/pinnedBudget.h"
 #include "memory/uses.h"
 #include "tensorhold/memory/allocators.h"
@@ -131,13 +131,12 @@ int numaNodeOf(int device)
 
 } // namespace
 
-void PinnedAllocator::allocateImpl(PointerType* block, std::size_t bytes)
+void* pinBlock(std::size_t bytes, OnFork onFork)
 {
     checkDevice(0, "PinnedAllocator");
-    *block = nullptr;
     if (bytes == 0)
     {
-        return;
+        return nullptr;
     }
     auto const operation = formatText("PinnedAllocator: allocating {} bytes", bytes);
     if (bytes > kLargest)
@@ -148,14 +147,24 @@ void PinnedAllocator::allocateImpl(PointerType* block, std::size_t bytes)
     auto const device = ensureContext();
     auto const size = pageBytes(nullptr, bytes);
     PinnedClaim claim{size, operation};
-    auto pages = mapHostPages(size, numaNodeOf(device), trimPinned, operation);
+    auto pages = mapHostPages(size, onFork, numaNodeOf(device), trimPinned, operation);
     blocks().add(pages.get(), size, device, claim, operation);
-    *block = pages.release();
+    return pages.release();
+}
+
+void unpinBlock(void* block)
+{
+    blocks().remove(block);
+}
+
+void PinnedAllocator::allocateImpl(PointerType* block, std::size_t bytes)
+{
+    *block = pinBlock(bytes, OnFork::kABSENT);
 }
 
 void PinnedAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
 {
-    blocks().remove(block);
+    unpinBlock(block);
 }
 
 PinGuard::PinGuard(void* address, std::size_t bytes)

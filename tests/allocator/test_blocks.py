@@ -180,8 +180,8 @@ def test_copies_between_two_devices():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_may_drop_tensors():
-    tensors = [fill(empty(MIB), 6), pinned(MIB, 7)]
+def test_a_forked_child_may_drop_tensors_and_pools():
+    tensors = [fill(empty(MIB), 6), pinned(MIB, 7), torch.cuda.MemPool()]
     if (child := os.fork()) == 0:
         tensors.clear()
         os._exit(0)

@@ -14,17 +14,22 @@ from tensorhold.torch import _build
 
 TORCH = Path(torch.__file__).parent
 PROGRAM = """
-import multiprocessing, sys, torch, beside
+import atexit, multiprocessing, os, pickle, sys
+os.environ["OMP_NUM_THREADS"] = "1"
+import torch, beside
 
 def report():
-    print(torch.cuda.get_allocator_backend(), torch.cuda.is_initialized(), flush=True)
+    print(torch.cuda.get_allocator_backend(), torch.cuda.is_initialized(), torch.get_num_threads(), flush=True)
 
 if __name__ == "__main__":
     report()
+    os.chdir("/")
     child = multiprocessing.get_context("spawn").Process(target=report)
     child.start()
     child.join()
+    os.environ["PYTORCH_ALLOC_CONF"] = "max_split_size_mb:64"
     alive = torch.empty(8, device="cuda"), torch.empty(8, pin_memory=True), torch.cuda.MemPool()
+    atexit.register(lambda: print(pickle.loads(pickle.dumps(report)).__name__))
     print(sys.argv[1:], torch.cuda.memory_allocated())
     sys.exit(3)
 """
@@ -42,18 +47,21 @@ def early(monkeypatch, not_installed):
 
 
 def test_the_launcher_runs_an_unchanged_script_and_exits_with_tensors_alive(tmp_path):
-    (tmp_path / "my script.py").write_text(PROGRAM)
+    (tmp_path / "my script.py").write_text(PROGRAM, encoding="utf-8-sig", newline="\r\n")
     (tmp_path / "beside.py").touch()
-    command = [sys.executable, "-m", "tensorhold.torch", tmp_path / "my script.py", "-m", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (result.returncode, result.stderr) == (3, "")
-    assert result.stdout.splitlines() == ["tensorhold False", "tensorhold False", "['-m', '--help'] 512"]
+    command = [sys.executable, "-m", "tensorhold.torch", "my script.py", "-m", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False, cwd=tmp_path)
+    assert result.returncode == 3, result.stderr
+    assert result.stdout.splitlines() == [*["tensorhold False 1"] * 2, "['-m', '--help'] 512", "report"]
+    warning, _source = result.stderr.splitlines()
+    assert "max_split_size_mb:64" in warning
 
 
 def test_the_launcher_runs_a_module(monkeypatch, tmp_path, capsys):
     (tmp_path / "some_module.py").write_text("import sys; print(__name__, sys.argv[1:])")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(launcher, "_install_in_spawned_children", lambda: None)
+    monkeypatch.setattr(launcher, "arrange_install", lambda: None)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.setattr(sys, "argv", ["launcher", "-m", "some_module", "-x", "--", "y"])
     launcher.main()
     assert capsys.readouterr().out == "__main__ ['-x', '--', 'y']\n"
@@ -101,9 +109,6 @@ def test_a_newer_version_is_tried_with_a_warning(monkeypatch, early):
 def test_settings_that_cannot_apply_are_not_silent(monkeypatch, early):
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:64")
     with pytest.warns(UserWarning, match="max_split_size_mb:64.*ignores"), pytest.raises(th.Error):
-        tensorhold.torch.install()
-    monkeypatch.setenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1")
-    with pytest.raises(th.Error, match="register a MemPool instead"):
         tensorhold.torch.install()
 
 

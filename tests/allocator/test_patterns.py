@@ -86,6 +86,12 @@ def test_pinned_buffers_of_rising_sizes_do_not_pile_up():
     assert pinned_bytes() - before <= (2 * 29 + 64) * MIB
 
 
+def test_large_pinned_blocks_begin_on_a_page():
+    pinned(8 * MIB, 0)
+    blocks = [pinned(MIB + 256, 0) for _ in range(3)]
+    assert [block.data_ptr() % 4096 for block in blocks] == [0, 0, 0]
+
+
 @pytest.mark.parametrize("size", [4096, 4 * MIB])
 def test_a_pinned_block_is_not_refilled_under_its_upload(size):
     first, second = empty(size), empty(size)

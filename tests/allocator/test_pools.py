@@ -1,9 +1,10 @@
+import ctypes
 import threading
 
 import pytest
 import torch
 from memory import MIB, Source, check_snapshot, empty, fill, holds, overlap, room_for, span_of, stat
-from support import delay
+from support import call_driver, delay
 
 
 def bytes_of(pool_id):
@@ -44,7 +45,52 @@ def test_a_graph_keeps_its_temporaries_until_it_is_gone():
     assert bytes_of(pool) == 2 * MIB
     assert torch.cuda.memory_reserved() <= reserved - 64 * MIB
     del result
+    torch.cuda.empty_cache()
     assert bytes_of(pool) == 0
+
+
+def test_outputs_that_own_no_block_outlive_their_graph():
+    """As those of torch.compile do, until the cache is emptied."""
+    source = fill(empty(8 * MIB), 7)
+    graph, result, _ = capture_through(source, 8 * MIB)
+    graph.replay()
+    storage = torch._C._construct_storage_from_data_pointer(result.data_ptr(), result.device, result.nbytes)
+    output = empty(0).set_(storage)
+    del graph, result
+    others = []
+    for _ in range(8):
+        torch.cuda.synchronize()
+        others.append(fill(empty(32 * MIB), 9))
+    assert holds(output, 7)
+
+
+def test_blocks_recorded_on_the_capturing_stream_serve_the_next_capture():
+    main, side, pool, graphs = torch.cuda.Stream(), torch.cuda.Stream(), torch.cuda.graph_pool_handle(), []
+    for _ in range(12):
+        graphs.append(torch.cuda.CUDAGraph())
+        with torch.cuda.stream(main):
+            graphs[-1].capture_begin(pool)
+            side.wait_stream(main)
+            with torch.cuda.stream(side):
+                fill(empty(32 * MIB), 1).record_stream(main)
+            main.wait_stream(side)
+            graphs[-1].capture_end()
+        torch.cuda.synchronize()
+    assert bytes_of(pool) <= 34 * MIB
+
+
+def test_a_capture_on_an_external_stream_that_allocates_nothing_is_not_ruined():
+    handle = ctypes.c_void_p()
+    assert call_driver("cuStreamCreate", ctypes.addressof(handle), 1) == 0
+    result, older, graph = empty(MIB), empty(4 * MIB), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.ExternalStream(handle.value), capture_error_mode="thread_local"):
+        fill(result, 3)
+        del older
+        thread = threading.Thread(target=empty, args=[300 * MIB])
+        thread.start()
+        thread.join()
+    graph.replay()
+    assert holds(result, 3)
 
 
 def test_graphs_that_share_a_pool_share_temporaries():
@@ -113,7 +159,7 @@ def test_a_checkpoint_brings_blocks_back_at_their_addresses():
     for address in addresses:
         torch.cuda.caching_allocator_delete(address)
     del graph
-    with pytest.raises(RuntimeError, match="no private pool"):
+    with pytest.raises(RuntimeError, match="was released"):
         torch._C._cuda_setCheckpointPoolState(0, state, [], [])
 
 
@@ -173,9 +219,13 @@ def test_the_fraction_counts_another_allocators_segments():
 def test_use_on_oom_lends_and_no_split_does_not_share():
     pool = torch.cuda.MemPool(use_on_oom=True, no_split=True)
     with torch.cuda.use_mem_pool(pool):
-        used = span_of(empty(200 * MIB))
+        lent = empty(200 * MIB)
         small = [empty(1000), empty(1000)]
     assert len(pool.snapshot()) == 1 + len(small)
+    assert stat("reserved_bytes.small_pool.current") >= 4 * MIB
     with room_for(0):
+        lent.record_stream(torch.cuda.Stream())
+        used = span_of(lent)
+        del lent
         assert overlap(used, empty(190 * MIB))
     assert stat("num_ooms") == 0

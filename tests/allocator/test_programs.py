@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.distributed as dist
-from memory import MIB, check_snapshot, room_for
+from memory import MIB, Source, check_snapshot, room_for
 
 
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:.*worker processes")
@@ -17,6 +17,13 @@ def test_a_pinning_data_loader(workers):
         uploaded.append(batch.cuda(non_blocking=True))
     assert torch.equal(torch.cat([each.cpu() for each in uploaded]), data)
     assert torch.cuda.host_memory_stats()["active_requests.allocated"] == before + 8
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_reads_a_pinned_dataset():
+    data = torch.arange(64 * 1000.0).view(64, 1000).pin_memory()
+    loader = torch.utils.data.DataLoader(list(data), batch_size=8, num_workers=1, multiprocessing_context="fork")
+    assert torch.equal(torch.cat(list(loader)), data)
 
 
 def test_cudnn_benchmark_under_a_limit(kernels):
@@ -37,6 +44,8 @@ def test_graphed_training_matches_eager(kernels):
     graphed = torch.cuda.make_graphed_callables(network(), (inputs.clone(),))
     for model in eager, graphed:
         for step in range(3):
+            # A graphed callable's gradient is the graph's own buffer, so it cannot accumulate.
+            model.zero_grad()
             model(inputs + step).square().mean().backward()
     torch.testing.assert_close(graphed[0].weight.grad, eager[0].weight.grad)
 
@@ -62,7 +71,7 @@ def test_compiled_graphs_that_branch(kernels, options):
     torch._dynamo.reset()
 
 
-def test_nccl_collectives_also_on_a_registered_pool(kernels):
+def test_nccl_collectives_also_on_a_registered_pool(kernels, monkeypatch):
     device = torch.device("cuda", 0)
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1, device_id=device)
     try:
@@ -72,14 +81,20 @@ def test_nccl_collectives_also_on_a_registered_pool(kernels):
         dist.all_reduce(gathered)
         assert torch.equal(gathered, values)
 
+        # NCCL's own allocator needs multicast.
+        source = Source()
         backend = dist.group.WORLD._get_backend(device)
-        pool = torch.cuda.MemPool(backend.mem_allocator)
+        pool = torch.cuda.MemPool(source.allocator)
         with torch.cuda.use_mem_pool(pool):
             registered = values.clone()
+        with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="pages that Tensorhold moves"):
+            patch.setenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1")
+            backend.register_mem_pool(pool)
         backend.register_mem_pool(pool)
         dist.all_to_all_single(gathered.zero_(), registered)
         assert torch.equal(gathered, values)
         backend.deregister_mem_pool(pool)
         del registered, pool
+        assert not source.live
     finally:
         dist.destroy_process_group()

@@ -69,12 +69,14 @@ TEST(FrameworkAllocator, KeepsABlockFromAThirdStreamUntilTheFreeingStreamIsDone)
     BlockedStream consumer;
     Rig rig;
     auto const block = rig.allocator.allocate(kLarge, on(owner));
+    filled(spanOf(block), 1, owner);
     tCurrent = consumer.get();
     rig.allocator.free(block.address);
     for (int attempt = 0; attempt < 3; ++attempt)
     {
         require(cuStreamSynchronize(owner.get()));
-        EXPECT_FALSE(spanOf(rig.allocator.allocate(kLarge, on(third))).overlaps(spanOf(block)));
+        filled(spanOf(rig.allocator.allocate(kLarge, on(third))), 2, third);
+        EXPECT_TRUE(holds(spanOf(block), 1));
     }
     EXPECT_EQ(rig.allocator.allocate(kLarge, on(owner)).address, block.address);
     consumer.release();
@@ -109,8 +111,10 @@ TEST(FrameworkAllocator, KeepsAReleasedPoolsMemoryWhileAnyStreamRuns)
     rig.allocator.endRoute(0, kPool);
     rig.allocator.free(block.address);
     rig.allocator.releasePool(0, kPool);
-    EXPECT_FALSE(spanOf(rig.allocator.allocate(2 * kMiB, on(stream))).overlaps(spanOf(block)));
-    replaying.release();
+    fill(spanOf(block), 1, replaying);
+    replaying.releaseAfter();
+    rig.expectEmptyAfterTrim();
+    EXPECT_TRUE(replaying.isReleased());
 }
 
 TEST(FrameworkAllocator, RestoreFreesWhatCameAfterTheCheckpointAndRespectsAHold)

@@ -15,7 +15,6 @@ _TESTED = (2, 11)
 _PATIENCE_MS = 200
 _MOST_PATIENCE_MS = 3_600_000
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING")
-_NCCL_HOOKS = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK")
 
 _lock = threading.Lock()
 _installed = threading.Event()
@@ -32,14 +31,15 @@ def install() -> None:
     The first call on a machine compiles a small library against the installed PyTorch. It does not start CUDA, so the
     process may still fork. Raises `tensorhold.Error`, with what to do, if PyTorch is left as it was.
     """
+    # Outside the lock: under the launcher, the import itself installs.
+    try:
+        import torch
+    except ModuleNotFoundError as error:
+        raise Error(f"tensorhold.torch needs PyTorch: run `pip install torch==2.11.0` ({error})") from None
+
     with _lock:
         if is_installed():
             return
-        try:
-            import torch
-        except ModuleNotFoundError as error:
-            raise Error(f"tensorhold.torch needs PyTorch: run `pip install torch==2.11.0` ({error})") from None
-
         version = str(torch.__version__)
         _check_version(version, torch.version.cuda)
         if torch.cuda.is_initialized():
@@ -49,7 +49,8 @@ def install() -> None:
             )
         if (backend := torch.cuda.get_allocator_backend()) not in ("native", "cudaMallocAsync"):
             raise Error(f"PyTorch's allocator is already replaced by {backend!r}: use either that or Tensorhold")
-        _check_environment()
+        reported: set[str] = set()
+        _warn_of_settings(reported)
         patience = _read_patience()
 
         path = find_shim(Path(torch.__file__).parent, version)
@@ -61,6 +62,8 @@ def install() -> None:
         if problem := entry(patience):
             raise Error(f"tensorhold.torch.install(): {problem.decode(errors='replace')}")
         _installed.set()
+        # Programs also set them from within, before their first use of a GPU.
+        torch.cuda._lazy_call(lambda: _warn_of_settings(reported))
 
 
 def _check_version(version: str, cuda: str | None) -> None:
@@ -85,12 +88,10 @@ def _read_patience() -> int:
     return int(text)
 
 
-def _check_environment() -> None:
-    for name in _NCCL_HOOKS:
-        if os.environ.get(name, "").lower() in ("1", "y", "yes", "t", "true"):
-            raise Error(f"{name} registers pages that Tensorhold moves: unset it, and register a MemPool instead")
+def _warn_of_settings(reported: set[str]) -> None:
     for name in _SETTINGS:
-        if value := os.environ.get(name):
+        if (value := os.environ.get(name)) and name not in reported:
+            reported.add(name)
             warnings.warn(
                 f"{name}={value!r} configures PyTorch's own allocator, and Tensorhold ignores it. For a limit, use "
                 "TENSORHOLD_LIMIT or torch.cuda.set_per_process_memory_fraction.",

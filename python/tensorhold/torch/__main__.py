@@ -1,30 +1,12 @@
-"""`python -m tensorhold.torch script.py`: runs a program as if its first line called `install`."""
+"""`python -m tensorhold.torch script.py`: runs a program as if it called `install` on importing PyTorch."""
 
 import argparse
-import multiprocessing.spawn
 import runpy
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
-from tensorhold import Error
-from tensorhold.torch import install
-
-
-class _InstallOnArrival:
-    def __reduce__(self) -> tuple[Callable[[], None], tuple[()]]:
-        return install, ()
-
-
-def _install_in_spawned_children() -> None:
-    """A spawned child runs the program's top level again, and so would run that first line too."""
-    prepare = multiprocessing.spawn.get_preparation_data
-
-    def prepare_with_install(name: str) -> dict[str, Any]:
-        return {**prepare(name), "tensorhold": _InstallOnArrival()}
-
-    multiprocessing.spawn.get_preparation_data = prepare_with_install
+from tensorhold.torch._launch import arrange_install
 
 
 def main() -> None:
@@ -39,22 +21,22 @@ def main() -> None:
     if not arguments.command:
         parser.error("name the program to run")
     program = arguments.command[0]
-    if not arguments.is_module and not Path(program).exists():
+    if not arguments.is_module and not Path(program).is_file():
         parser.error(f"there is no script {program!r}")
-    try:
-        install()
-    except Error as error:
-        sys.exit(f"tensorhold: {error}")
-    _install_in_spawned_children()
+    arrange_install()
 
+    # runpy's public functions put the old __main__ back, from under the program's threads and exit handlers.
+    module = sys.modules["__main__"] = ModuleType("__main__")
     sys.argv = arguments.command
     if arguments.is_module:
-        runpy.run_module(program, run_name="__main__", alter_sys=True)
-    else:
-        # As Python does, unless it was told to add nothing: the script's folder in place of the working one.
-        if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
-            sys.path[0] = str(Path(program).resolve().parent)
-        runpy.run_path(program, run_name="__main__")
+        runpy._run_module_as_main(program)  # type: ignore[attr-defined]
+        return
+    script = Path(program).absolute()
+    # As Python does, unless it was told to add nothing: the script's folder in place of the working one.
+    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+        sys.path[0] = str(script.resolve().parent)
+    module.__file__ = str(script)
+    exec(compile(script.read_bytes(), script, "exec"), vars(module))
 
 
 if __name__ == "__main__":

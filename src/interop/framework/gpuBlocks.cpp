@@ -130,6 +130,7 @@ std::optional<Block> GpuAllocator::State::borrow(Device& device, Block const& re
     }
     for (auto& [id, pool] : device.privatePools)
     {
+        pool.collect();
         if (auto const addresses = pool.isLending ? pool.take(request.size, request.stream.handle) : Range{};
             !addresses.empty())
         {
@@ -191,7 +192,6 @@ Block GpuAllocator::free(void* address)
     if (record.pool != nullptr)
     {
         record.pool->give(rangeOf(record.block), std::move(record.claims));
-        State::shrinkIfUnused(device, *record.pool);
         return std::move(record.block);
     }
 

@@ -135,22 +135,9 @@ void GpuAllocator::State::freeAfterDevice(Device& device, Address block)
     device.pool.free(toPointer(block));
 }
 
-void GpuAllocator::State::shrinkIfUnused(Device& device, PrivatePool& pool)
+void GpuAllocator::State::dropIfEmpty(Device& device, PrivatePool& pool)
 {
-    if (pool.users != 0 || pool.growers != 0)
-    {
-        return;
-    }
-    if (!pool.source)
-    {
-        // A graph that has been destroyed may still be running, on any stream.
-        for (auto const& piece : pool.removeFreePieces())
-        {
-            logFailure([&] { freeAfterDevice(device, piece.addresses.begin); });
-            device.returnedBytes += piece.addresses.size();
-        }
-    }
-    if (pool.getPieces().empty())
+    if (pool.users == 0 && pool.growers == 0 && pool.getPieces().empty())
     {
         for (auto const& [stream, arena] : pool.arenas)
         {
@@ -161,22 +148,31 @@ void GpuAllocator::State::shrinkIfUnused(Device& device, PrivatePool& pool)
     }
 }
 
-void GpuAllocator::State::releaseUnused(Lock& guard, Device& device, PoolId only)
+std::size_t GpuAllocator::State::releaseUnused(Lock& guard, Device& device, PoolId only)
 {
     sample(device);
+    std::size_t returnedBytes = 0;
     std::vector<std::pair<std::shared_ptr<SegmentSource>, PrivatePool::Released>> segments;
     pool::DeviceFences deviceFences;
     std::shared_ptr<Fence> idle;
     for (auto next = device.privatePools.begin(); next != device.privatePools.end();)
     {
         auto& pool = (next++)->second;
-        if (pool.users != 0 || (only != PoolId{} && pool.id != only))
+        if (pool.users != 0 || pool.growers != 0 || (only != PoolId{} && pool.id != only))
         {
             continue;
         }
-        pool.collect();
-        // During a capture there is no fence, and a source's segments stay.
-        if (pool.source && !pool.getPieces().empty() && (idle = deviceFences.of(device.index)))
+        // A graph that has been destroyed may still be running, on any stream. During a capture there is no fence for
+        // that, and a source's segments stay.
+        if (!pool.source)
+        {
+            for (auto const& piece : pool.removeFreePieces())
+            {
+                logFailure([&] { freeAfterDevice(device, piece.addresses.begin); });
+                returnedBytes += piece.addresses.size();
+            }
+        }
+        else if ((idle = deviceFences.of(device.index)))
         {
             for (auto const& piece : pool.removeFreePieces())
             {
@@ -184,11 +180,11 @@ void GpuAllocator::State::releaseUnused(Lock& guard, Device& device, PoolId only
                 device.sourceBytes -= piece.addresses.size();
             }
         }
-        shrinkIfUnused(device, pool);
+        dropIfEmpty(device, pool);
     }
     if (segments.empty())
     {
-        return;
+        return returnedBytes;
     }
     {
         Unlocked const unlocked{guard};
@@ -201,6 +197,7 @@ void GpuAllocator::State::releaseUnused(Lock& guard, Device& device, PoolId only
         segments.clear();
     }
     applyLimit(guard, device);
+    return returnedBytes;
 }
 
 void GpuAllocator::State::applyLimit(Lock& guard, Device& device)
@@ -215,18 +212,22 @@ void GpuAllocator::State::applyLimit(Lock& guard, Device& device)
 
 void GpuAllocator::trim(PoolId pool)
 {
+    // A pool's destructor calls this, also in a forked child.
+    if (isInherited())
+    {
+        return;
+    }
     auto& state = *mState;
-    auto guard = state.lock("empty_cache");
+    State::Lock guard{state.mutex};
     for (auto& [index, device] : state.devices)
     {
         State::awaitPending(guard, device);
-        state.releaseUnused(guard, device, pool);
+        auto const returned = state.releaseUnused(guard, device, pool);
         // For one pool, only as much as it has returned: the ordinary memory's idle pages are still wanted.
-        auto const returned = pool == PoolId{} ? PoolOptions::kNoLimit : device.returnedBytes;
-        device.returnedBytes = 0;
         {
             Unlocked const unlocked{guard};
-            device.pool.trim(pool::subtractOrZero(device.pool.getStats().reservedBytes, returned));
+            device.pool.trim(
+                pool == PoolId{} ? 0 : pool::subtractOrZero(device.pool.getStats().reservedBytes, returned));
         }
         State::sample(device);
     }

@@ -37,10 +37,13 @@ void GpuAllocator::State::awaitPending(Lock& guard, Device& device)
             }
         }
     }
-    Unlocked const unlocked{guard};
-    for (auto const& fence : fences)
     {
-        fence->synchronize();
+        Unlocked const unlocked{guard};
+        std::ranges::for_each(fences, &Fence::synchronize);
+    }
+    for (auto& [id, pool] : device.privatePools)
+    {
+        pool.collect();
     }
 }
 
@@ -77,7 +80,7 @@ void GpuAllocator::releasePool(int device, PoolId pool)
         fail("releasePool: the private pool ({}, {}) has no user left", pool.first, pool.second);
     }
     --found.users;
-    State::shrinkIfUnused(mState->deviceAt(device), found);
+    State::dropIfEmpty(mState->deviceAt(device), found);
 }
 
 int GpuAllocator::getUserCount(int device, PoolId pool) const
@@ -108,10 +111,14 @@ void GpuAllocator::beginRoute(Stream current, PoolId pool, Filter filter)
     retainPool(current.device, pool);
     auto const guard = mState->lock("beginRoute");
     // The pools ask every vouched stream whether it is capturing before they look at the whole device.
-    static_cast<void>(mState->streams.of(current));
+    std::optional<CudaStream> watched;
+    if (mState->streams.of(current).getState() == nullptr)
+    {
+        watched = CudaStream::vouchFor(current.handle, current.device);
+    }
+    auto& target = mState->poolAt(current.device, pool, "beginRoute");
     mState->deviceAt(current.device)
-        .routes.push_back(
-            {&mState->poolAt(current.device, pool, "beginRoute"), std::move(filter), std::this_thread::get_id()});
+        .routes.push_back({&target, std::move(filter), std::this_thread::get_id(), std::move(watched)});
 }
 
 void GpuAllocator::endRoute(int device, PoolId pool)
@@ -126,7 +133,10 @@ void GpuAllocator::endRoute(int device, PoolId pool)
             { return each.pool->id == pool && (onAnyThread || each.thread == std::this_thread::get_id()); });
         if (route != routes.rend())
         {
+            auto& ended = *route->pool;
             routes.erase(std::next(route).base());
+            // The streams of a capture give a fence only now, before they join the next one.
+            logFailure([&] { ended.collect(); });
             return;
         }
     }
@@ -183,7 +193,6 @@ GpuAllocator::Restored GpuAllocator::restore(int device, PoolId pool, std::vecto
     }
     State::awaitPending(guard, owner);
     auto& settled = state.poolAt(device, pool, "restore");
-    settled.collect();
     for (auto const& block : checkpoint)
     {
         if (!kept.contains(block.address) && !settled.isFree(rangeOf(block)))

@@ -68,8 +68,13 @@ void GpuAllocator::State::sample(Device& device)
             if (pool.source)
             {
                 ++census.pages[piece.heap->sizeClass];
-                census.reservedBytes[piece.heap->sizeClass] += piece.addresses.size();
             }
+            else
+            {
+                // To the device's pool every piece is a large block.
+                census.reservedBytes[pool::kLARGE] -= piece.addresses.size();
+            }
+            census.reservedBytes[piece.heap->sizeClass] += piece.addresses.size();
         }
     }
     auto& stats = device.stats;

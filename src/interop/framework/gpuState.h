@@ -35,6 +35,7 @@ struct GpuAllocator::State
         PrivatePool* pool;
         Filter filter;
         std::thread::id thread;
+        std::optional<CudaStream> watched; //!< Vouches for a stream that is not lasting, while the route is open.
     };
 
     struct Device
@@ -54,7 +55,6 @@ struct GpuAllocator::State
         std::vector<Route> routes;
         std::vector<ArenaId> spareArenas;
         std::size_t sourceBytes{};
-        std::size_t returnedBytes{}; //!< From private pools to `pool`, since the last trim.
         GpuStats stats;
 
         //! Taken before `mutex`, by the one thread that takes a piece from `pool`. Guards `quiet`.
@@ -88,10 +88,11 @@ struct GpuAllocator::State
     void grow(Lock& guard, Device& device, PrivatePool& pool, std::size_t size, Stream stream);
     void growFromPool(Lock& guard, Device& device, PrivatePool& pool, std::size_t size, Stream stream);
     void growFromSource(Lock& guard, Device& device, PrivatePool& pool, std::size_t size, Stream stream);
-    //! Returns the free pieces of a pool that has neither user nor source, and drops it once it is empty. Never waits.
-    static void shrinkIfUnused(Device& device, PrivatePool& pool);
-    //! Returns the free pieces of the pools without a user: of `only`, unless that is all zeros.
-    void releaseUnused(Lock& guard, Device& device, PoolId only = {});
+    //! Gives back the free pieces of the pools without a user: of `only`, unless that is all zeros. Returns the bytes
+    //! that went to the device's pool. Only for a trim or a want of memory, since programs go on reading the outputs of
+    //! a compiled graph that is gone, which own no block.
+    std::size_t releaseUnused(Lock& guard, Device& device, PoolId only = {});
+    static void dropIfEmpty(Device& device, PrivatePool& pool);
     static void applyLimit(Lock& guard, Device& device);
     //! For memory that work on any stream may still use.
     static void freeAfterDevice(Device& device, Address block);

@@ -2,6 +2,8 @@
 
 #include "core/fail.h"
 #include "interop/framework/streams.h"
+#include "memory/pinnedBlock.h"
+#include "memory/pool/blockTable.h"
 #include "memory/uses.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/memoryPool.h"
@@ -50,14 +52,15 @@ public:
                 [ledger](std::size_t bytes)
                 {
                     auto const start = Clock::now();
-                    auto* const chunk = PinnedAllocator{}.allocate(bytes);
+                    // Forked data loaders read pinned datasets.
+                    auto* const chunk = pinBlock(bytes, OnFork::kSHARED);
                     ledger->note(ledger->stats.pinning, start, static_cast<std::int64_t>(bytes));
                     return chunk;
                 },
                 [ledger](void* chunk, std::size_t bytes)
                 {
                     auto const start = Clock::now();
-                    PinnedAllocator{}.deallocate(chunk, bytes);
+                    unpinBlock(chunk);
                     ledger->note(ledger->stats.unpinning, start, -static_cast<std::int64_t>(bytes));
                 }}}
         , mChunkSize{chunkSize}
@@ -70,7 +73,9 @@ public:
         std::scoped_lock const guard{mMutex};
         setChunkSize(mChunkSize);
         void* block{};
-        allocateImpl(&block, bytes);
+        // Whole pages keep large blocks aligned for direct I/O.
+        allocateImpl(&block,
+            bytes > kLargestSmall && bytes <= pool::kLargestBlock ? pool::roundUp(bytes, hostPageSize()) : bytes);
         return block;
     }
 

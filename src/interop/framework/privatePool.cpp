@@ -68,7 +68,9 @@ void PrivatePool::collect()
 {
     for (std::size_t index = 0; index < mPending.size();)
     {
-        if (auto& pending = mPending[index]; pending.claims.hold.expired() && areOver(pending.claims.uses))
+        auto& pending = mPending[index];
+        std::ranges::for_each(pending.claims.uses, [](Use const& use) { use.end.place(); });
+        if (pending.claims.hold.expired() && areOver(pending.claims.uses))
         {
             heapAt(pending.block.begin).free.give(pending.block);
             std::swap(pending, mPending.back());

@@ -86,7 +86,7 @@ public:
     void setUnsplit(int device, PoolId pool);
 
     //! Retains the pool, and routes to it the requests on the streams that `filter` accepts. The latest route wins.
-    //! `current` is where a capture may be about to begin.
+    //! `current` is where a capture may be about to begin, and must outlive the route.
     void beginRoute(Stream current, PoolId pool, Filter filter);
     void endRoute(int device, PoolId pool);
 

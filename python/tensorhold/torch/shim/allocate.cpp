@@ -215,7 +215,8 @@ void* Allocator::getBaseAllocation(void* address, std::size_t* size)
 
 void Allocator::emptyCache(PoolId pool)
 {
-    mGpu.trim(pool);
+    // With a pool, the caller is its destructor.
+    pool == PoolId{} ? mGpu.trim() : logFailure([&] { mGpu.trim(pool); });
 }
 
 double Allocator::getMemoryFraction(Device device)

@@ -2,6 +2,8 @@
 
 #include "allocator.h"
 
+#include <c10/util/env.h>
+
 #include <algorithm>
 
 namespace tensorhold::shim
@@ -147,6 +149,11 @@ std::string Allocator::getUserMetadata()
 
 void Allocator::attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker)
 {
+    // NCCL attaches one, and reads its variable, only when a process group is made.
+    auto const setting = c10::utils::get_env("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK").value_or("");
+    TORCH_CHECK(setting.empty() || std::string_view{"1yYtT"}.find(setting[0]) == std::string_view::npos,
+        "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK registers pages that Tensorhold moves: unset it, and register a "
+        "MemPool that has NCCL's allocator instead");
     mHistory.addTracker(std::move(tracker));
 }
 
