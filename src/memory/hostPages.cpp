@@ -66,13 +66,10 @@ std::unique_lock<std::mutex> claimRoom(std::size_t bytes, void (*makeRoom)(), st
 }
 
 //! The end is not rounded up: what is left over after the last huge page takes small ones.
-HostPages mapAligned(std::size_t bytes, OnFork onFork, std::string_view operation)
+HostPages mapAligned(std::size_t bytes, std::string_view operation)
 {
-    // The kernel aligns shared memory itself, to its offsets.
-    bool const isShared = onFork == OnFork::kSHARED;
-    auto const slack = bytes >= kHugePage && !isShared ? kHugePage - hostPageSize() : 0;
-    void* const mapped = mmap(
-        nullptr, bytes + slack, PROT_READ | PROT_WRITE, (isShared ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS, -1, 0);
+    auto const slack = bytes >= kHugePage ? kHugePage - hostPageSize() : 0;
+    void* const mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED)
     {
         fail<OutOfMemory>("{}: mmap: {}", operation, std::generic_category().message(errno));
@@ -82,6 +79,43 @@ HostPages mapAligned(std::size_t bytes, OnFork onFork, std::string_view operatio
     Unmap{head}(mapped);
     Unmap{slack - head}(begin + bytes);
     return {begin, Unmap{bytes}};
+}
+
+//! Each slab is a file of its own to the kernel, so the threads that fill them share no lock.
+std::size_t slabSize(std::size_t bytes) noexcept
+{
+    constexpr std::size_t kMostSlabs = 128;
+    return std::max<std::size_t>(4, bytes / kHugePage / kMostSlabs + 1) * kHugePage;
+}
+
+void makeShared(char* begin, std::size_t bytes, std::string_view operation)
+{
+    for (std::size_t at = 0, slab = slabSize(bytes); at < bytes; at += slab)
+    {
+        if (mmap(begin + at, std::min(slab, bytes - at), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED,
+                -1, 0)
+            == MAP_FAILED)
+        {
+            fail<OutOfMemory>("{}: mmap: {}", operation, std::generic_category().message(errno));
+        }
+    }
+}
+
+//! Most kernels give shared memory a huge page only when asked to collapse one, which needs a small page in it. Before
+//! Linux 6.1 that fails, and small pages serve.
+void askForHugePages(char* begin, std::size_t bytes)
+{
+    constexpr int kCollapse = 25; // MADV_COLLAPSE, which glibc names from 2.37 on.
+    auto const slab = slabSize(bytes);
+    parallelFor((bytes + slab - 1) / slab,
+        [=](std::size_t index)
+        {
+            for (auto at = index * slab; at + kHugePage <= std::min((index + 1) * slab, bytes); at += kHugePage)
+            {
+                static_cast<char volatile*>(begin)[at] = 0;
+                madvise(begin + at, kHugePage, kCollapse);
+            }
+        });
 }
 
 //! A policy that the user chose, as with numactl, stands. Containers often refuse both calls.
@@ -130,18 +164,27 @@ void Unmap::operator()(void* address) const noexcept
 HostPages mapHostPages(std::size_t bytes, OnFork onFork, int numaNode, void (*makeRoom)(), std::string_view operation)
 {
     auto const claim = claimRoom(bytes, makeRoom, operation);
-    auto pages = mapAligned(bytes, onFork, operation);
+    auto pages = mapAligned(bytes, operation);
+    auto* const begin = static_cast<char*>(pages.get());
+    if (onFork == OnFork::kSHARED)
+    {
+        makeShared(begin, bytes, operation);
+    }
+    else
+    {
+        // Otherwise a fork copies every pinned page at once, or on older kernels parts the parent's from the GPU's.
+        madvise(begin, bytes, MADV_DONTFORK);
+    }
     if (bytes >= kHugePage)
     {
         madvise(pages.get(), bytes, MADV_HUGEPAGE);
     }
-    if (onFork == OnFork::kABSENT)
-    {
-        // Otherwise a fork copies every pinned page at once, or on older kernels parts the parent's from the GPU's.
-        madvise(pages.get(), bytes, MADV_DONTFORK);
-    }
     preferNode(pages.get(), bytes, numaNode);
-    touch(static_cast<char*>(pages.get()), bytes);
+    if (onFork == OnFork::kSHARED)
+    {
+        askForHugePages(begin, bytes);
+    }
+    touch(begin, bytes);
     return pages;
 }
 

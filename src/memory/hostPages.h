@@ -21,7 +21,7 @@ using HostPages = std::unique_ptr<void, Unmap>;
 enum class OnFork : bool
 {
     kABSENT,
-    kSHARED, //!< Shared memory, which has huge pages only where the kernel's `shmem_enabled` allows.
+    kSHARED, //!< Shared memory, which has huge pages from Linux 6.1 on.
 };
 
 //! Whole pages that are present already, and so quick to pin: huge ones where they fit, on `numaNode` if that is

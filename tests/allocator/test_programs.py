@@ -21,7 +21,7 @@ def test_a_pinning_data_loader(workers):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_worker_reads_a_pinned_dataset():
-    data = torch.arange(64 * 1000.0).view(64, 1000).pin_memory()
+    data = torch.arange(64 * 70_000.0).view(64, 70_000).pin_memory()
     loader = torch.utils.data.DataLoader(list(data), batch_size=8, num_workers=1, multiprocessing_context="fork")
     assert torch.equal(torch.cat(list(loader)), data)
 
