@@ -74,23 +74,35 @@ GpuAllocator::State::Records::iterator GpuAllocator::State::recordContaining(voi
             records, [address](auto const& entry) { return rangeOf(entry.second.block).contains(toAddress(address)); });
 }
 
-Block const& GpuAllocator::State::add(Device& device, PrivatePool* pool, Range addresses, Block request)
+Block const& GpuAllocator::State::add(Device& device, PrivatePool* pool, Range addresses, Block const& request)
 {
-    auto const sizeClass = pool::classOf(request.requested);
     auto* const address = toPointer(addresses.begin);
-    request.address = address;
-    request.size = addresses.size();
-    request.pool = pool != nullptr ? pool->id : PoolId{};
-    auto const& block
-        = records.insert_or_assign(address, Record{std::move(request), &device, pool, sizeClass}).first->second.block;
-    count(device.stats, block, sizeClass, 1);
-    return block;
+    Records::iterator entry;
+    if (spareNodes.empty())
+    {
+        entry = records.try_emplace(address).first;
+    }
+    else
+    {
+        spareNodes.back().key() = address;
+        entry = records.insert(std::move(spareNodes.back())).position;
+        spareNodes.pop_back();
+    }
+    auto& record = entry->second;
+    record.block = request;
+    record.block.address = address;
+    record.block.size = addresses.size();
+    record.block.pool = pool != nullptr ? pool->id : PoolId{};
+    record.device = &device;
+    record.pool = pool;
+    record.sizeClass = pool::classOf(request.requested);
+    count(device.stats, record.block, record.sizeClass, 1);
+    return record.block;
 }
 
-GpuAllocator::State::Record GpuAllocator::State::remove(Records::iterator record)
+GpuAllocator::State::Record& GpuAllocator::State::remove(Records::iterator record)
 {
-    auto removed = std::move(record->second);
-    records.erase(record);
+    auto& removed = spareNodes.emplace_back(records.extract(record)).mapped();
     count(removed.device->stats, removed.block, removed.sizeClass, -1);
     return removed;
 }
@@ -187,15 +199,16 @@ Block GpuAllocator::free(void* address)
     {
         fail("free: no live block is at {}; it was freed already, or allocated elsewhere", address);
     }
-    auto record = state.remove(found);
+    auto& record = state.remove(found);
+    auto block = std::move(record.block);
     auto& device = *record.device;
     if (record.pool != nullptr)
     {
-        record.pool->give(rangeOf(record.block), std::move(record.claims));
-        return std::move(record.block);
+        record.pool->give(rangeOf(block), std::exchange(record.claims, {}));
+        return block;
     }
 
-    auto const stream = record.block.stream;
+    auto const stream = block.stream;
     auto const current = state.currentStream(device.index);
     bool const isElsewhere = stream.handle != current.handle;
     if (isElsewhere && !(stream.isLasting && current.isLasting))
@@ -203,7 +216,7 @@ Block GpuAllocator::free(void* address)
         // A stream that may have died must not be named to the driver, and one that may die cannot be asked later.
         guard.unlock();
         State::freeAfterDevice(device, toAddress(address));
-        return std::move(record.block);
+        return block;
     }
     auto const ref = state.streams.of(stream);
     if (isElsewhere)
@@ -213,7 +226,7 @@ Block GpuAllocator::free(void* address)
     }
     guard.unlock();
     device.pool.free(address, ref);
-    return std::move(record.block);
+    return block;
 }
 
 std::optional<Block> GpuAllocator::find(void const* address) const

@@ -188,7 +188,7 @@ GpuAllocator::Restored GpuAllocator::restore(int device, PoolId pool, std::vecto
     {
         if (!kept.contains(block.address) && isLive(block))
         {
-            found.give(rangeOf(block), state.remove(state.records.find(block.address)).claims);
+            found.give(rangeOf(block), std::exchange(state.remove(state.records.find(block.address)).claims, {}));
         }
     }
     State::awaitPending(guard, owner);

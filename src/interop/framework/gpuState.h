@@ -79,8 +79,9 @@ struct GpuAllocator::State
     [[nodiscard]] Device& deviceAt(int index);
     [[nodiscard]] Records::iterator recordContaining(void const* address);
     //! Fills in the address and size of `request`, and makes it live.
-    Block const& add(Device& device, PrivatePool* pool, Range addresses, Block request);
-    [[nodiscard]] Record remove(Records::iterator record);
+    Block const& add(Device& device, PrivatePool* pool, Range addresses, Block const& request);
+    //! The result is valid while the lock is held, and until the next add.
+    [[nodiscard]] Record& remove(Records::iterator record);
     [[nodiscard]] Block tryAllocate(Lock& guard, Device& device, Block const& request);
     [[nodiscard]] std::optional<Block> borrow(Device& device, Block const& request);
 
@@ -112,6 +113,7 @@ struct GpuAllocator::State
     Streams streams{};
     std::map<int, Device> devices{};
     Records records{};
+    std::vector<Records::node_type> spareNodes{}; //!< So that a hit makes no heap allocation.
 };
 
 //! Lets go of a lock for a scope.
