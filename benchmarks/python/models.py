@@ -198,10 +198,12 @@ def requirement_rows(workload: str, results: dict[str, list[Reply]]) -> Iterator
     if workload == "vision-streams":
         most = MOST_SHARE_OF_PEER_FOOTPRINT * min(footprint(results[peer][-1]) for peer in PEERS)
         yield ["Footprint", f"{ratio:.3f}", f"at most {most:.3f}, half the better peer's: {verdict(ratio <= most)}"]
-    quicker = min(statistics.median(later_seconds(results[peer])) for peer in PEERS)
-    ratio = statistics.median(later_seconds(ours)) / quicker
+    quicker = min((later_seconds(results[peer]) for peer in PEERS), key=statistics.median)
+    ratio = statistics.median(later_seconds(ours)) / statistics.median(quicker)
+    rounds = [mine / theirs for mine, theirs in zip(later_seconds(ours), quicker, strict=True)]
+    error = f" ± {statistics.stdev(rounds) / len(rounds) ** 0.5:.3f}" if len(rounds) > 1 else ""
     required = f"at most {MOST_TIME_RATIO}: {verdict(ratio <= MOST_TIME_RATIO)}"
-    yield ["Run time over the quicker peer's", f"{ratio:.3f}", required]
+    yield ["Run time over the quicker peer's", f"{ratio:.3f}{error}", required]
 
 
 def token_rows(team: Team, results: dict[str, list[Reply]]) -> Iterator[list[str]]:
