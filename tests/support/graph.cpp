@@ -103,7 +103,13 @@ void CapturedGraph::reset()
 {
     destroy();
     await(mGone);
-    // The graph's other objects may come after ours. Destructors run in turn, so one released now runs after them all.
+    // The graph's other objects may come after ours.
+    awaitUserObjects();
+}
+
+void awaitUserObjects()
+{
+    // Destructors run in turn, so one released now runs after them all.
     Unobtrusive const scope;
     auto const last = makeWatchedObject();
     require(cuUserObjectRelease(last.object, 1));

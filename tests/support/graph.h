@@ -39,4 +39,7 @@ private:
     std::future<void> mGone;
 };
 
+//! Returns once the driver has run the destructors of the user objects released so far.
+void awaitUserObjects();
+
 } // namespace tensorhold::test

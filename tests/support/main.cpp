@@ -1,3 +1,4 @@
+#include "support/graph.h"
 #include "support/internal.h"
 #include "support/standIn.h"
 
@@ -34,6 +35,11 @@ class DriverListener : public testing::EmptyTestEventListener
         {
             useDevice(device);
             EXPECT_EQ(cuCtxSynchronize(), CUDA_SUCCESS) << "on device " << device << " after the test";
+        }
+        // Otherwise the leak check at exit reports what a pending destructor owns.
+        if (onStandIn())
+        {
+            awaitUserObjects();
         }
         for (auto const& violation : takeViolations())
         {
