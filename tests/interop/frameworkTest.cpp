@@ -129,7 +129,7 @@ TEST(FrameworkAllocator, RestoreFreesWhatCameAfterTheCheckpointAndRespectsAHold)
     auto const later = rig.allocator.allocate(2 * kLarge, on(stream));
     ASSERT_TRUE(spanOf(later).overlaps(spanOf(dropped)));
 
-    EXPECT_EQ(rig.allocator.restore(0, kPool, checkpoint).freed.size(), 2U);
+    EXPECT_EQ(rig.allocator.restore(0, kPool, checkpoint).size(), 2U);
     EXPECT_EQ(rig.allocator.find(spanOf(kept).at(1)).value().address, kept.address);
     EXPECT_EQ(rig.allocator.find(dropped.address).value().size, kLarge);
     EXPECT_EQ(rig.allocator.getStats(0).allocatedBytes[0].current, 2 * kLarge);

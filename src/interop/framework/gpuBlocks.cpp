@@ -24,9 +24,9 @@ Instances& instances()
     return instance;
 }
 
-void count(GpuStats& stats, Block const& block, pool::SizeClass sizeClass, std::int64_t sign) noexcept
+void count(GpuStats& stats, Block const& block, std::int64_t sign) noexcept
 {
-    for (auto const kind : {0, 1 + sizeClass})
+    for (auto const kind : {0, 1 + pool::classOf(block.requested)})
     {
         stats.blocks[kind].change(sign);
         stats.allocatedBytes[kind].change(sign * static_cast<std::int64_t>(block.size));
@@ -95,15 +95,14 @@ Block const& GpuAllocator::State::add(Device& device, PrivatePool* pool, Range a
     record.block.pool = pool != nullptr ? pool->id : PoolId{};
     record.device = &device;
     record.pool = pool;
-    record.sizeClass = pool::classOf(request.requested);
-    count(device.stats, record.block, record.sizeClass, 1);
+    count(device.stats, record.block, 1);
     return record.block;
 }
 
 GpuAllocator::State::Record& GpuAllocator::State::remove(Records::iterator record)
 {
     auto& removed = spareNodes.emplace_back(records.extract(record)).mapped();
-    count(removed.device->stats, removed.block, removed.sizeClass, -1);
+    count(removed.device->stats, removed.block, -1);
     return removed;
 }
 

@@ -159,10 +159,10 @@ std::vector<Block> GpuAllocator::listLive(int device, PoolId pool) const
     return blocks;
 }
 
-GpuAllocator::Restored GpuAllocator::restore(int device, PoolId pool, std::vector<Block> const& checkpoint)
+std::vector<Block> GpuAllocator::restore(int device, PoolId pool, std::vector<Block> const& checkpoint)
 {
     auto& state = *mState;
-    Restored result{listLive(device, pool), checkpoint};
+    auto before = listLive(device, pool);
     auto guard = state.lock("restore");
     auto& owner = state.deviceAt(device);
     auto& found = state.poolAt(device, pool, "restore");
@@ -184,7 +184,7 @@ GpuAllocator::Restored GpuAllocator::restore(int device, PoolId pool, std::vecto
         }
     }
 
-    for (auto const& block : result.freed)
+    for (auto const& block : before)
     {
         if (!kept.contains(block.address) && isLive(block))
         {
@@ -209,7 +209,7 @@ GpuAllocator::Restored GpuAllocator::restore(int device, PoolId pool, std::vecto
             state.add(owner, &settled, rangeOf(block), block);
         }
     }
-    return result;
+    return before;
 }
 
 } // namespace tensorhold::detail::framework

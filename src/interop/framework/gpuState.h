@@ -68,7 +68,6 @@ struct GpuAllocator::State
         Block block;
         Device* device{};
         PrivatePool* pool{}; //!< Null for ordinary memory.
-        pool::SizeClass sizeClass{};
         Claims claims{};
     };
 

@@ -106,7 +106,7 @@ std::vector<PrivatePool::Released> PrivatePool::removeFreePieces()
             ++next;
             continue;
         }
-        released.push_back({piece.addresses, piece.heap->stream, piece.heap->sizeClass});
+        released.push_back({piece.addresses, piece.heap->stream});
         piece.heap->free.cut(piece.addresses);
         --piece.heap->pieces;
         next = mPieces.erase(next);

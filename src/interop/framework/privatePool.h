@@ -62,7 +62,6 @@ public:
     {
         Range addresses;
         Stream stream;
-        pool::SizeClass sizeClass{};
     };
 
     //! Empty if nothing fits. Larger than `size` only if `isUnsplit`.

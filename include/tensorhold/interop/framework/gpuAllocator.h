@@ -50,12 +50,6 @@ public:
     using PoolOfDevice = std::function<DevicePool&(int device)>;
     using Filter = std::function<bool(cudaStream_t)>;
 
-    struct Restored
-    {
-        std::vector<Block> freed;     //!< All that were live.
-        std::vector<Block> allocated; //!< All that are live now.
-    };
-
     //! Makes no driver call. `currentStream` gives a stream that is known to be alive.
     explicit GpuAllocator(CurrentStream currentStream, PoolOfDevice poolOfDevice = &DevicePool::forDevice);
     GpuAllocator(GpuAllocator const&) = delete;
@@ -92,12 +86,13 @@ public:
 
     //! A checkpoint of a private pool.
     [[nodiscard]] std::vector<Block> listLive(int device, PoolId pool) const;
-    //! Makes exactly the blocks of `checkpoint` live. Waits for the streams recorded on the others.
-    Restored restore(int device, PoolId pool, std::vector<Block> const& checkpoint);
+    //! Makes exactly the blocks of `checkpoint` live, and returns those that were live before. Waits for the streams
+    //! recorded on the others.
+    std::vector<Block> restore(int device, PoolId pool, std::vector<Block> const& checkpoint);
 
     //! Gives back what pools without a user have free and, for no `pool`, the idle pages too.
     void trim(PoolId pool = {});
-    //! Bounds the device's pool and the sources together. Nothing restores the pool's own limit.
+    //! Bounds the device's pool and the sources together. Without `bytes`, the pool's own limit holds again.
     void setLimit(int device, std::optional<std::size_t> bytes);
     //! About the largest request that would succeed.
     [[nodiscard]] std::size_t getRoom(int device, std::size_t freeOnDevice);

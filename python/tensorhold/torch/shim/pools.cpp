@@ -109,15 +109,15 @@ caching::CheckpointDelta Allocator::setCheckpointPoolState(
 {
     auto const* const checkpoint = dynamic_cast<Checkpoint const*>(state.get());
     TORCH_CHECK(checkpoint != nullptr, "this is not a checkpoint of Tensorhold's allocator");
-    auto const restored = mGpu.restore(checked(device), checkpoint->pool, checkpoint->blocks);
+    auto const before = mGpu.restore(checked(device), checkpoint->pool, checkpoint->blocks);
     caching::CheckpointDelta delta;
-    for (auto const& block : restored.freed)
+    for (auto const& block : before)
     {
         mHistory.record(History::Action::FREE_REQUESTED, block);
         mHistory.record(History::Action::FREE_COMPLETED, block);
         delta.ptrs_freed.push_back(block.address);
     }
-    for (auto const& block : restored.allocated)
+    for (auto const& block : checkpoint->blocks)
     {
         mHistory.record(History::Action::ALLOC, block, std::static_pointer_cast<c10::GatheredContext>(block.context));
         delta.dataptrs_allocd.emplace_back(
