@@ -33,6 +33,10 @@ if(TENSORHOLD_SANITIZE)
     add_link_options(${sanitize})
 endif()
 
+# Most of a source's compile time goes to these. The preset `lint` goes without, so it finds a missing include.
+set(TENSORHOLD_COMMON_HEADERS <algorithm> <array> <atomic> <chrono> <cmath> <functional> <map> <memory> <mutex>
+    <optional> <span> <sstream> <string> <thread> <unordered_map> <vector>)
+
 add_subdirectory(src)
 add_subdirectory(compat)
 include(cmake/Torch.cmake)

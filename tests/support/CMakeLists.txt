@@ -14,3 +14,5 @@ target_link_libraries(tensorhold_test_formatter PRIVATE tensorhold_test_base)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(tensorhold_test_support STATIC ${sources})
 target_link_libraries(tensorhold_test_support PUBLIC tensorhold_test_base tensorhold_test_driver)
+target_precompile_headers(tensorhold_test_support PRIVATE
+    ${TENSORHOLD_COMMON_HEADERS} <random> <gtest/gtest.h> <cuda.h> <cuda_bf16.h> <cuda_fp16.h> <cuda_fp8.h>)
