@@ -102,7 +102,8 @@ void printFigures(Results const& results)
     printTable("Nanoseconds a call for a hit (free, then allocate, on one stream):",
         {single("16 small blocks", results.hits, kHIT_NS, 1), single("16 large blocks", results.hits, kLARGE_HIT_NS, 1),
             single("16 among 100,000", results.hits, kCROWDED_HIT_NS, 1),
-            single("All 100,000 at random", results.hits, kSCATTERED_HIT_NS, 1)});
+            single("All 100,000 at random", results.hits, kSCATTERED_HIT_NS, 1),
+            single("Among 100,000 holes", results.hits, kHOLED_HIT_NS, 1)});
     for (auto const& run : results.kernels)
     {
         printTable(fmt::format("{}, each writing one whole block, up to the final synchronisation:", run.name),

@@ -127,6 +127,7 @@ void printRequirements(Results const& results)
     requireAtMost("Hit on large blocks, ns", compare(results.hits, kLARGE_HIT_NS), 1, 60);
     requireAtMost("Hit among 100,000 live blocks, ns", compare(results.hits, kCROWDED_HIT_NS), 1, 120);
     requireAtMost("Hit across 100,000 live blocks, ns", compare(results.hits, kSCATTERED_HIT_NS), 1, 120);
+    requireAtMost("Hit among 100,000 holes, ns", compare(results.hits, kHOLED_HIT_NS), 1, 120);
     for (auto const& run : results.kernels)
     {
         constexpr std::array kCaching{&kTorch, &kTorchExpandable, &kRmmPool};

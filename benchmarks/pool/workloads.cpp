@@ -93,6 +93,25 @@ double hitTime(Allocator& allocator, std::span<Block> blocks)
     return medianOf(measure);
 }
 
+//! As hitTime, but each block comes back with the size of another, so that no cache of recent sizes serves it.
+double changingHitTime(Allocator& allocator, std::span<Block> blocks)
+{
+    std::vector<std::size_t> sizes(blocks.size());
+    std::ranges::transform(blocks, sizes.begin(), &Block::bytes);
+    sizes.pop_back();
+    std::size_t steps = 0;
+    auto const hit = [&]
+    {
+        auto& block = blocks[steps % blocks.size()];
+        allocator.free(block.address, block.bytes, 0);
+        block.bytes = sizes[steps++ % sizes.size()];
+        block.address = allocator.allocate(block.bytes, 0);
+    };
+    auto const measure = [&] { return 1 / callRate(25ms, hit); };
+    measure();
+    return medianOf(measure);
+}
+
 template <typename Use>
 Figures replay(Subject const& subject, Trace const& trace, Use const& use)
 {
@@ -184,6 +203,15 @@ Figures measureHits(Subject const& subject)
     std::shuffle(crowd.begin(), crowd.end(), std::mt19937_64{4});
     figures[kCROWDED_HIT_NS] = hitTime(allocator, std::span{crowd}.first(kFew));
     figures[kSCATTERED_HIT_NS] = hitTime(allocator, crowd);
+
+    constexpr std::size_t kHole = 256;
+    auto const holed = allocateAll(allocator, std::vector(2 * kCrowd, kHole), 0);
+    for (std::size_t index = 0; index < holed.size(); index += 2)
+    {
+        allocator.free(holed[index].address, kHole, 0);
+    }
+    auto varied = allocateAll(allocator, mixedSizes(kFew * kFew, 2 * kHole, 64 * kKiB, 5), 0);
+    figures[kHOLED_HIT_NS] = changingHitTime(allocator, varied);
     return figures;
 }
 

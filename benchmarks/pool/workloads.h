@@ -26,6 +26,7 @@ enum Figure : std::size_t
     kLARGE_HIT_NS, //!< Over 16 large blocks.
     kCROWDED_HIT_NS,
     kSCATTERED_HIT_NS, //!< Over all of the crowd, in random order.
+    kHOLED_HIT_NS,     //!< Of changing sizes, with a hole too small for them beside each of 100,000 more blocks.
     kMILLION_CALLS_PER_SECOND,
     kFIGURE_COUNT
 };

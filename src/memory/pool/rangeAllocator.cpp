@@ -10,7 +10,7 @@ namespace tensorhold::pool
 
 RangeAllocator::RangeAllocator()
 {
-    mIndex.push_back({0, std::make_unique<Leaf>()});
+    mLeaves.push_back(std::make_unique<Leaf>());
 }
 
 std::size_t RangeAllocator::Leaf::upperBound(Address address) const noexcept
@@ -26,15 +26,14 @@ std::size_t RangeAllocator::Leaf::upperBound(Address address) const noexcept
 
 std::size_t RangeAllocator::leafOf(Address address) const noexcept
 {
-    auto const above = std::partition_point(mIndex.begin() + 1, mIndex.end(),
-        [address](Entry const& entry) { return entry.leaf->ranges[0].begin <= address; });
-    return static_cast<std::size_t>(above - mIndex.begin()) - 1;
+    auto const above = std::partition_point(
+        mLeaves.begin() + 1, mLeaves.end(), [address](auto const& leaf) { return leaf->ranges[0].begin <= address; });
+    return static_cast<std::size_t>(above - mLeaves.begin()) - 1;
 }
 
 Address RangeAllocator::takeFrom(std::size_t leaf, std::size_t size) noexcept
 {
-    auto& entry = mIndex[leaf];
-    auto const ranges = std::span{entry.leaf->ranges.data(), entry.leaf->count};
+    auto const ranges = std::span{mLeaves[leaf]->ranges.data(), mLeaves[leaf]->count};
     auto const fit = std::find_if(ranges.begin(), ranges.end(), [size](Range range) { return range.size() >= size; });
     if (fit != ranges.end())
     {
@@ -45,29 +44,30 @@ Address RangeAllocator::takeFrom(std::size_t leaf, std::size_t size) noexcept
         }
         return address;
     }
-    entry.bound = 0;
+    std::size_t largest = 0;
     for (auto const range : ranges)
     {
-        entry.bound = std::max(entry.bound, range.size());
+        largest = std::max(largest, range.size());
     }
+    mBounds.set(leaf, largest);
     return 0;
 }
 
 void RangeAllocator::give(Range range)
 {
     auto const index = leafOf(range.begin);
-    auto& leaf = *mIndex[index].leaf;
+    auto& leaf = *mLeaves[index];
     auto const position = leaf.upperBound(range.begin);
     auto const [nextIndex, nextPosition]
         = position < leaf.count ? std::pair{index, position} : std::pair{index + 1, std::size_t{0}};
 
     auto* const previous = position > 0 ? &leaf.ranges[position - 1] : nullptr;
-    auto* const next = nextIndex < mIndex.size() ? &mIndex[nextIndex].leaf->ranges[nextPosition] : nullptr;
+    auto* const next = nextIndex < mLeaves.size() ? &mLeaves[nextIndex]->ranges[nextPosition] : nullptr;
     bool const joinsNext = next != nullptr && next->begin == range.end;
     if (previous != nullptr && previous->end == range.begin)
     {
         previous->end = joinsNext ? next->end : range.end;
-        mIndex[index].bound = std::max(mIndex[index].bound, previous->size());
+        mBounds.raise(index, previous->size());
         if (joinsNext)
         {
             erase(nextIndex, nextPosition);
@@ -76,7 +76,7 @@ void RangeAllocator::give(Range range)
     else if (joinsNext)
     {
         next->begin = range.begin;
-        mIndex[nextIndex].bound = std::max(mIndex[nextIndex].bound, next->size());
+        mBounds.raise(nextIndex, next->size());
     }
     else
     {
@@ -87,8 +87,8 @@ void RangeAllocator::give(Range range)
 void RangeAllocator::cut(Range range)
 {
     auto const index = leafOf(range.begin);
-    auto const position = mIndex[index].leaf->upperBound(range.begin) - 1;
-    auto& whole = mIndex[index].leaf->ranges[position];
+    auto const position = mLeaves[index]->upperBound(range.begin) - 1;
+    auto& whole = mLeaves[index]->ranges[position];
     if (whole == range)
     {
         erase(index, position);
@@ -105,59 +105,62 @@ void RangeAllocator::cut(Range range)
 
 void RangeAllocator::insert(std::size_t leaf, std::size_t position, Range range)
 {
-    if (mIndex[leaf].leaf->count == Leaf::kCapacity) [[unlikely]]
+    if (mLeaves[leaf]->count == Leaf::kCapacity) [[unlikely]]
     {
         constexpr auto kHalf = Leaf::kCapacity / 2;
-        auto const upper = mIndex.insert(
-            mIndex.begin() + static_cast<std::ptrdiff_t>(leaf) + 1, {mIndex[leaf].bound, std::make_unique<Leaf>()});
-        auto& lower = *mIndex[leaf].leaf;
-        std::copy_n(lower.ranges.begin() + kHalf, kHalf, upper->leaf->ranges.begin());
-        lower.count = upper->leaf->count = kHalf;
+        mBounds.reserve(mLeaves.size() + 1);
+        auto& upper
+            = **mLeaves.insert(mLeaves.begin() + static_cast<std::ptrdiff_t>(leaf) + 1, std::make_unique<Leaf>());
+        mBounds.repeat(leaf, mLeaves.size() - 1);
+        auto& lower = *mLeaves[leaf];
+        std::copy_n(lower.ranges.begin() + kHalf, kHalf, upper.ranges.begin());
+        lower.count = upper.count = kHalf;
         if (position > kHalf)
         {
             ++leaf;
             position -= kHalf;
         }
     }
-    auto& entry = mIndex[leaf];
-    auto* const ranges = entry.leaf->ranges.data();
-    std::copy_backward(ranges + position, ranges + entry.leaf->count, ranges + entry.leaf->count + 1);
+    auto& into = *mLeaves[leaf];
+    auto* const ranges = into.ranges.data();
+    std::copy_backward(ranges + position, ranges + into.count, ranges + into.count + 1);
     ranges[position] = range;
-    ++entry.leaf->count;
-    entry.bound = std::max(entry.bound, range.size());
+    ++into.count;
+    mBounds.raise(leaf, range.size());
 }
 
 void RangeAllocator::erase(std::size_t leaf, std::size_t position) noexcept
 {
-    auto& from = *mIndex[leaf].leaf;
+    auto& from = *mLeaves[leaf];
     auto* const ranges = from.ranges.data();
     std::copy(ranges + position + 1, ranges + from.count, ranges + position);
-    if (--from.count == 0 && mIndex.size() > 1)
+    if (--from.count == 0 && mLeaves.size() > 1)
     {
-        mIndex.erase(mIndex.begin() + static_cast<std::ptrdiff_t>(leaf));
+        mBounds.erase(leaf, mLeaves.size());
+        mLeaves.erase(mLeaves.begin() + static_cast<std::ptrdiff_t>(leaf));
     }
 }
 
 void RangeAllocator::absorb(RangeAllocator& other)
 {
     auto const weight = [](RangeAllocator const& set) {
-        return std::pair{set.mIndex.size(), set.mIndex.front().leaf->count};
+        return std::pair{set.mLeaves.size(), set.mLeaves.front()->count};
     };
     if (weight(other) > weight(*this))
     {
-        mIndex.swap(other.mIndex);
+        std::swap(*this, other);
     }
     while (!other.empty())
     {
-        auto const& last = *other.mIndex.back().leaf;
+        auto const& last = *other.mLeaves.back();
         give(last.ranges[last.count - 1]);
-        other.erase(other.mIndex.size() - 1, last.count - 1);
+        other.erase(other.mLeaves.size() - 1, last.count - 1);
     }
 }
 
 Range RangeAllocator::find(Address address) const noexcept
 {
-    auto const& leaf = *mIndex[leafOf(address)].leaf;
+    auto const& leaf = *mLeaves[leafOf(address)];
     auto const position = leaf.upperBound(address);
     return position > 0 && leaf.ranges[position - 1].contains(address) ? leaf.ranges[position - 1] : Range{};
 }
@@ -165,12 +168,12 @@ Range RangeAllocator::find(Address address) const noexcept
 std::vector<Range> RangeAllocator::list(std::size_t leastSize) const
 {
     std::vector<Range> result;
-    for (auto const& entry : mIndex)
+    for (std::size_t index = 0; index < mLeaves.size(); ++index)
     {
-        if (entry.bound >= leastSize)
+        if (auto const& leaf = *mLeaves[index]; mBounds[index] >= leastSize)
         {
-            std::copy_if(entry.leaf->ranges.data(), entry.leaf->ranges.data() + entry.leaf->count,
-                std::back_inserter(result), [leastSize](Range range) { return range.size() >= leastSize; });
+            std::copy_if(leaf.ranges.data(), leaf.ranges.data() + leaf.count, std::back_inserter(result),
+                [leastSize](Range range) { return range.size() >= leastSize; });
         }
     }
     return result;
@@ -179,13 +182,14 @@ std::vector<Range> RangeAllocator::list(std::size_t leastSize) const
 void RangeAllocator::validate() const
 {
     Address end = 0;
-    for (auto const& entry : mIndex)
+    for (std::size_t index = 0; index < mLeaves.size(); ++index)
     {
-        require(entry.leaf->count > 0 || mIndex.size() == 1, "only a sole leaf is empty");
-        for (auto const range : std::span{entry.leaf->ranges.data(), entry.leaf->count})
+        auto const& leaf = *mLeaves[index];
+        require(leaf.count > 0 || mLeaves.size() == 1, "only a sole leaf is empty");
+        for (auto const range : std::span{leaf.ranges.data(), leaf.count})
         {
             require(end < range.begin && range.begin < range.end, "free ranges are ordered and apart", range.begin);
-            require(range.size() <= entry.bound, "a leaf's bound covers its ranges", range.begin);
+            require(range.size() <= mBounds[index], "a leaf's bound covers its ranges", range.begin);
             end = range.end;
         }
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "memory/pool/maxTree.h"
 #include "memory/pool/range.h"
 
 #include <algorithm>
@@ -13,24 +14,22 @@ namespace tensorhold::pool
 //! A set of free addresses that hands out the lowest range that fits. Never touches the memory. Not thread-safe.
 //!
 //! The ranges lie in address order in short arrays. A workload rarely has more than one array's worth, so a call is a
-//! scan of a few cache lines.
+//! scan of a few cache lines. Where there are more, a tree of their largest ranges leads to the one to scan.
 //! Invariants: no two ranges overlap or touch; only a sole leaf is empty; a leaf's bound is at least its largest range.
 class RangeAllocator
 {
 public:
     RangeAllocator();
 
-    //! The front of the lowest range of at least `size` bytes, or 0.
+    //! The front of the lowest range of at least `size` bytes, or 0. `size` is not 0.
     [[nodiscard]] Address take(std::size_t size) noexcept
     {
-        for (std::size_t leaf = 0; leaf < mIndex.size(); ++leaf)
+        // A bound may be too high. takeFrom then lowers it.
+        while (mBounds.getLargest() >= size)
         {
-            if (mIndex[leaf].bound >= size)
+            if (auto const address = takeFrom(mBounds.findFirst(size), size))
             {
-                if (auto const address = takeFrom(leaf, size))
-                {
-                    return address;
-                }
+                return address;
             }
         }
         return 0;
@@ -58,7 +57,7 @@ public:
 
     [[nodiscard]] bool empty() const noexcept
     {
-        return mIndex.front().leaf->count == 0;
+        return mLeaves.front()->count == 0;
     }
 
     void validate() const;
@@ -75,19 +74,14 @@ private:
         [[nodiscard]] std::size_t upperBound(Address address) const noexcept;
     };
 
-    struct Entry
-    {
-        std::size_t bound{};
-        std::unique_ptr<Leaf> leaf;
-    };
-
     [[nodiscard]] Address takeFrom(std::size_t leaf, std::size_t size) noexcept;
     //! The last leaf whose first range begins at or below `address`, or else the first leaf.
     [[nodiscard]] std::size_t leafOf(Address address) const noexcept;
     void insert(std::size_t leaf, std::size_t position, Range range);
     void erase(std::size_t leaf, std::size_t position) noexcept;
 
-    std::vector<Entry> mIndex;
+    std::vector<std::unique_ptr<Leaf>> mLeaves;
+    MaxTree mBounds; //!< One for each leaf.
 };
 
 } // namespace tensorhold::pool
