@@ -61,6 +61,9 @@ function(tensorhold_add_test name)
         set(library tensorhold_objects)
     endif()
     target_link_libraries(${name} PRIVATE ${support} ${arg_LIBRARIES} ${library})
+    if(NOT arg_GPU_ONLY)
+        target_precompile_headers(${name} REUSE_FROM tensorhold_test_support)
+    endif()
     tensorhold_register_test(${name} ${where} COMMAND ${name})
 endfunction()
 
@@ -68,7 +71,8 @@ file(GLOB memory_internals CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
     ${PROJECT_SOURCE_DIR}/src/memory/pool/rangeAllocator.cpp)
 set(copy_internals copy/convert/hostConvert.cpp)
 # Its loops are vectorised only when optimised.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/src/copy/convert/hostConvert.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/copy/convert/hostConvert.cpp PROPERTIES
+    COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 # Each folder gives the program <folder>Tests, unless it has a CMakeLists.txt of its own.
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
@@ -95,6 +99,9 @@ foreach(folder IN LISTS folders)
         tensorhold_add_test(noDriverTests HOST_ONLY SOURCES ${sources})
     elseif(folder STREQUAL "gpu")
         tensorhold_add_test(gpuTests GPU_ONLY SOURCES ${sources} LIBRARIES CUDA::cudart_static)
+        tensorhold_register_test(memcheck GPU_ONLY COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/gpu/memcheck.sh
+            ${CUDAToolkit_BIN_DIR} $<TARGET_FILE:gpuTests> --gtest_filter=-*AMillionAllocations)
+        set_tests_properties(memcheck.gpu PROPERTIES SKIP_RETURN_CODE 77)
     else()
         tensorhold_add_test(${folder}Tests SOURCES ${sources} INTERNAL_SOURCES ${${folder}_internals})
     endif()

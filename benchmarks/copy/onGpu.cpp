@@ -121,8 +121,8 @@ void measureOnGpu(Harness& harness)
     printContestHead("On the GPU, 1 GiB, in GB/s read plus written, against cudaMemcpyAsync.");
     runTranspose(harness, kF32, 16384, 16384, 0.85);
     runTranspose(harness, kBf16, 16384, 32768, 0.85);
-    runTranspose(harness, kU8, 32768, 32768, 0);
-    runTranspose(harness, kF32, 16381, 16383, 0);
+    runTranspose(harness, kU8, 32768, 32768, 0.85);
+    runTranspose(harness, kF32, 16381, 16383, 0.85);
     runConversion(harness);
     runFill(harness);
 }

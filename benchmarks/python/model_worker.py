@@ -4,6 +4,7 @@ Each line of input is a JSON list: a method of Worker, then its arguments. Each 
 with the method's results, or with its traceback as "error".
 """
 
+import contextlib
 import faulthandler
 import gc
 import json
@@ -20,6 +21,7 @@ import torch
 Reply = dict[str, Any]
 
 CPU_THREADS = 2
+CORES = 4
 # Counters of torch.cuda.memory_stats that show how often an allocator left its fast path.
 COUNTERS = ("num_device_alloc", "num_device_free", "num_alloc_retries")
 
@@ -47,6 +49,11 @@ class Worker:
 
         # A full collection over the objects of the model libraries would take a good part of a pass.
         gc.freeze()
+        # Cores differ in speed, and a process tends to stay where it began.
+        cores = sorted(os.sched_getaffinity(0))[-CORES:]
+        for thread in os.listdir("/proc/self/task"):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cores)
         gpu = torch.cuda.get_device_properties()
         return {"gpu": gpu.name, "gpu_bytes": gpu.total_memory, "versions": VERSIONS}
 

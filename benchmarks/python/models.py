@@ -50,7 +50,7 @@ class Worker:
 
     def __init__(self, allocator: str) -> None:
         environment = {name: value for name, value in os.environ.items() if name not in SETTINGS}
-        environment |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "2"}
+        environment |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "2", "PYTHONHASHSEED": "0"}
         if allocator == "expandable":
             environment |= dict.fromkeys(SETTINGS, "expandable_segments:True")
         command = [sys.executable, str(Path(__file__).with_name("model_worker.py")), allocator]
@@ -304,7 +304,7 @@ def main() -> int:
     parser.add_argument(
         "--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, metavar="NAME", help="of: %(choices)s"
     )
-    parser.add_argument("--passes", type=int, default=8, help="passes after the first (default: %(default)s)")
+    parser.add_argument("--passes", type=int, default=12, help="passes after the first (default: %(default)s)")
     parser.add_argument(
         "--timeout", type=float, default=60, help="seconds for a warm-up or a pass (default: %(default)s)"
     )

@@ -3,7 +3,7 @@
 #include "tensorhold/copy/copy.h"
 
 #include "bindings.h"
-#include "convertBlocks.h"
+#include "tensorhold/copy/blocks.h"
 
 #include <span>
 #include <vector>
@@ -176,12 +176,7 @@ void copyBlocksAny(nb::handle source, nb::handle sourceIds, nb::handle destinati
     auto const fromIds = parseIds(sourceIds);
     auto const toIds = parseIds(destinationIds);
     auto const queue = queueFor(operands, objects, stream);
-    runOn(queue, operands,
-        [&]
-        {
-            from.getDataType() == to.getDataType() ? copyBlocks(from, fromIds, to, toIds, queue.stream)
-                                                   : convertBlocks(from, fromIds, to, toIds, queue);
-        });
+    runOn(queue, operands, [&] { copyBlocks(from, fromIds, to, toIds, queue.stream, Conversion::kALLOWED); });
 }
 
 nb::object convert(nb::pointer_and_handle<Tensor> self, std::optional<std::string> const& memoryName, nb::handle dtype,

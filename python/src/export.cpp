@@ -85,6 +85,8 @@ void noteLoan(Tensor const& tensor, std::optional<Queue> const& consumer)
 {
     auto& storage = *tensor.storage;
     storage.isLent = true;
+    // The consumer may go on to any stream, and PyTorch's own allocator ignores record_stream on our blocks.
+    beginLoan(tensor.ref, std::nullopt);
     if (storage.isForeign && !(consumer && storage.home && storage.home->isSameAs(*consumer)))
     {
         storage.borrower = toDLDevice(tensor.ref).device_id;
@@ -125,6 +127,7 @@ nb::object exportDLPack(Tensor tensor, std::optional<std::int64_t> stream, Pair 
     if (isForHost)
     {
         awaitOnHost(tensor);
+        tensor.storage->isLent = true;
     }
     else if (stream != -1)
     {
@@ -177,7 +180,6 @@ nb::dict exportCudaArray(Tensor const& tensor)
     // PyTorch ignores the stream, and goes on with its current one.
     auto const queue = currentQueue(toDLDevice(tensor.ref).device_id);
     awaitOn(tensor, queue);
-    beginLoan(tensor.ref, std::nullopt);
     noteLoan(tensor, std::nullopt);
     releaseKeptUnlessCapturing(queue);
     result["stream"] = reinterpret_cast<std::uintptr_t>(queue.stream.get());
@@ -198,6 +200,7 @@ nb::object exportArray(Tensor tensor, nb::handle type, std::optional<bool> copy)
     }
     auto interface = describe(tensor, PyExc_TypeError);
     awaitOnHost(tensor);
+    tensor.storage->isLent = true;
     if (tensor.ref.getSize() == 0)
     {
         // NumPy takes no null address.

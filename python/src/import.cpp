@@ -92,23 +92,36 @@ nb::object callMethod(nb::handle object, PyObject* name)
     return result != nullptr ? nb::steal(result) : throw nb::python_error{};
 }
 
-//! PyTorch's DLPack export drops a conjugation or negation that is pending. Asking takes time, and the only public way
-//! to a pending negation is `conj().imag`, whose elements are never adjacent.
+//! PyTorch's DLPack export drops a conjugation or negation that is pending.
 void checkResolved(nb::handle object, TensorRef const& ref)
 {
     static auto* const isConj = PyUnicode_InternFromString("is_conj");
     static auto* const isNeg = PyUnicode_InternFromString("is_neg");
     bool const isComplex = ref.type == DataType::kCOMPLEX64 || ref.type == DataType::kCOMPLEX128;
-    bool hasAdjacent = false;
-    for (int axis = 0; axis < ref.shape.nbDims; ++axis)
-    {
-        hasAdjacent = hasAdjacent || (ref.strides.d[axis] == 1 && ref.shape.d[axis] > 1);
-    }
-    if ((isComplex && callMethod(object, isConj).is(Py_True))
-        || (!hasAdjacent && callMethod(object, isNeg).is(Py_True)))
+    if ((isComplex && callMethod(object, isConj).is(Py_True)) || callMethod(object, isNeg).is(Py_True))
     {
         raise(PyExc_BufferError, "%s",
             "the tensor is a lazy conjugate or negative; call resolve_conj() or resolve_neg() first");
+    }
+}
+
+//! A storage may have been shrunk under its tensor, and that of a wrapper such as a DTensor has no memory at all.
+void checkInStorage(TensorRef const& ref, nb::handle storage)
+{
+    static auto* const getAddress = PyUnicode_InternFromString("data_ptr");
+    auto const address = nb::steal(PyObject_CallMethodNoArgs(storage.ptr(), getAddress));
+    PyErr_Clear();
+    auto const begin = address.is_valid() ? nb::cast<std::uintptr_t>(address) : 0;
+    std::int64_t elements = 1; // PyTorch has no negative strides.
+    for (int axis = 0; axis < ref.shape.nbDims; ++axis)
+    {
+        elements += (ref.shape.d[axis] - 1) * ref.strides.d[axis];
+    }
+    auto const end = reinterpret_cast<std::uintptr_t>(ref.data) + elements * common::getDTypeSizeInBits(ref.type) / 8;
+    if (begin == 0 || end > begin + nb::len(storage))
+    {
+        raise(PyExc_BufferError, "%s",
+            "the tensor's elements are not in its storage: that was resized, or the tensor only wraps another");
     }
 }
 
@@ -125,9 +138,9 @@ Tensor fromTorch(DLPackExchangeAPI const& exchange, nb::handle object)
     Tensor tensor{raisingAs(PyExc_BufferError, [&] { return toTensorRef(described); }), std::make_shared<Storage>()};
     auto& storage = *tensor.storage;
     auto owner = callMethod(object, getStorage);
-    if (nb::len(owner) == 0 && tensor.ref.getSize() != 0)
+    if (tensor.ref.getSize() != 0)
     {
-        raise(PyExc_BufferError, "%s", "the tensor has elements, but its storage was resized to 0");
+        checkInStorage(tensor.ref, owner);
     }
     storage.owner = share(owner.release().ptr());
     storage.isForeign = true;

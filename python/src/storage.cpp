@@ -1,5 +1,6 @@
 #include "gil.h"
 #include "tensor.h"
+#include "tensorhold/interop/framework/gpuAllocator.h"
 #include "tensorhold/memory/allocators.h"
 #include "tensorhold/memory/devicePool.h"
 
@@ -29,7 +30,16 @@ std::shared_ptr<void> allocateOnGpu(std::size_t bytes, Queue const& queue)
     auto const device = queue.stream.getDevice();
     auto& pool = DevicePool::forDevice(device);
     auto const freeOn = queue.isLasting ? queue : Queue::of(nullptr, device, true);
-    auto* const address = pool.allocate(bytes, queue.stream);
+    void* address{};
+    try
+    {
+        address = pool.allocate(bytes, queue.stream);
+    }
+    catch (OutOfMemory const&)
+    {
+        detail::framework::GpuAllocator::relieveAll(device);
+        address = pool.allocate(bytes, queue.stream);
+    }
     MemoryCounters::getInstance().allocate(MemoryType::kGPU, bytes);
     std::shared_ptr<void> block{address,
         [&pool, bytes, freeOn](void* freed)

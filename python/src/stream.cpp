@@ -145,9 +145,10 @@ std::optional<Queue> chooseQueue(
 void awaitOn(Tensor const& tensor, Queue const& queue)
 {
     auto const& storage = *tensor.storage;
-    if (tensor.isOnDevice() && (storage.isLent || storage.isForeign))
+    if (tensor.ref.memory != MemoryType::kCPU && (storage.isLent || storage.isForeign))
     {
-        orderStreams(currentQueue(toDLDevice(tensor.ref).device_id).stream, queue.stream);
+        auto const device = tensor.isOnDevice() ? toDLDevice(tensor.ref).device_id : queue.stream.getDevice();
+        orderStreams(currentQueue(device).stream, queue.stream);
     }
     storage.ready.holdBack(queue.stream);
 }

@@ -1,6 +1,6 @@
 #include "tensorhold/copy/copy.h"
 
-#include "copy/convert/hostConvert.h"
+#include "copy/checkTypes.h"
 #include "copy/gpu/gpuCopy.h"
 #include "copy/host/hostCopy.h"
 #include "copy/smallCopy.h"
@@ -30,18 +30,7 @@ bool checkOperands(TensorRef const& source, TensorRef const& destination, Conver
         fail("copy: the source has the shape {}, but the destination has {}", formatShape(source.shape),
             formatShape(destination.shape));
     }
-    if (source.type != destination.type)
-    {
-        bool const isPossible = canConvert(source.type, destination.type);
-        if (!isPossible || conversion != Conversion::kALLOWED)
-        {
-            fail("copy: the source is {}, but the destination is {}; {}", getDataTypeInfo(source.type).name,
-                getDataTypeInfo(destination.type).name,
-                isPossible ? "pass Conversion::kALLOWED to convert"
-                           : "only double, float, half, bfloat16, fp8 and fp8_e5m2 convert into each other, and the "
-                             "integer types");
-        }
-    }
+    checkTypes("copy", source.type, destination.type, conversion);
     return std::find(extents, extents + rank, 0) == extents + rank;
 }
 

@@ -134,6 +134,10 @@ InputStager::InputStager(std::vector<Input> const& inputs, std::shared_ptr<CudaS
     {
         fail("InputStager: the stream is null");
     }
+    if (StreamScope{*stream}.isCapturing())
+    {
+        fail("InputStager: the stream is capturing, and the graph would zero the inputs; make the stager first");
+    }
     if (stepsAhead == 0 || stepsAhead > kMostStepsAhead)
     {
         fail("InputStager: stepsAhead is {}, and must be 1 to {}", stepsAhead, kMostStepsAhead);

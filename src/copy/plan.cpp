@@ -4,6 +4,7 @@
 #include "core/shapeText.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tensorhold
 {
@@ -118,6 +119,29 @@ ByteSpan CopyPlan::getSourceSpan() const noexcept
 ByteSpan CopyPlan::getDestinationSpan() const noexcept
 {
     return spanOf(*this, destination, destinationUnit, &Axis::destination);
+}
+
+bool CopyPlan::mayOverlap() const noexcept
+{
+    if (!getSourceSpan().overlaps(getDestinationSpan()))
+    {
+        return false;
+    }
+    // The outer axes move both sides by multiples of one pitch, so the inner ones' spans can be compared modulo that.
+    std::int64_t pitch = 0;
+    for (auto inner = *this; inner.rank > 0;)
+    {
+        --inner.rank;
+        pitch = std::gcd(pitch, std::gcd(axes[inner.rank].source, axes[inner.rank].destination));
+        auto const read = inner.getSourceSpan();
+        auto const written = inner.getDestinationSpan();
+        auto const phase = ((written.begin - read.begin) % pitch + pitch) % pitch;
+        if (phase >= read.size && pitch - phase >= written.size)
+        {
+            return false;
+        }
+    }
+    return true;
 }
 
 void CopyPlan::simplify() noexcept

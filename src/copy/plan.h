@@ -72,6 +72,9 @@ struct CopyPlan
     [[nodiscard]] ByteSpan getSourceSpan() const noexcept;
     [[nodiscard]] ByteSpan getDestinationSpan() const noexcept;
 
+    //! False if the two sides lie apart, or interleave as two bands of one matrix do.
+    [[nodiscard]] bool mayOverlap() const noexcept;
+
     //! Drops unit axes, orders the rest by rising and positive destination stride, and merges what it can.
     void simplify() noexcept;
 };

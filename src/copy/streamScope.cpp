@@ -1,6 +1,7 @@
 #include "copy/streamScope.h"
 
 #include "core/fail.h"
+#include "memory/pool/owners.h"
 #include "memory/pool/poolCore.h"
 #include "memory/useGeneration.h"
 #include "memory/uses.h"
@@ -82,8 +83,7 @@ void StreamScope::announceUse(void const* address, MemoryType memory) const
         }
         return *mMarked;
     };
-    auto* const owner = memory == MemoryType::kGPU ? DevicePool::owning(address) : nullptr;
-    auto* const core = owner != nullptr ? &pool::PoolCore::of(*owner) : nullptr;
+    auto* const core = memory == MemoryType::kGPU ? pool::ownerOf(address) : nullptr;
     if (core != nullptr && !(isLazy && core->extendUse(toDevicePointer(address), *mState)))
     {
         core->addUse(toDevicePointer(address), marked().first.getKey(), marked().second, false);

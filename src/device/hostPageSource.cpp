@@ -1,5 +1,6 @@
 #include "core/fail.h"
 #include "device/driver.h"
+#include "device/memoryFile.h"
 #include "device/pageSource.h"
 #include "tensorhold/core/byteSize.h"
 
@@ -7,9 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <map>
-#include <system_error>
 #include <vector>
 
 namespace tensorhold
@@ -18,21 +17,6 @@ namespace
 {
 
 constexpr int kPlaceholder = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-
-void checkSystem(bool succeeded, char const* name, std::size_t size)
-{
-    if (succeeded)
-    {
-        return;
-    }
-    auto const code = errno;
-    auto const text = formatText("{} of {} bytes: {}", name, size, std::generic_category().message(code));
-    if (code == ENOMEM || code == ENOSPC)
-    {
-        throw OutOfMemory{text};
-    }
-    throw Error{text};
-}
 
 //! A page's handle is its offset in the file.
 class HostPageSource final : public PageSource
@@ -97,7 +81,7 @@ public:
         auto& holes = mHoles[size];
         if (holes.empty())
         {
-            checkSystem(ftruncate(mFile, static_cast<off_t>(mFileSize + size)) == 0, "ftruncate", size);
+            growMemoryFile(mFile, mFileSize + size);
             holes.push_back(mFileSize);
             mFileSize += size;
         }

@@ -25,6 +25,12 @@ public:
         return mDevice;
     }
 
+    //! False once closed, since a new stream may have the handle.
+    [[nodiscard]] bool is(CUstream stream, int device) const noexcept
+    {
+        return mStream == (stream != nullptr ? stream : CU_STREAM_LEGACY) && mDevice == device && !isClosed();
+    }
+
     //! Stands for the work queued so far. Never 0.
     [[nodiscard]] std::uint64_t getEpoch() const noexcept
     {

@@ -2,6 +2,7 @@
 
 #include "copy/streamScope.h"
 #include "core/fail.h"
+#include "memory/pool/owners.h"
 #include "memory/pool/poolCore.h"
 #include "memory/uses.h"
 
@@ -126,15 +127,14 @@ void StreamMark::synchronize() const
 
 void beginLoan(TensorRef const& ref, std::optional<StreamRef> consumer)
 {
-    auto* const owner = ref.memory == MemoryType::kGPU && ref.getSize() != 0 ? DevicePool::owning(ref.data) : nullptr;
-    if (owner == nullptr)
+    auto* const core = ref.memory == MemoryType::kGPU && ref.getSize() != 0 ? pool::ownerOf(ref.data) : nullptr;
+    if (core == nullptr)
     {
         return;
     }
-    auto& core = pool::PoolCore::of(*owner);
     auto const address = toDevicePointer(ref.data);
-    consumer ? core.addUse(address, *consumer, true)
-             : core.addUse(address, {}, pool::Milestone::ofDevice(owner->getDevice()), true);
+    consumer ? core->addUse(address, *consumer, true)
+             : core->addUse(address, {}, pool::Milestone::ofDevice(core->getDevice()), true);
 }
 
 void endLoan(TensorRef const& ref, int device)

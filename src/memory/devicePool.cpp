@@ -2,9 +2,13 @@
 
 #include "core/fail.h"
 #include "device/context.h"
+#include "memory/pool/owners.h"
 #include "memory/pool/poolCore.h"
+#include "memory/useGeneration.h"
+#include "memory/uses.h"
 
 #include <atomic>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -19,6 +23,18 @@ using ProcessPools = std::vector<std::atomic<DevicePool*>>;
 
 //! Null until forDevice is called, so that asking who owns an address does not load the driver.
 std::atomic<ProcessPools*> gProcessPools{nullptr};
+
+struct GpuPools
+{
+    std::mutex mutex;
+    std::vector<pool::PoolCore*> all;
+};
+
+GpuPools& gpuPools()
+{
+    static auto& pools = *new GpuPools;
+    return pools;
+}
 
 pool::Address toAddress(void const* pointer) noexcept
 {
@@ -35,6 +51,7 @@ pool::Address toAddress(void const* pointer) noexcept
 DevicePool::Hold::Hold(Hold&& other) noexcept
     : mPool{std::exchange(other.mPool, nullptr)}
     , mBlock{other.mBlock}
+    , mInner{std::move(other.mInner)}
 {
 }
 
@@ -45,6 +62,7 @@ DevicePool::Hold& DevicePool::Hold::operator=(Hold&& other) noexcept
         reset();
         mPool = std::exchange(other.mPool, nullptr);
         mBlock = other.mBlock;
+        mInner = std::move(other.mInner);
     }
     return *this;
 }
@@ -56,6 +74,7 @@ DevicePool::Hold::~Hold()
 
 void DevicePool::Hold::reset() noexcept
 {
+    mInner.reset();
     if (auto* const core = std::exchange(mPool, nullptr))
     {
         logFailure([&] { core->dropHold(mBlock); });
@@ -93,9 +112,32 @@ DevicePool* DevicePool::owning(void const* address) noexcept
     return nullptr;
 }
 
+pool::PoolCore* pool::ownerOf(void const* address)
+{
+    if (auto* const owner = DevicePool::owning(address))
+    {
+        return &PoolCore::of(*owner);
+    }
+    auto& pools = gpuPools();
+    std::scoped_lock const guard{pools.mutex};
+    auto const found = std::ranges::find_if(pools.all, [&](PoolCore* core) { return core->owns(toAddress(address)); });
+    return found != pools.all.end() ? *found : nullptr;
+}
+
+bool pool::hasProcessPool(int device) noexcept
+{
+    auto const* const pools = gProcessPools.load(std::memory_order_acquire);
+    return pools != nullptr && static_cast<std::size_t>(device) < pools->size() && (*pools)[device] != nullptr;
+}
+
 DevicePool::DevicePool(PoolOptions const& options)
     : mCore{std::make_unique<pool::PoolCore>(options)}
 {
+    if (getDevice() >= 0)
+    {
+        std::scoped_lock const guard{gpuPools().mutex};
+        gpuPools().all.push_back(mCore.get());
+    }
 }
 
 DevicePool::~DevicePool()
@@ -103,6 +145,12 @@ DevicePool::~DevicePool()
     if (mCore->isInherited())
     {
         static_cast<void>(mCore.release()); // Its pages are the parent's.
+    }
+    else if (getDevice() >= 0)
+    {
+        std::scoped_lock const guard{gpuPools().mutex};
+        std::erase(gpuPools().all, mCore.get());
+        ++gUseGeneration;
     }
 }
 
@@ -138,6 +186,10 @@ DevicePool::Hold DevicePool::hold(void const* address)
         failNoBlock("hold", address);
     }
     result.mPool = mCore.get();
+    if (mCore->isSubdivided(toAddress(address)))
+    {
+        result.mInner = logHold(address);
+    }
     return result;
 }
 

@@ -86,6 +86,11 @@ void sweep(UseLog& log)
     {
         auto& use = next->second;
         bool isOver = false;
+        if (use.untilFreed)
+        {
+            ++next;
+            continue;
+        }
         if (auto* const stream = use.end.getUnfencedStream())
         {
             auto const [entry, isNew] = latest.try_emplace(stream, use, false);
@@ -107,13 +112,13 @@ void sweep(UseLog& log)
     log.nextSweep = std::max(UseLog::kFirstSweep, 2 * log.uses.size());
 }
 
-//! Looks only at the last few entries for `address`, which are in the order of their arrival.
+//! Looks only at the last few entries for `address`, which are in the order of their arrival, unless `isThorough`.
 template <typename Matches>
-Use* findRecent(UseLog& log, std::uintptr_t address, Matches const& matches)
+Use* findRecent(UseLog& log, std::uintptr_t address, Matches const& matches, bool isThorough = false)
 {
-    constexpr int kLatestTried = 4;
+    auto const most = isThorough ? log.uses.size() : 4;
     auto entry = log.uses.upper_bound(address);
-    for (int tried = 0; tried < kLatestTried && entry != log.uses.begin() && (--entry)->first == address; ++tried)
+    for (std::size_t tried = 0; tried < most && entry != log.uses.begin() && (--entry)->first == address; ++tried)
     {
         if (matches(entry->second))
         {
@@ -136,6 +141,10 @@ void add(UseLog& log, std::uintptr_t address, Use const& use)
 
 bool Use::isOver() const
 {
+    if (!hold.expired())
+    {
+        return false;
+    }
     if (isDriverClosed())
     {
         return end.getDevice() < 0 && !end.waitsForGraph();
@@ -149,12 +158,14 @@ void logUse(void const* address, Use const& use)
     auto const key = reinterpret_cast<std::uintptr_t>(address);
     auto& log = useLog();
     std::scoped_lock const lock{log.mutex};
-    auto* const earlier = findRecent(log, key, [&use](Use const& other) { return other.timeline == use.timeline; });
+    auto const isSame = [&use](Use const& other) { return other.timeline == use.timeline && other.hold.expired(); };
+    // No sweep would drop a repeat that lasts until the free.
+    auto* const earlier = findRecent(log, key, isSame, use.untilFreed);
     if (earlier == nullptr)
     {
         add(log, key, use);
     }
-    else if (use.end.covers(earlier->end))
+    else if (!earlier->untilFreed && (use.untilFreed || use.end.covers(earlier->end)))
     {
         *earlier = use;
     }
@@ -180,6 +191,15 @@ bool logUse(void const* address, StreamState& stream)
     }
     add(log, key, use);
     return isLazy;
+}
+
+std::shared_ptr<void> logHold(void const* address)
+{
+    auto token = std::make_shared<char>();
+    auto& log = useLog();
+    std::scoped_lock const lock{log.mutex};
+    add(log, reinterpret_cast<std::uintptr_t>(address), Use{.end = {}, .hold = token});
+    return token;
 }
 
 void setBorrowed(void const* begin, std::size_t bytes, bool isBorrowed)

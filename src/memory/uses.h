@@ -18,6 +18,8 @@ struct Use
 {
     mutable pool::Milestone end;
     pool::Timeline::Key timeline{}; //!< If set, a later use by the same replaces this one.
+    bool untilFreed{};              //!< It covers the timeline's later work too, so it stays in the log until taken.
+    std::weak_ptr<void> hold{};     //!< It lasts as long as this does.
 
     //! Never true for queued work once the driver is closed.
     [[nodiscard]] bool isOver() const;
@@ -31,6 +33,9 @@ void logUse(void const* address, Use const& use);
 //! The same for the work queued on `stream` so far, which is not capturing. Returns true if it has put off the event
 //! until someone asks, which it does for all but borrowed memory.
 bool logUse(void const* address, StreamState& stream);
+
+//! Logs a use that lasts as long as the result. Only for memory whose owner polls its uses.
+[[nodiscard]] std::shared_ptr<void> logHold(void const* address);
 
 //! Memory that goes back to its owner cannot wait for a stream's capture to end, so its uses are fenced at once.
 void setBorrowed(void const* begin, std::size_t bytes, bool isBorrowed);

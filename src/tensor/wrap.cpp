@@ -1,6 +1,7 @@
 //! Buffers and tensors over borrowed memory.
 
 #include "core/fail.h"
+#include "tensorhold/memory/pointerInfo.h"
 #include "tensorhold/tensor/genericTensor.h"
 
 #include <memory>
@@ -19,7 +20,7 @@ auto borrow(char const* operation, void* data, DataType type, std::size_t capaci
         fail("{}: the address is null, but the capacity is {}", operation, capacity);
     }
     auto const bytes = detail::toBytes(capacity, type);
-    switch (IBuffer::memoryType(data))
+    switch (getPointerInfo(data, bytes).type)
     {
     case MemoryType::kGPU:
         return make(GpuBorrowingAllocator{data, bytes});

@@ -112,6 +112,13 @@ def test_settings_that_cannot_apply_are_not_silent(monkeypatch, early):
         tensorhold.torch.install()
 
 
+def test_later_attempts_to_configure_or_replace_the_allocator_are_not_silent():
+    with pytest.warns(UserWarning, match="max_split_size_mb:64.*ignores"):
+        torch._C._accelerator_setAllocatorSettings("max_split_size_mb:64")
+    with pytest.raises(th.Error, match="MemPool"):
+        torch.cuda.change_current_allocator(torch.cuda.memory._get_current_allocator())
+
+
 @pytest.mark.parametrize("text", ["-1", "0.5", "2s", "9" * 5000])
 def test_a_bad_patience_is_named(monkeypatch, early, text):
     monkeypatch.setenv("TENSORHOLD_PATIENCE_MS", text)

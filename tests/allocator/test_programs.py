@@ -52,6 +52,7 @@ def test_graphed_training_matches_eager(kernels):
 
 @pytest.mark.parametrize("options", [{"backend": "cudagraphs"}, {"mode": "reduce-overhead"}], ids=["trees", "inductor"])
 def test_compiled_graphs_that_branch(kernels, options):
+    pytest.importorskip("triton", reason="torch.compile needs a full installation of PyTorch")
     from torch._inductor import config, cudagraph_trees
 
     def branching(x, first):

@@ -273,6 +273,35 @@ TEST_F(CopyBlocks, RefusesABlockThatIsBothReadAndWritten)
     EXPECT_TRUE(cache.region.isAsExpected());
 }
 
+TEST_F(CopyBlocks, ConvertsWhenAskedToBetweenCachesThatLieApart)
+{
+    Region from{Place::kGPU, 2 * 4 * 8 * sizeof(float)};
+    Region to{Place::kPINNED, 2 * 5 * 8 * 2};
+    from.scramble(DataType::kFLOAT);
+    auto const source = from.tensor(DataType::kFLOAT, dims({2, 4, 8}));
+    auto const destination = to.tensor(DataType::kBF16, dims({2, 5, 8}));
+    auto const run = [&](TensorRef const& target, Conversion conversion)
+    {
+        copyBlocks(
+            BlockCache::layerFirst(source), Ids{3, 0}, BlockCache::layerFirst(target), Ids{1, 2}, stream, conversion);
+    };
+    EXPECT_THROW_WITH(run(destination, Conversion::kNONE), Error, "Conversion::kALLOWED");
+    EXPECT_THROW_WITH(run(from.tensor(DataType::kBF16, dims({2, 4, 8})), Conversion::kALLOWED), Error, "overlap");
+    to.expectCopy(from, source.select(1, 3), destination.select(1, 1));
+    to.expectCopy(from, source.select(1, 0), destination.select(1, 2));
+    run(destination, Conversion::kALLOWED);
+    finish(stream);
+    EXPECT_TRUE(to.isAsExpected());
+    EXPECT_TRUE(from.isAsExpected());
+}
+
+TEST_F(CopyBlocks, RefusesACacheThatWasMovedFrom)
+{
+    Cache cache{Place::kGPU, Layout::kLAYER_FIRST, {2, 4, 16}};
+    auto const moved = std::move(cache.blocks);
+    EXPECT_THROW_WITH(copyBlocks(cache.blocks, Ids{0}, cache.blocks, Ids{1}, stream), Error, "moved");
+}
+
 TEST_F(CopyBlocks, RefusesCachesThatDoNotMatch)
 {
     Cache const from{Place::kGPU, Layout::kLAYER_FIRST, {13, 4, 96}};

@@ -150,6 +150,7 @@ TEST_F(InputStagerTest, AGraphReadsEachStepButCannotCaptureTheUpload)
     Region seen{Place::kPINNED, 3};
     CapturedGraph graph{*shared};
     EXPECT_THROW_WITH(stager.upload(), Error, "captur");
+    EXPECT_THROW_WITH(InputStager(inputs, shared), Error, "captur");
     copy(TensorRef::of(stager.onGpu(0)), seen.bytes(), *shared);
     graph.end();
     for (int step = 1; step < 4; ++step)

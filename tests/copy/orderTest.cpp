@@ -5,6 +5,7 @@
 #include "support/standIn.h"
 #include "tensorhold/core/threads.h"
 #include "tensorhold/device/device.h"
+#include "tensorhold/memory/devicePool.h"
 
 #include <cstring>
 #include <future>
@@ -238,6 +239,17 @@ TEST_F(CopyOrder, ABlockThatIsFreedBeforeItsFillIsNotHandedOutAgain)
     gate.release();
     finish(stream);
     EXPECT_TRUE(next.isAsExpected());
+}
+
+TEST_F(CopyOrder, APoolOfTheCallersOwnKeepsSuchABlockToo)
+{
+    DevicePool pool;
+    StreamGate gate{stream};
+    auto* const block = pool.allocate(kKiB);
+    fill(TensorRef::of(block, DataType::kUINT8, dims({kKiB})), 1, stream);
+    pool.free(block);
+    EXPECT_NE(pool.allocate(kKiB), block);
+    gate.release();
 }
 
 TEST_F(CopyOrder, APlainSourceMayBeFreedWhileItsCopyIsQueued)

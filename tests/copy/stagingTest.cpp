@@ -353,6 +353,9 @@ TEST_F(GuardedCopy, MayReachPastEitherEndOfWhatIsPinned)
     expectCopiesOf(0, 2 * kMiB);
     expectCopiesOf(kMiB / 2 - 200, 400);
     expectCopiesOf(3 * kMiB / 2 - 200, 400);
+    auto* const pinned = host.data() + start + kMiB;
+    EXPECT_EQ(IBuffer::wrap(pinned, kMiB / 2)->getMemoryType(), MemoryType::kPINNED);
+    EXPECT_EQ(IBuffer::wrap(pinned, kMiB / 2 + 1)->getMemoryType(), MemoryType::kCPU);
 }
 
 TEST_F(GuardedCopy, MaySpanTwoGuardsOrTheGapBetweenThem)

@@ -1,5 +1,4 @@
 // Kernels write a pattern to every block and check it before the free, while the streams lag and pages move.
-// For a quick run under a tool: compute-sanitizer gpuTests --gtest_filter='PoolPattern.SurvivesAShortRun'
 
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/core/error.h"

@@ -133,6 +133,7 @@ TEST(FrameworkAllocator, RestoreFreesWhatCameAfterTheCheckpointAndRespectsAHold)
     EXPECT_EQ(rig.allocator.find(spanOf(kept).at(1)).value().address, kept.address);
     EXPECT_EQ(rig.allocator.find(dropped.address).value().size, kLarge);
     EXPECT_EQ(rig.allocator.getStats(0).allocatedBytes[0].current, 2 * kLarge);
+    EXPECT_EQ(rig.allocator.getTotals(0), std::pair(2 * kLarge, rig.pool.getStats().reservedBytes));
 
     auto const hold = framework::GpuAllocator::hold(dropped.address);
     rig.allocator.free(dropped.address);

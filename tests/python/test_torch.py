@@ -93,16 +93,26 @@ def test_refuses_an_empty_shape_that_would_abort_it(torch):
             torch.from_dlpack(th.empty((2**40, 2**40, 0)), copy=copy)
 
 
-def test_refuses_a_view_of_freed_storage(torch):
-    theirs = torch.ones(1 << 12)[2000:]
-    theirs.untyped_storage().resize_(0)
+@pytest.mark.parametrize("size", [0, 4, 4 * 4096 - 1])
+def test_refuses_a_view_of_shrunken_storage(torch, size):
+    theirs = torch.ones(4096)[2000:]
+    theirs.untyped_storage().resize_(size)
     with pytest.raises(BufferError, match="storage"):
         th.from_dlpack(theirs)
 
 
+def test_refuses_a_view_of_a_tensor_without_memory(torch):
+    class Wrapper(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *_: NotImplemented)
+
+    for theirs in torch._efficientzerotensor(4)[1:], torch.Tensor._make_wrapper_subclass(Wrapper, (3,), (1,), 4):
+        with pytest.raises(BufferError, match="storage"):
+            th.from_dlpack(theirs)
+
+
 def test_refuses_a_pending_change_of_sign(torch):
     lazy = torch.tensor([[1 + 2j, 3 + 4j]]).conj()
-    for theirs in (lazy, lazy.imag, lazy.imag[0, 0], lazy.imag[:, :1].flatten()):
+    for theirs in (lazy, lazy.imag, lazy.imag[0, 0], lazy.imag[:, :1].flatten(), lazy.imag.as_strided((2,), (1,))):
         with pytest.raises(BufferError, match="resolve_neg"):
             th.from_dlpack(theirs)
         assert_same(th.from_dlpack(theirs.resolve_conj().resolve_neg()), theirs.numpy(force=True))

@@ -5,9 +5,10 @@ endif()
 
 add_library(torchBridge MODULE bridge.cpp)
 target_link_libraries(torchBridge PRIVATE tensorhold)
-tensorhold_register_test(torchConversions GPU_ONLY
-    COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/run.sh $<TARGET_FILE:torchBridge>)
-set_tests_properties(torchConversions.gpu PROPERTIES SKIP_RETURN_CODE 77)
+set(compare bash ${CMAKE_CURRENT_SOURCE_DIR}/run.sh $<TARGET_FILE:torchBridge>)
+tensorhold_register_test(torchConversions HOST_ONLY COMMAND ${compare} cpu)
+tensorhold_register_test(torchConversions GPU_ONLY COMMAND ${compare} cuda)
+set_tests_properties(torchConversions.host torchConversions.gpu PROPERTIES SKIP_RETURN_CODE 77)
 
 if(NOT TARGET tensorhold::torch)
     add_test(NAME torchTests.host COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ${TENSORHOLD_TORCH_PROBLEM}")

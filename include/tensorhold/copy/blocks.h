@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorhold/copy/copy.h"
 #include "tensorhold/core/export.h"
 #include "tensorhold/device/cudaStream.h"
 #include "tensorhold/tensor/tensorRef.h"
@@ -48,6 +49,11 @@ public:
         return mBlockBytes;
     }
 
+    [[nodiscard]] std::int64_t getBlockElements() const noexcept
+    {
+        return static_cast<std::int64_t>(mBlockBytes * 8 / common::getDTypeSizeInBits(mType));
+    }
+
     [[nodiscard]] DataType getDataType() const noexcept
     {
         return mType;
@@ -81,9 +87,14 @@ private:
 //! Throws Error before any byte moves if the caches differ in type, layer count or block size, or lie on two GPUs; if
 //! an id is out of range or repeated in the destination; or if a block is both read and written, other than onto
 //! itself.
+//!
+//! With `Conversion::kALLOWED` the types may differ as in `copy`, if the caches lie apart. The blocks then pass in
+//! batches through 32 MiB of GPU memory.
 TENSORHOLD_API void copyBlocks(BlockCache const& source, std::span<std::int32_t const> sourceIds,
-    BlockCache const& destination, std::span<std::int32_t const> destinationIds, StreamRef stream = {});
+    BlockCache const& destination, std::span<std::int32_t const> destinationIds, StreamRef stream = {},
+    Conversion conversion = Conversion::kNONE);
 TENSORHOLD_API void copyBlocks(BlockCache const& source, std::span<std::int64_t const> sourceIds,
-    BlockCache const& destination, std::span<std::int64_t const> destinationIds, StreamRef stream = {});
+    BlockCache const& destination, std::span<std::int64_t const> destinationIds, StreamRef stream = {},
+    Conversion conversion = Conversion::kNONE);
 
 } // namespace tensorhold

@@ -44,7 +44,7 @@ private:
 };
 
 //! Says that `consumer`, or any stream if absent, may use the memory until it is freed. Does nothing unless the memory
-//! is in a pool of DevicePool::forDevice. A bare handle may be destroyed before the free.
+//! is in a DevicePool. A bare handle may be destroyed before the free.
 TENSORHOLD_API void beginLoan(TensorRef const& ref, std::optional<StreamRef> consumer);
 
 //! Says that any work queued on `device` so far may use the memory. Does nothing unless that is pinned or managed.

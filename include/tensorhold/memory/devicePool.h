@@ -89,6 +89,7 @@ public:
 
         pool::PoolCore* mPool{};
         std::uintptr_t mBlock{};
+        std::shared_ptr<void> mInner; //!< For a block that another allocator has placed inside one of the pool's.
     };
 
     //! The process's pool for `device`, made on first use and never destroyed.

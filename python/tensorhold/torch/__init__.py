@@ -64,6 +64,13 @@ def install() -> None:
         _installed.set()
         # Programs also set them from within, before their first use of a GPU.
         torch.cuda._lazy_call(lambda: _warn_of_settings(reported))
+        # Neither of these reaches the shim.
+        torch._C._accelerator_setAllocatorSettings = lambda text: _warn_of_setting("The allocator's setting ", text)
+        torch._C._cuda_changeCurrentAllocator = _refuse_other_allocator
+
+
+def _refuse_other_allocator(_allocator: object) -> None:
+    raise Error("Tensorhold is PyTorch's allocator: use either it or another, or give the other to a MemPool")
 
 
 def _check_version(version: str, cuda: str | None) -> None:
@@ -92,8 +99,12 @@ def _warn_of_settings(reported: set[str]) -> None:
     for name in _SETTINGS:
         if (value := os.environ.get(name)) and name not in reported:
             reported.add(name)
-            warnings.warn(
-                f"{name}={value!r} configures PyTorch's own allocator, and Tensorhold ignores it. For a limit, use "
-                "TENSORHOLD_LIMIT or torch.cuda.set_per_process_memory_fraction.",
-                stacklevel=3,
-            )
+            _warn_of_setting(f"{name}=", value)
+
+
+def _warn_of_setting(prefix: str, value: str) -> None:
+    warnings.warn(
+        f"{prefix}{value!r} configures PyTorch's own allocator, and Tensorhold ignores it. For a limit, use "
+        "TENSORHOLD_LIMIT or torch.cuda.set_per_process_memory_fraction.",
+        stacklevel=3,
+    )

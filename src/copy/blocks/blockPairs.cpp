@@ -1,6 +1,7 @@
 #include "copy/blocks/blockPairs.h"
 
 #include "copy/blocks/layers.h"
+#include "copy/checkTypes.h"
 #include "core/fail.h"
 
 #include <algorithm>
@@ -54,16 +55,19 @@ private:
     std::vector<std::uint64_t> mWords;
 };
 
-void checkCaches(BlockCache const& source, BlockCache const& destination)
+void checkCaches(BlockCache const& source, BlockCache const& destination, Conversion conversion)
 {
-    if (source.getDataType() != destination.getDataType() || source.getBlockBytes() != destination.getBlockBytes()
+    if (source.getLayers().empty() || destination.getLayers().empty())
+    {
+        fail("copyBlocks: a cache has been moved from");
+    }
+    checkTypes("copyBlocks", source.getDataType(), destination.getDataType(), conversion);
+    if (source.getBlockElements() != destination.getBlockElements()
         || source.getLayers().size() != destination.getLayers().size())
     {
-        fail("copyBlocks: the source has {} layers with blocks of {} bytes of {}, but the destination has {} with {} "
-             "bytes of {}",
-            source.getLayers().size(), source.getBlockBytes(), getDataTypeInfo(source.getDataType()).name,
-            destination.getLayers().size(), destination.getBlockBytes(),
-            getDataTypeInfo(destination.getDataType()).name);
+        fail("copyBlocks: the source has {} layers with blocks of {} elements, but the destination has {} with {}",
+            source.getLayers().size(), source.getBlockElements(), destination.getLayers().size(),
+            destination.getBlockElements());
     }
     if (source.getDevice() >= 0 && destination.getDevice() >= 0 && source.getDevice() != destination.getDevice())
     {
@@ -141,9 +145,9 @@ void checkAddresses(BlockCache const& source, BlockCache const& destination, std
 
 template <typename Id>
 std::vector<BlockPair> pairBlocks(BlockCache const& source, std::span<Id const> sourceIds,
-    BlockCache const& destination, std::span<Id const> destinationIds)
+    BlockCache const& destination, std::span<Id const> destinationIds, Conversion conversion)
 {
-    checkCaches(source, destination);
+    checkCaches(source, destination, conversion);
     if (sourceIds.size() != destinationIds.size())
     {
         fail("copyBlocks: there are {} source ids, but {} destination ids", sourceIds.size(), destinationIds.size());
@@ -161,6 +165,14 @@ std::vector<BlockPair> pairBlocks(BlockCache const& source, std::span<Id const> 
             return BlockPair{static_cast<std::uint32_t>(from), static_cast<std::uint32_t>(to)};
         });
 
+    if (source.getDataType() != destination.getDataType())
+    {
+        if (!pairs.empty() && mayShareMemory(source, destination))
+        {
+            fail("copyBlocks: caches of two types may not overlap");
+        }
+        return pairs;
+    }
     auto const isSame = [](Layer a, Layer b) { return a.data == b.data && a.blockStride == b.blockStride; };
     if (!std::ranges::equal(source.getLayers(), destination.getLayers(), isSame))
     {
@@ -183,8 +195,8 @@ std::vector<BlockPair> pairBlocks(BlockCache const& source, std::span<Id const> 
 }
 
 template std::vector<BlockPair> pairBlocks(
-    BlockCache const&, std::span<std::int32_t const>, BlockCache const&, std::span<std::int32_t const>);
+    BlockCache const&, std::span<std::int32_t const>, BlockCache const&, std::span<std::int32_t const>, Conversion);
 template std::vector<BlockPair> pairBlocks(
-    BlockCache const&, std::span<std::int64_t const>, BlockCache const&, std::span<std::int64_t const>);
+    BlockCache const&, std::span<std::int64_t const>, BlockCache const&, std::span<std::int64_t const>, Conversion);
 
 } // namespace tensorhold

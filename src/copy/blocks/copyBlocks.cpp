@@ -1,5 +1,6 @@
 #include "copy/blocks/blockPairs.h"
 #include "copy/gpu/gpuCopy.h"
+#include "copy/gpu/scratch.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
@@ -144,16 +145,46 @@ void queueBlocks(
     }
 }
 
+//! Gathers a batch into GPU memory, converts it there and scatters it.
+void queueConverted(
+    BlockCache const& source, BlockCache const& destination, std::span<BlockPair const> pairs, StreamScope const& scope)
+{
+    constexpr std::size_t kBatchBytes = 32 * kMiB;
+    auto const layers = source.getLayers().size();
+    auto const batch = std::clamp<std::size_t>(
+        kBatchBytes / (layers * (source.getBlockBytes() + destination.getBlockBytes())), 1, pairs.size());
+    Scratch const gathered{batch * layers * source.getBlockBytes(), scope};
+    Scratch const converted{batch * layers * destination.getBlockBytes(), scope};
+    for (auto left = pairs; !left.empty();)
+    {
+        std::vector<BlockPair> in;
+        std::vector<BlockPair> out;
+        for (std::uint32_t slot = 0; slot < std::min(batch, left.size()); ++slot)
+        {
+            in.push_back({left[slot].source, slot});
+            out.push_back({slot, left[slot].destination});
+        }
+        left = left.subspan(in.size());
+        Shape const shape{3, {std::ssize(in), static_cast<std::int64_t>(layers), source.getBlockElements()}};
+        auto const before = TensorRef::of(gathered.get(), source.getDataType(), shape);
+        auto const after = TensorRef::of(converted.get(), destination.getDataType(), shape);
+        queueBlocks(source, BlockCache::blockFirst(before), in, scope);
+        copy(before, after, scope.getRef(), Conversion::kALLOWED);
+        queueBlocks(BlockCache::blockFirst(after), destination, out, scope);
+    }
+}
+
 template <typename Id>
 void copyById(BlockCache const& source, std::span<Id const> sourceIds, BlockCache const& destination,
-    std::span<Id const> destinationIds, StreamRef stream)
+    std::span<Id const> destinationIds, StreamRef stream, Conversion conversion)
 {
-    auto const pairs = pairBlocks(source, sourceIds, destination, destinationIds);
+    auto const pairs = pairBlocks(source, sourceIds, destination, destinationIds, conversion);
     if (pairs.empty())
     {
         return;
     }
     StreamScope const scope{stream};
+    auto const queue = source.getDataType() == destination.getDataType() ? queueBlocks : queueConverted;
     auto const announce = [&]
     {
         for (auto const* const cache : {&source, &destination})
@@ -168,22 +199,22 @@ void copyById(BlockCache const& source, std::span<Id const> sourceIds, BlockCach
         [&]
         {
             scope.onStreamOf(std::max(source.getDevice(), destination.getDevice()),
-                [&](StreamScope const& local) { queueBlocks(source, destination, pairs, local); });
+                [&](StreamScope const& local) { queue(source, destination, pairs, local); });
         });
 }
 
 } // namespace
 
 void copyBlocks(BlockCache const& source, std::span<std::int32_t const> sourceIds, BlockCache const& destination,
-    std::span<std::int32_t const> destinationIds, StreamRef stream)
+    std::span<std::int32_t const> destinationIds, StreamRef stream, Conversion conversion)
 {
-    copyById(source, sourceIds, destination, destinationIds, stream);
+    copyById(source, sourceIds, destination, destinationIds, stream, conversion);
 }
 
 void copyBlocks(BlockCache const& source, std::span<std::int64_t const> sourceIds, BlockCache const& destination,
-    std::span<std::int64_t const> destinationIds, StreamRef stream)
+    std::span<std::int64_t const> destinationIds, StreamRef stream, Conversion conversion)
 {
-    copyById(source, sourceIds, destination, destinationIds, stream);
+    copyById(source, sourceIds, destination, destinationIds, stream, conversion);
 }
 
 } // namespace tensorhold

@@ -14,8 +14,8 @@ namespace tensorhold
         std::abs(reach) + static_cast<std::int64_t>(cache.getBlockBytes())};
 }
 
-//! Whether two layers of caches with blocks of one size share a byte. Exact where their strides are equal; otherwise
-//! true if their spans overlap.
+//! Whether two layers share a byte. Exact where their strides and block sizes are equal; otherwise true
+//! if their spans overlap.
 [[nodiscard]] inline bool mayOverlap(BlockCache const& firstCache, BlockCache::Layer first,
     BlockCache const& secondCache, BlockCache::Layer second) noexcept
 {
@@ -24,7 +24,8 @@ namespace tensorhold
         return false;
     }
     auto const stride = std::abs(first.blockStride);
-    if (stride == 0 || stride != std::abs(second.blockStride))
+    if (stride == 0 || stride != std::abs(second.blockStride)
+        || firstCache.getBlockBytes() != secondCache.getBlockBytes())
     {
         return true;
     }

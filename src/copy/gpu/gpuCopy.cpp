@@ -160,7 +160,7 @@ void queueCopy(CopyPlan const& plan, Place from, Place to, StreamScope const& sc
             });
         return;
     }
-    bool const overlaps = plan.getSourceSpan().overlaps(plan.getDestinationSpan());
+    bool const overlaps = plan.mayOverlap();
     scope.onStreamOf(std::max(from.device, to.device),
         [&](StreamScope const& local) { (overlaps ? queueOverlapping : queueApart)(plan, from, to, local); });
 }

@@ -160,7 +160,7 @@ void copyPieceOnHost(CopyPlan const& plan, Cache cache) noexcept
 
 void copyOnHost(CopyPlan const& plan)
 {
-    if (!plan.getSourceSpan().overlaps(plan.getDestinationSpan()))
+    if (!plan.mayOverlap())
     {
         copyApart(plan);
     }

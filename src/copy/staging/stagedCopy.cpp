@@ -6,6 +6,7 @@
 #include "copy/staging/hostTasks.h"
 #include "copy/staging/stagingRing.h"
 #include "core/workers.h"
+#include "tensorhold/core/error.h"
 #include "tensorhold/core/threads.h"
 
 #include <algorithm>
@@ -156,12 +157,19 @@ private:
         }
         auto const bytes = Relay::denseBytes(piece, mWhere);
         auto const direct = Relay{piece, slot.data(), mWhere}.in;
-        Scratch const scratch{direct.isFlat() ? 0 : bytes, mScope};
-        if (!direct.isFlat())
+        if (direct.isFlat())
         {
-            launchCopy(Relay{piece, scratch.get(), mWhere}.in, Reach::kDEVICE, mScope);
+            queueBytes(direct.source, slot.data(), bytes, mScope);
         }
-        queueBytes(direct.isFlat() ? direct.source : scratch.get(), slot.data(), bytes, mScope);
+        else if (std::optional<Scratch> scratch; takeScratch(scratch, bytes, slot))
+        {
+            launchCopy(Relay{piece, scratch->get(), mWhere}.in, Reach::kDEVICE, mScope);
+            queueBytes(scratch->get(), slot.data(), bytes, mScope);
+        }
+        else
+        {
+            launchCopy(direct, Reach::kLINK, mScope);
+        }
         slot.announceUse();
     }
 
@@ -173,17 +181,45 @@ private:
             auto const piece = mPieces[mFinished];
             auto const bytes = Relay::denseBytes(piece, mWhere);
             auto const direct = Relay{piece, slot->data(), mWhere}.out;
-            Scratch const scratch{direct.isFlat() ? 0 : bytes, mScope};
-            queueBytes(slot->data(), direct.isFlat() ? direct.destination : scratch.get(), bytes, mScope);
-            slot->announceUse();
-            if (!direct.isFlat())
+            std::optional<Scratch> scratch;
+            if (direct.isFlat() || takeScratch(scratch, bytes, *slot))
             {
-                launchCopy(Relay{piece, scratch.get(), mWhere}.out, Reach::kDEVICE, mScope);
+                queueBytes(slot->data(), scratch ? scratch->get() : direct.destination, bytes, mScope);
+            }
+            else
+            {
+                launchCopy(direct, Reach::kLINK, mScope);
+            }
+            slot->announceUse();
+            if (scratch)
+            {
+                launchCopy(Relay{piece, scratch->get(), mWhere}.out, Reach::kDEVICE, mScope);
             }
         }
         slot.reset();
         ++mFinished;
         mIsRingSpent = false;
+    }
+
+    //! False if the GPU's pool is full, so that the kernel has to reach the slot itself.
+    bool takeScratch(std::optional<Scratch>& scratch, std::size_t bytes, StagingSlot const& slot)
+    {
+        try
+        {
+            if (!mIsPoolFull || !slot.isPinned())
+            {
+                scratch.emplace(bytes, mScope);
+            }
+        }
+        catch (OutOfMemory const&)
+        {
+            if (!slot.isPinned())
+            {
+                throw;
+            }
+            mIsPoolFull = true;
+        }
+        return scratch.has_value();
     }
 
     bool mIsUpload;
@@ -197,6 +233,7 @@ private:
     std::size_t mOpened{};
     std::size_t mStarted{};
     std::size_t mFinished{};
+    bool mIsPoolFull{};
     bool mIsRingSpent{}; //!< Until the next piece is finished.
 };
 

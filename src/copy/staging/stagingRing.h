@@ -33,6 +33,11 @@ public:
         return mHeap ? mHeap.get() : mPinned;
     }
 
+    [[nodiscard]] bool isPinned() const noexcept
+    {
+        return mPinned != nullptr;
+    }
+
     //! Says that the work queued on the stream so far uses the slot. If this throws, that work is done.
     void announceUse();
 

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "device/context.h"
 #include "interop/framework/gpuState.h"
+#include "tensorhold/interop/handover.h"
 
 #include <algorithm>
 #include <set>
@@ -180,8 +181,31 @@ Block GpuAllocator::allocate(std::size_t bytes, Stream stream, std::shared_ptr<v
                 throw;
             }
         }
-        State::awaitPending(guard, device);
-        state.releaseUnused(guard, device);
+        state.relieve(guard, device);
+    }
+}
+
+void GpuAllocator::State::relieve(Lock& guard, Device& device)
+{
+    {
+        Unlocked const unlocked{guard};
+        releaseKept(true);
+    }
+    awaitPending(guard, device);
+    releaseUnused(guard, device);
+}
+
+void GpuAllocator::relieveAll(int device)
+{
+    releaseKept(true);
+    std::unique_lock instancesGuard{instances().mutex};
+    auto const all = instances().all;
+    instancesGuard.unlock();
+    for (auto* const allocator : all)
+    {
+        auto& state = *allocator->mState;
+        auto guard = state.lock("allocate");
+        state.relieve(guard, state.deviceAt(device));
     }
 }
 
@@ -203,7 +227,7 @@ Block GpuAllocator::free(void* address)
     auto& device = *record.device;
     if (record.pool != nullptr)
     {
-        record.pool->give(rangeOf(block), std::exchange(record.claims, {}));
+        record.pool->give(rangeOf(block));
         return block;
     }
 
@@ -256,16 +280,12 @@ bool GpuAllocator::recordStream(void const* address, Stream stream)
     }
     // A capturing stream gives no fence, so the block waits for the end of the capture. It need not wait for that of
     // the graph, since the graphs of one pool run one after another.
-    Use use{pool::Timeline{ref, stream.device}.markLater()};
-    auto const isSame = [&use](Use const& other)
-    {
-        return other.end.getUnfencedStream() == use.end.getUnfencedStream()
-            && other.end.getDevice() == use.end.getDevice();
-    };
-    if (std::ranges::none_of(record.claims.uses, isSame))
-    {
-        record.claims.uses.push_back(std::move(use));
-    }
+    pool::Timeline const timeline{ref, stream.device};
+    auto end = timeline.markLater();
+    // Not the timeline's own key, which a capture shares with the uses that last as long as its graph.
+    pool::Timeline::Key const key{pool::Timeline::Kind::kKNOWN,
+        reinterpret_cast<std::uint64_t>(end.getUnfencedStream()), static_cast<std::uint64_t>(stream.device) + 1};
+    logUse(address, Use{std::move(end), key, true});
     return true;
 }
 
@@ -280,10 +300,7 @@ std::shared_ptr<void> GpuAllocator::hold(void const* address)
         if (auto const found = state.recordContaining(address);
             found != state.records.end() && found->second.pool != nullptr)
         {
-            auto& hold = found->second.claims.hold;
-            auto token = hold.lock();
-            hold = token = token ? token : std::make_shared<char>();
-            return token;
+            return logHold(address);
         }
     }
     auto* const pool = DevicePool::owning(address);

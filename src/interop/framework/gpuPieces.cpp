@@ -4,6 +4,7 @@
 #include "device/context.h"
 #include "interop/framework/gpuState.h"
 #include "tensorhold/core/byteSize.h"
+#include "tensorhold/interop/handover.h"
 
 #include <algorithm>
 
@@ -86,6 +87,7 @@ void GpuAllocator::State::growFromPool(Lock& guard, Device& device, PrivatePool&
             piece = takeIdle(device.pool, *device.quiet, roundUp(size, kPieceUnit), arena);
         }
     }
+    PoolCore::of(device.pool).setSubdivided(piece.begin, true);
     pool.addPiece(piece, stream, sizeClass, isIsolated);
 }
 
@@ -168,6 +170,7 @@ std::size_t GpuAllocator::State::releaseUnused(Lock& guard, Device& device, Pool
         {
             for (auto const& piece : pool.removeFreePieces())
             {
+                PoolCore::of(device.pool).setSubdivided(piece.addresses.begin, false);
                 logFailure([&] { freeAfterDevice(device, piece.addresses.begin); });
                 returnedBytes += piece.addresses.size();
             }
@@ -216,6 +219,10 @@ void GpuAllocator::trim(PoolId pool)
     if (isInherited())
     {
         return;
+    }
+    if (pool == PoolId{})
+    {
+        releaseKept(true);
     }
     auto& state = *mState;
     State::Lock guard{state.mutex};

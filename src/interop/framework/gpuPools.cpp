@@ -28,7 +28,7 @@ void GpuAllocator::State::awaitPending(Lock& guard, Device& device)
     {
         for (auto const& pending : pool.getPending())
         {
-            for (auto const& use : pending.claims.uses)
+            for (auto const& use : pending.uses)
             {
                 if (auto fence = use.end.fence(deviceFences))
                 {
@@ -188,9 +188,11 @@ std::vector<Block> GpuAllocator::restore(int device, PoolId pool, std::vector<Bl
     {
         if (!kept.contains(block.address) && isLive(block))
         {
-            found.give(rangeOf(block), std::exchange(state.remove(state.records.find(block.address)).claims, {}));
+            found.give(rangeOf(state.remove(state.records.find(block.address)).block));
         }
     }
+    // Whoever restores a pool decides which of its graphs may run next.
+    found.forgetGraphs();
     State::awaitPending(guard, owner);
     auto& settled = state.poolAt(device, pool, "restore");
     for (auto const& block : checkpoint)

@@ -2,6 +2,7 @@
 
 #include "device/context.h"
 #include "interop/framework/gpuState.h"
+#include "memory/pool/owners.h"
 
 #include <algorithm>
 
@@ -90,13 +91,21 @@ void GpuAllocator::State::sample(Device& device)
 GpuStats GpuAllocator::getStats(int device)
 {
     auto const guard = mState->lock("memory_stats");
-    auto const found = mState->devices.find(device);
-    if (found == mState->devices.end())
+    // Making a pool would create a context on its GPU.
+    if (!mState->devices.contains(device) && !pool::hasProcessPool(device))
     {
         return {};
     }
-    State::sample(found->second);
-    return found->second.stats;
+    auto& state = mState->deviceAt(device);
+    State::sample(state);
+    return state.stats;
+}
+
+std::pair<std::size_t, std::size_t> GpuAllocator::getTotals(int device)
+{
+    auto const guard = mState->lock("memory_stats");
+    auto const& state = mState->deviceAt(device);
+    return {state.stats.allocatedBytes[0].current, state.pool.getStats().reservedBytes + state.sourceBytes};
 }
 
 void GpuAllocator::resetPeaks(int device)

@@ -68,7 +68,6 @@ struct GpuAllocator::State
         Block block;
         Device* device{};
         PrivatePool* pool{}; //!< Null for ordinary memory.
-        Claims claims{};
     };
 
     using Records = std::unordered_map<void const*, Record>;
@@ -83,6 +82,8 @@ struct GpuAllocator::State
     [[nodiscard]] Record& remove(Records::iterator record);
     [[nodiscard]] Block tryAllocate(Lock& guard, Device& device, Block const& request);
     [[nodiscard]] std::optional<Block> borrow(Device& device, Block const& request);
+    //! For a want of memory: waits for, and gives back, all that is merely kept.
+    void relieve(Lock& guard, Device& device);
 
     // gpuPieces.cpp. Each may let go of `guard` for a while.
     void grow(Lock& guard, Device& device, PrivatePool& pool, std::size_t size, Stream stream);

@@ -6,6 +6,7 @@
 #include "memory/pool/blockTable.h"
 #include "memory/uses.h"
 #include "tensorhold/core/byteSize.h"
+#include "tensorhold/interop/handover.h"
 #include "tensorhold/memory/memoryPool.h"
 
 #include <algorithm>
@@ -225,6 +226,7 @@ void HostAllocator::keepForCapture(void const* block, Stream stream)
 void HostAllocator::trim()
 {
     refuseIfInherited("unpinning memory");
+    releaseKept(true);
     mState->small.trim();
     mState->large.trim();
     std::scoped_lock const guard{mState->mutex, mState->ledger->mutex};

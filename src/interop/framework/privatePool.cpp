@@ -1,5 +1,7 @@
 #include "interop/framework/privatePool.h"
 
+#include "device/driver.h"
+
 #include <algorithm>
 
 namespace tensorhold::detail::framework
@@ -50,17 +52,37 @@ void PrivatePool::takeExactly(Range block)
     heapAt(block.begin).free.cut(block);
 }
 
-void PrivatePool::give(Range block, Claims claims)
+void PrivatePool::give(Range block)
 {
-    if (claims.uses.empty() && claims.hold.expired())
+    auto& heap = heapAt(block.begin);
+    auto uses = takeUses(toPointer(block.begin), block.size());
+    // Only the heap's stream gets the block again, and its work runs in order.
+    std::erase_if(uses,
+        [&heap](Use const& use)
+        {
+            auto const* const stream = use.end.getUnfencedStream();
+            return stream != nullptr && stream->is(heap.stream.handle, heap.stream.device);
+        });
+    if (uses.empty())
     {
-        heapAt(block.begin).free.give(block);
+        heap.free.give(block);
         return;
     }
-    for (auto const& use : mPending.emplace_back(Pending{block, std::move(claims)}).claims.uses)
+    for (auto const& use : mPending.emplace_back(Pending{block, std::move(uses)}).uses)
     {
-        use.end.extend();
+        if (use.untilFreed)
+        {
+            use.end.extend();
+        }
         logFailure([&] { use.end.place(); });
+    }
+}
+
+void PrivatePool::forgetGraphs()
+{
+    for (auto& pending : mPending)
+    {
+        std::erase_if(pending.uses, [](Use const& use) { return use.end.waitsForGraph(); });
     }
 }
 
@@ -69,8 +91,8 @@ void PrivatePool::collect()
     for (std::size_t index = 0; index < mPending.size();)
     {
         auto& pending = mPending[index];
-        std::ranges::for_each(pending.claims.uses, [](Use const& use) { use.end.place(); });
-        if (pending.claims.hold.expired() && areOver(pending.claims.uses))
+        std::ranges::for_each(pending.uses, [](Use const& use) { use.end.place(); });
+        if (areOver(pending.uses))
         {
             heapAt(pending.block.begin).free.give(pending.block);
             std::swap(pending, mPending.back());
@@ -107,6 +129,7 @@ std::vector<PrivatePool::Released> PrivatePool::removeFreePieces()
             continue;
         }
         released.push_back({piece.addresses, piece.heap->stream});
+        static_cast<void>(takeUses(toPointer(piece.addresses.begin), piece.addresses.size()));
         piece.heap->free.cut(piece.addresses);
         --piece.heap->pieces;
         next = mPieces.erase(next);

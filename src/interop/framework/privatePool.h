@@ -14,13 +14,6 @@ namespace tensorhold::detail::framework
 using pool::Address;
 using pool::Range;
 
-//! What a freed block of a private pool waits for.
-struct Claims
-{
-    Uses uses;
-    std::weak_ptr<void> hold;
-};
-
 //! Places blocks in pieces of memory that it is given, and never moves a page. Not thread-safe.
 //!
 //! Free memory stays with the stream and size class that it was taken for. Pieces that touch merge, unless they are
@@ -48,7 +41,7 @@ public:
     struct Pending
     {
         Range block;
-        Claims claims;
+        Uses uses;
     };
 
     //! What the pool has at the end of a heap that can grow.
@@ -68,10 +61,13 @@ public:
     [[nodiscard]] Range take(std::size_t size, cudaStream_t stream);
     //! Takes a block that is free.
     void takeExactly(Range block);
-    void give(Range block, Claims claims = {});
+    //! The block is pending until the uses that were logged for it are over.
+    void give(Range block);
 
-    //! Frees the pending blocks whose claims have ended.
+    //! Frees the pending blocks whose uses are over.
     void collect();
+    //! Stops the pending blocks from waiting for graphs.
+    void forgetGraphs();
 
     void addPiece(Range addresses, Stream stream, pool::SizeClass sizeClass, bool isIsolated);
     //! Removes the pieces that are wholly free.

@@ -1,17 +1,17 @@
 #include "interop/framework/streams.h"
 
 #include "core/fail.h"
+#include "core/forkWatch.h"
 #include "memory/pool/timeline.h"
 
-#include <pthread.h>
+#include <atomic>
 
 namespace tensorhold::detail::framework
 {
 namespace
 {
 
-//! Changes only in a child that has one thread yet.
-bool gIsInherited = false;
+std::atomic<ForkWatch const*> gForkWatch{nullptr};
 
 } // namespace
 
@@ -38,17 +38,19 @@ StreamState& Streams::stateOf(StreamRef stream)
 
 void watchForks()
 {
-    [[maybe_unused]] static auto const registered = pthread_atfork(nullptr, nullptr, [] { gIsInherited = true; });
+    static ForkWatch const watch;
+    gForkWatch.store(&watch, std::memory_order_release);
 }
 
 bool isInherited() noexcept
 {
-    return gIsInherited;
+    auto const* const watch = gForkWatch.load(std::memory_order_acquire);
+    return watch != nullptr && watch->isInherited();
 }
 
 void refuseIfInherited(char const* operation)
 {
-    if (gIsInherited)
+    if (isInherited())
     {
         fail("{}: this process was forked after its parent used CUDA; start it with the \"spawn\" method instead",
             operation);

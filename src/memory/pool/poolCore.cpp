@@ -3,9 +3,8 @@
 #include "core/fail.h"
 #include "device/context.h"
 #include "memory/useGeneration.h"
+#include "memory/uses.h"
 #include "tensorhold/core/byteSize.h"
-
-#include <pthread.h>
 
 #include <cstdlib>
 
@@ -13,15 +12,6 @@ namespace tensorhold::pool
 {
 namespace
 {
-
-//! Changes only in a child that has one thread yet.
-std::uint32_t gForkDepth = 0;
-
-std::uint32_t watchForks()
-{
-    [[maybe_unused]] static auto const registered = pthread_atfork(nullptr, nullptr, [] { ++gForkDepth; });
-    return gForkDepth;
-}
 
 int deviceOf(PoolOptions const& options)
 {
@@ -57,7 +47,6 @@ std::size_t limitFromEnvironment()
 
 PoolCore::PoolCore(PoolOptions const& options)
     : mDevice{deviceOf(options)}
-    , mForkDepth{watchForks()}
     , mPages{options.pages == PageKind::kHOST ? PageSource::forHost() : PageSource::forDevice(mDevice)}
     , mLimit{options.limit ? *options.limit : limitFromEnvironment()}
 {
@@ -66,11 +55,6 @@ PoolCore::PoolCore(PoolOptions const& options)
         mLegacyStream = &legacyStreamState(mDevice);
     }
     static_cast<void>(createArena());
-}
-
-bool PoolCore::isInherited() const noexcept
-{
-    return mForkDepth != gForkDepth;
 }
 
 PoolCore::Lock PoolCore::lock(char const* operation)
@@ -317,7 +301,13 @@ bool PoolCore::addUse(Address address, StreamRef stream, bool untilFreed)
 
 bool PoolCore::addUse(Address address, Timeline::Key timeline, Milestone end, bool untilFreed)
 {
-    auto const guard = lock("recordStream");
+    auto guard = lock("recordStream");
+    if (!mSubdivided.empty() && mSubdivided.contains(blockContaining(address).begin))
+    {
+        guard.unlock();
+        logUse(toPointer(address), Use{std::move(end), timeline, untilFreed});
+        return true;
+    }
     auto const block = markUsed(address);
     if (block != 0)
     {
@@ -331,6 +321,18 @@ bool PoolCore::extendUse(Address address, StreamState const& stream)
     auto const guard = lock("recordUse");
     auto const block = blockContaining(address);
     return block.hasUses && mHeld.extendUse(block.begin, stream);
+}
+
+void PoolCore::setSubdivided(Address block, bool isSubdivided)
+{
+    auto const guard = lock("setSubdivided");
+    isSubdivided ? void(mSubdivided.insert(block)) : void(mSubdivided.erase(block));
+}
+
+bool PoolCore::isSubdivided(Address address)
+{
+    auto const guard = lock("hold");
+    return !mSubdivided.empty() && mSubdivided.contains(blockContaining(address).begin);
 }
 
 Address PoolCore::addHold(Address address)

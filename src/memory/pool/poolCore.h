@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/forkWatch.h"
 #include "memory/pool/growthPolicy.h"
 #include "memory/pool/heldBlocks.h"
 #include "memory/pool/laneTable.h"
@@ -11,6 +12,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 
 namespace tensorhold::pool
 {
@@ -60,6 +62,10 @@ public:
     bool addUse(Address address, Timeline::Key timeline, Milestone end, bool untilFreed);
     //! A quick addUse for a stream that is not capturing. False unless the stream has used the block before.
     [[nodiscard]] bool extendUse(Address address, StreamState const& stream);
+    //! While a live block is subdivided, another allocator places blocks in it. Their uses and holds go to the log of
+    //! uses.h, from which that allocator takes them.
+    void setSubdivided(Address block, bool isSubdivided);
+    [[nodiscard]] bool isSubdivided(Address address);
     //! The block's address, or 0 if no live block contains `address`.
     [[nodiscard]] Address addHold(Address address);
     void dropHold(Address block);
@@ -91,7 +97,10 @@ public:
     }
 
     //! True in a child forked after the pool was made. The pages, and perhaps the lock, are the parent's.
-    [[nodiscard]] bool isInherited() const noexcept;
+    [[nodiscard]] bool isInherited() const noexcept
+    {
+        return mFork.isInherited();
+    }
 
 private:
     using Lock = std::unique_lock<SpinLock>;
@@ -168,7 +177,7 @@ private:
 
     SpinLock mLock;
     int mDevice;
-    std::uint32_t mForkDepth;
+    ForkWatch mFork;
     StreamState* mLegacyStream{};
     std::size_t mLargeBlocks{};
     //! Moved pages go home once usedBytes falls below this, so that a workload's next step finds the layout that the
@@ -180,6 +189,7 @@ private:
     PageMap mPages;
     LaneTable mLanes;
     HeldBlocks mHeld;
+    std::set<Address> mSubdivided;
     std::map<ArenaId, Arena> mArenas;
     std::uint32_t mArenasMade{};
     std::size_t mLimit;

@@ -6,6 +6,7 @@
 #include "tensorhold/core/log.h"
 #include "tensorhold/runtime/bufferManager.h"
 
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -79,6 +80,19 @@ TEST(PoolFork, AChildCanMakeAHostPoolOfItsOwn)
             DevicePool pool{{.pages = PageKind::kHOST}};
             pool.free(std::memset(pool.allocate(kSmall), 1, kSmall));
             return static_cast<bool>(trimsToNothing(pool));
+        }));
+}
+
+TEST(PoolOnTheHost, ALimitOnFileSizesGivesAnErrorAndNoSignal)
+{
+    EXPECT_TRUE(succeedsInAChild(
+        []
+        {
+            rlimit const limit{kLarge, kLarge};
+            DevicePool pool{{.pages = PageKind::kHOST}};
+            return setrlimit(RLIMIT_FSIZE, &limit) == 0
+                && throwsWith<Error>([&] { return pool.allocate(4 * kLarge); }, {"ulimit -f"})
+                && pool.allocate(kSmall) != nullptr;
         }));
 }
 

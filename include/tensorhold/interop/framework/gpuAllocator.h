@@ -92,12 +92,16 @@ public:
 
     //! Gives back what pools without a user have free and, for no `pool`, the idle pages too.
     void trim(PoolId pool = {});
+    //! For another user of the device's pool that has run out: does for every allocator what precedes a retry.
+    static void relieveAll(int device);
     //! Bounds the device's pool and the sources together. Without `bytes`, the pool's own limit holds again.
     void setLimit(int device, std::optional<std::size_t> bytes);
     //! About the largest request that would succeed.
     [[nodiscard]] std::size_t getRoom(int device, std::size_t freeOnDevice);
 
     [[nodiscard]] GpuStats getStats(int device);
+    //! The allocated and the reserved bytes, in constant time.
+    [[nodiscard]] std::pair<std::size_t, std::size_t> getTotals(int device);
     void resetPeaks(int device);
     void resetTotals(int device);
     //! By device and address. Without a `pool`, all memory.

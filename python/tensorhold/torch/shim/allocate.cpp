@@ -104,9 +104,7 @@ void Allocator::failOutOfMemory(
     std::size_t bytes, framework::Stream stream, History::Context context, char const* cause)
 {
     auto const [free, total] = getMemoryInfo(static_cast<Device>(stream.device));
-    auto const stats = mGpu.getStats(stream.device);
-    auto const allocated = static_cast<std::size_t>(stats.allocatedBytes[0].current);
-    auto const reserved = static_cast<std::size_t>(stats.reservedBytes[0].current);
+    auto const [allocated, reserved] = mGpu.getTotals(stream.device);
     mHistory.record(History::Action::OOM, {reinterpret_cast<void*>(free), bytes, bytes, stream}, std::move(context));
     c10::reportOutOfMemoryToProfiler(static_cast<std::int64_t>(bytes), allocated, reserved, cudaDevice(stream.device));
 
@@ -129,9 +127,9 @@ void Allocator::announce(framework::Block const& block, bool isFreed)
 {
     if (c10::memoryProfilingEnabled())
     {
-        auto const stats = mGpu.getStats(block.stream.device);
+        auto const [allocated, reserved] = mGpu.getTotals(block.stream.device);
         c10::reportMemoryUsageToProfiler(block.address, static_cast<std::int64_t>(block.size) * (isFreed ? -1 : 1),
-            stats.allocatedBytes[0].current, stats.reservedBytes[0].current, cudaDevice(block.stream.device));
+            allocated, reserved, cudaDevice(block.stream.device));
     }
     if (auto const* const tracer = c10::impl::GPUTrace::get_trace())
     {
