@@ -76,7 +76,8 @@ void StreamState::addGuest(StreamState& guest)
 {
     std::scoped_lock const lock{mGuestMutex};
     auto const known = std::ranges::find(mGuests, &guest, [](Guest const& each) { return each.state.lock().get(); });
-    (known != mGuests.end() ? *known : mGuests.emplace_back()) = {guest.weak_from_this(), nullptr};
+    auto& entry = known != mGuests.end() ? *known : mGuests.emplace_back();
+    entry = {guest.weak_from_this(), nullptr};
 }
 
 std::shared_ptr<Fence> StreamState::ownFence()
