@@ -56,8 +56,10 @@ public:
     //! The block that begins at `address`, if any.
     [[nodiscard]] Block at(Address address) const noexcept
     {
-        auto const block = inCell(cellOf(address));
-        return block.begin == address ? block : Block{};
+        // Field by field: choosing between two whole blocks goes through memory, and stalls a free.
+        auto const [begin, bytes, hasUses] = inCell(cellOf(address));
+        bool const isThere = begin == address;
+        return {isThere ? begin : 0, isThere ? bytes : 0, isThere && hasUses};
     }
 
     void set(Block block) noexcept
