@@ -62,3 +62,9 @@ if(TENSORHOLD_BUILD_BENCHMARKS)
     tensorhold_require(benchmark benchmark::benchmark google/benchmark v1.8.3
         BENCHMARK_ENABLE_TESTING=OFF BENCHMARK_ENABLE_INSTALL=OFF BENCHMARK_ENABLE_WERROR=OFF)
 endif()
+
+# Optional: only `doctor --group`, one example and their tests use it.
+if(NOT TENSORHOLD_SANITIZE AND NOT SKBUILD)
+    set(MPI_CXX_SKIP_MPICXX ON)
+    find_package(MPI COMPONENTS CXX QUIET)
+endif()

@@ -1,7 +1,6 @@
 # A test of hidden internals links these objects in place of the shared library. Never link both: each copy has its own
 # pools and driver table.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/fatbin\\.cpp$")
 add_library(tensorhold_objects OBJECT ${sources})
 target_compile_features(tensorhold_objects PUBLIC cxx_std_20)
 target_include_directories(tensorhold_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
@@ -14,22 +13,30 @@ set_target_properties(tensorhold_objects PROPERTIES
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON)
 
-# The kernels are embedded, and loaded through the driver. The PTX serves every other GPU from compute capability 8.0 on.
-set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
-add_custom_command(OUTPUT ${fatbin}
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++20 --threads 0 -ccbin ${CMAKE_CXX_COMPILER}
-        -gencode arch=compute_80,code=[sm_80,compute_80] -gencode arch=compute_90,code=sm_90
-        -gencode arch=compute_100,code=sm_100 -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR}
-        -MD -MF ${fatbin}.d -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/copy/kernels/kernels.cu
-    DEPENDS copy/kernels/kernels.cu
-    DEPFILE ${fatbin}.d
-    COMMENT "Compiling the copy kernels"
-    VERBATIM)
-# A target of its own, or every source would wait for the kernels.
-add_library(tensorhold_fatbin OBJECT copy/kernels/fatbin.cpp)
-target_compile_definitions(tensorhold_fatbin PRIVATE TENSORHOLD_FATBIN="${fatbin}")
-set_source_files_properties(copy/kernels/fatbin.cpp PROPERTIES OBJECT_DEPENDS ${fatbin})
-target_sources(tensorhold_objects INTERFACE $<TARGET_OBJECTS:tensorhold_fatbin>)
+# Embeds the kernels of `source` as `symbol`, for the driver to load. They are compiled for compute capability `oldest`,
+# whose PTX serves every later GPU, and for the others that are named.
+function(tensorhold_embed_kernels symbol source oldest)
+    set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.fatbin)
+    list(TRANSFORM ARGN REPLACE ".+" "-gencode=arch=compute_\\0,code=sm_\\0" OUTPUT_VARIABLE others)
+    add_custom_command(OUTPUT ${fatbin}
+        COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++20 --threads 0 -ccbin ${CMAKE_CXX_COMPILER}
+            -gencode arch=compute_${oldest},code=[sm_${oldest},compute_${oldest}] ${others}
+            -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR}
+            -MD -MF ${fatbin}.d -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+        DEPENDS ${source}
+        DEPFILE ${fatbin}.d
+        COMMENT "Compiling ${source}"
+        VERBATIM)
+    # A target of its own, or every source would wait for the kernels.
+    set(embedder ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.cpp)
+    configure_file(device/fatbin.cpp.in ${embedder} @ONLY)
+    set_source_files_properties(${embedder} PROPERTIES OBJECT_DEPENDS ${fatbin})
+    add_library(${symbol} OBJECT ${embedder})
+    target_sources(tensorhold_objects INTERFACE $<TARGET_OBJECTS:${symbol}>)
+endfunction()
+
+tensorhold_embed_kernels(tensorholdFatbin copy/kernels/kernels.cu 80 90 100)
+tensorhold_embed_kernels(tensorholdCheckFatbin group/kernels/check.cu 90 100)
 
 add_library(tensorhold SHARED)
 add_library(tensorhold::tensorhold ALIAS tensorhold)

@@ -1,6 +1,6 @@
 #pragma once
 
-// Everything but tensor/mdspanCast.h and interop/, which bring in other libraries' headers.
+// Everything but group/device.h, tensor/mdspanCast.h and interop/, which bring in other libraries' headers.
 
 #include "tensorhold/copy/blocks.h"
 #include "tensorhold/copy/copy.h"
@@ -18,6 +18,14 @@
 #include "tensorhold/device/cudaEvent.h"
 #include "tensorhold/device/cudaStream.h"
 #include "tensorhold/device/device.h"
+#include "tensorhold/group/deviceBarrier.h"
+#include "tensorhold/group/group.h"
+#include "tensorhold/group/ipcNvls.h"
+#include "tensorhold/group/multicastBuffer.h"
+#include "tensorhold/group/multicastTensor.h"
+#include "tensorhold/group/share.h"
+#include "tensorhold/group/shareable.h"
+#include "tensorhold/group/teamPointer.h"
 #include "tensorhold/memory/allocators.h"
 #include "tensorhold/memory/cudaMemPool.h"
 #include "tensorhold/memory/devicePool.h"
@@ -32,5 +40,6 @@
 #include "tensorhold/tensor/genericTensor.h"
 #include "tensorhold/tensor/iBuffer.h"
 #include "tensorhold/tensor/iTensor.h"
+#include "tensorhold/tensor/importedTensor.h"
 #include "tensorhold/tensor/tensorRef.h"
 #include "tensorhold/tensor/tensorView.h"

@@ -83,7 +83,8 @@ void StreamScope::announceUse(void const* address, MemoryType memory) const
         }
         return *mMarked;
     };
-    auto* const core = memory == MemoryType::kGPU ? pool::ownerOf(address) : nullptr;
+    auto* const owner = memory == MemoryType::kGPU ? pool::ownerOf(address) : nullptr;
+    auto* const core = owner != nullptr ? &pool::PoolCore::of(*owner) : nullptr;
     if (core != nullptr && !(isLazy && core->extendUse(toDevicePointer(address), *mState)))
     {
         core->addUse(toDevicePointer(address), marked().first.getKey(), marked().second, false);

@@ -1,6 +1,5 @@
 #include "core/fail.h"
-#include "device/capture.h"
-#include "device/context.h"
+#include "device/call.h"
 #include "device/pageSource.h"
 #include "tensorhold/core/byteSize.h"
 
@@ -11,18 +10,6 @@ namespace tensorhold
 {
 namespace
 {
-
-bool hasAttribute(CUdevice_attribute attribute, int device)
-{
-    int value = 0;
-    check(driver().deviceGetAttribute(&value, attribute, device), "cuDeviceGetAttribute");
-    return value != 0;
-}
-
-CUmemAccessDesc readWriteFor(int device)
-{
-    return {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-}
 
 class CudaPageSource final : public PageSource
 {
@@ -146,13 +133,10 @@ public:
     }
 
 private:
-    //! Calls the driver on this device, without harm to a capture in progress.
     template <typename Function, typename... Args>
     void call(char const* name, Function function, Args... args) const
     {
-        DeviceGuard const guard{mDevice};
-        RelaxedCapture const relaxed;
-        check(function(args...), name);
+        callOn(mDevice, name, function, args...);
     }
 
     int mDevice;

@@ -127,14 +127,15 @@ void StreamMark::synchronize() const
 
 void beginLoan(TensorRef const& ref, std::optional<StreamRef> consumer)
 {
-    auto* const core = ref.memory == MemoryType::kGPU && ref.getSize() != 0 ? pool::ownerOf(ref.data) : nullptr;
-    if (core == nullptr)
+    auto* const owner = ref.memory == MemoryType::kGPU && ref.getSize() != 0 ? pool::ownerOf(ref.data) : nullptr;
+    if (owner == nullptr)
     {
         return;
     }
+    auto& core = pool::PoolCore::of(*owner);
     auto const address = toDevicePointer(ref.data);
-    consumer ? core->addUse(address, *consumer, true)
-             : core->addUse(address, {}, pool::Milestone::ofDevice(core->getDevice()), true);
+    consumer ? core.addUse(address, *consumer, true)
+             : core.addUse(address, {}, pool::Milestone::ofDevice(owner->getDevice()), true);
 }
 
 void endLoan(TensorRef const& ref, int device)

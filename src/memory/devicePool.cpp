@@ -27,7 +27,7 @@ std::atomic<ProcessPools*> gProcessPools{nullptr};
 struct GpuPools
 {
     std::mutex mutex;
-    std::vector<pool::PoolCore*> all;
+    std::vector<DevicePool*> all;
 };
 
 GpuPools& gpuPools()
@@ -112,15 +112,16 @@ DevicePool* DevicePool::owning(void const* address) noexcept
     return nullptr;
 }
 
-pool::PoolCore* pool::ownerOf(void const* address)
+DevicePool* pool::ownerOf(void const* address)
 {
     if (auto* const owner = DevicePool::owning(address))
     {
-        return &PoolCore::of(*owner);
+        return owner;
     }
     auto& pools = gpuPools();
     std::scoped_lock const guard{pools.mutex};
-    auto const found = std::ranges::find_if(pools.all, [&](PoolCore* core) { return core->owns(toAddress(address)); });
+    auto const found = std::ranges::find_if(
+        pools.all, [&](DevicePool* each) { return PoolCore::of(*each).owns(toAddress(address)); });
     return found != pools.all.end() ? *found : nullptr;
 }
 
@@ -136,7 +137,7 @@ DevicePool::DevicePool(PoolOptions const& options)
     if (getDevice() >= 0)
     {
         std::scoped_lock const guard{gpuPools().mutex};
-        gpuPools().all.push_back(mCore.get());
+        gpuPools().all.push_back(this);
     }
 }
 
@@ -149,7 +150,7 @@ DevicePool::~DevicePool()
     else if (getDevice() >= 0)
     {
         std::scoped_lock const guard{gpuPools().mutex};
-        std::erase(gpuPools().all, mCore.get());
+        std::erase(gpuPools().all, this);
         ++gUseGeneration;
     }
 }

@@ -1,6 +1,7 @@
 #include "tensorhold/memory/pointerInfo.h"
 
 #include "device/driver.h"
+#include "memory/peerRanges.h"
 #include "memory/pinnedRange.h"
 
 #include <array>
@@ -37,7 +38,7 @@ PointerInfo getPointerInfo(void const* address)
     }
     if (type == CU_MEMORYTYPE_DEVICE)
     {
-        return {MemoryType::kGPU, device};
+        return {MemoryType::kGPU, findReachingDevice(address, device)};
     }
     return type == CU_MEMORYTYPE_HOST ? PointerInfo{MemoryType::kPINNED, -1} : kPageable;
 }

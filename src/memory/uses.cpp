@@ -137,6 +137,23 @@ void add(UseLog& log, std::uintptr_t address, Use const& use)
     }
 }
 
+Uses listUses(void const* begin, std::size_t bytes, bool erases)
+{
+    auto const address = reinterpret_cast<std::uintptr_t>(begin);
+    auto& log = useLog();
+    std::scoped_lock const lock{log.mutex};
+    auto const first = log.uses.lower_bound(address);
+    auto const last = log.uses.lower_bound(address + bytes);
+    Uses found;
+    std::transform(first, last, std::back_inserter(found), [](auto const& entry) { return entry.second; });
+    if (erases && first != last)
+    {
+        ++gUseGeneration;
+        log.uses.erase(first, last);
+    }
+    return found;
+}
+
 } // namespace
 
 bool Use::isOver() const
@@ -213,19 +230,12 @@ void setBorrowed(void const* begin, std::size_t bytes, bool isBorrowed)
 
 Uses takeUses(void const* begin, std::size_t bytes)
 {
-    auto const address = reinterpret_cast<std::uintptr_t>(begin);
-    auto& log = useLog();
-    std::scoped_lock const lock{log.mutex};
-    auto const first = log.uses.lower_bound(address);
-    auto const last = log.uses.lower_bound(address + bytes);
-    if (first != last)
-    {
-        ++gUseGeneration;
-    }
-    Uses taken;
-    std::transform(first, last, std::back_inserter(taken), [](auto const& entry) { return entry.second; });
-    log.uses.erase(first, last);
-    return taken;
+    return listUses(begin, bytes, true);
+}
+
+Uses findUses(void const* begin, std::size_t bytes)
+{
+    return listUses(begin, bytes, false);
 }
 
 bool areOver(Uses& uses)

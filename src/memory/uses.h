@@ -43,6 +43,9 @@ void setBorrowed(void const* begin, std::size_t bytes, bool isBorrowed);
 //! Removes and returns the uses logged in a range.
 [[nodiscard]] Uses takeUses(void const* begin, std::size_t bytes);
 
+//! The same, but they stay in the log.
+[[nodiscard]] Uses findUses(void const* begin, std::size_t bytes);
+
 //! Drops the uses that are over, and tells whether that was all of them.
 [[nodiscard]] bool areOver(Uses& uses);
 

@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "device/context.h"
 #include "tensorhold/copy/copy.h"
+#include "tensorhold/group/multicastTensor.h"
 #include "tensorhold/memory/devicePool.h"
 #include "tensorhold/memory/memoryPool.h"
 #include "tensorhold/tensor/bufferView.h"
@@ -55,6 +56,7 @@ struct Side
 
     [[nodiscard]] static Side of(IBuffer const& buffer)
     {
+        buffer.checkHasElements("BufferManager");
         auto const memory = buffer.getMemoryType();
         // Some buffers ask the driver for their device.
         auto const device = memory != MemoryType::kGPU ? -1 : common::getDeviceCount() == 1 ? 0 : buffer.getDevice();
@@ -298,6 +300,12 @@ BufferManager::ITensorPtr BufferManager::managed(Dims dims, DataType type)
 {
     requireGpu("BufferManager::managed");
     return std::make_unique<UVMTensor>(dims, type);
+}
+
+BufferManager::ITensorPtr BufferManager::ipcNvls(
+    std::set<int> const& ranks, Dims dims, DataType type, Group const& group)
+{
+    return std::make_unique<MulticastTensor>(dims, type, ranks, group);
 }
 
 BufferManager::IBufferPtr BufferManager::allocate(MemoryType memoryType, std::size_t size, DataType type) const

@@ -99,6 +99,12 @@ int IBuffer::getDevice() const
     return livesOnGpu(type) ? detail::findDevice(type, data()) : -1;
 }
 
+void IBuffer::failOpaque(char const* operation)
+{
+    fail("{}: this view gives a multicast address or a list of addresses, not elements; use the unicast view",
+        operation);
+}
+
 MemoryType IBuffer::memoryType(void const* data)
 {
     return getPointerInfo(data).type;

@@ -72,6 +72,7 @@ bool hasValidRank(Shape const& shape)
 //! Everything but the shape and the strides.
 [[gnu::always_inline]] inline void describe(TensorRef& ref, IBuffer const& buffer)
 {
+    buffer.checkHasElements("TensorRef::of");
     ref.data = const_cast<void*>(buffer.data());
     ref.type = buffer.getDataType();
     ref.memory = buffer.getMemoryType();
@@ -122,6 +123,25 @@ void setRowMajor(TensorRef& ref) noexcept
     }
 }
 
+std::span<std::byte const> getByteSpan(TensorRef const& ref)
+{
+    std::int64_t below = 0;
+    std::int64_t reach = 0;
+    if (std::find(ref.shape.d, ref.shape.d + ref.shape.nbDims, 0) == ref.shape.d + ref.shape.nbDims)
+    {
+        reach = 1;
+        for (int axis = 0; axis < ref.shape.nbDims; ++axis)
+        {
+            auto const step = (ref.shape.d[axis] - 1) * ref.strides.d[axis];
+            below -= std::min<std::int64_t>(step, 0);
+            reach += std::abs(step);
+        }
+    }
+    auto const bytesOf
+        = [bits = common::getDTypeSizeInBits(ref.type)](std::size_t count) { return (count * bits + 7) / 8; };
+    return {static_cast<std::byte const*>(toPointer(toDevicePointer(ref.data) - bytesOf(below))), bytesOf(reach)};
+}
+
 TensorRef TensorRef::of(ITensor const& tensor)
 {
     auto ref = blank;
@@ -160,21 +180,9 @@ TensorRef TensorRef::of(void const* data, DataType type, Shape const& shape)
 TensorRef TensorRef::of(void const* data, DataType type, Shape const& shape, Shape const& strides)
 {
     TensorRef ref{const_cast<void*>(data), type, MemoryType::kCPU, -1, shape, strides};
-    std::int64_t below = 0;
-    std::int64_t reach = 0;
-    if (checkRef("TensorRef::of", ref) != 0)
-    {
-        reach = 1;
-        for (int axis = 0; axis < shape.nbDims; ++axis)
-        {
-            auto const step = (shape.d[axis] - 1) * strides.d[axis];
-            below -= std::min<std::int64_t>(step, 0);
-            reach += std::abs(step);
-        }
-    }
-    auto const bytesOf
-        = [bits = common::getDTypeSizeInBits(type)](std::size_t count) { return (count * bits + 7) / 8; };
-    auto const info = getPointerInfo(toPointer(toDevicePointer(data) - bytesOf(below)), bytesOf(reach));
+    checkRef("TensorRef::of", ref);
+    auto const span = getByteSpan(ref);
+    auto const info = getPointerInfo(span.data(), span.size());
     ref.memory = info.type;
     ref.device = info.type == MemoryType::kGPU ? info.device : -1;
     return ref;

@@ -55,6 +55,11 @@ protected:
 
 } // namespace
 
+static_assert(std::is_base_of_v<ITensor, MulticastTensor> && std::is_base_of_v<MulticastBuffer, MulticastTensor>);
+static_assert(static_cast<int>(MulticastTensorView::ViewType::kIPC_LIST) == 2);
+static_assert(std::is_same_v<decltype(ipcNvlsAllocate(1, {0, 1})), IpcNvlsHandle*>);
+static_assert(std::is_same_v<decltype(DeviceAllocationNvls<float>{}.getIpcUnicastPointers()), float**>);
+
 namespace utils
 {
 int helper()

@@ -24,8 +24,9 @@ struct LiveObjects
     std::size_t pageBytes{};
     std::size_t mappings{};
     std::size_t reservations{};
-    std::size_t pools{};  //!< Without the default pools.
-    std::size_t graphs{}; //!< And their instances.
+    std::size_t bindings{}; //!< To multicast objects.
+    std::size_t pools{};    //!< Without the default pools.
+    std::size_t graphs{};   //!< And their instances.
     std::size_t userObjects{};
 
     bool operator==(LiveObjects const&) const = default;
@@ -38,6 +39,7 @@ struct Fault
     std::string only;        //!< If not empty, other functions are not counted.
     CUresult result{};
     std::string hit; //!< The function that failed.
+    bool isSticky{}; //!< All later calls fail too.
 };
 
 struct DeviceTraits

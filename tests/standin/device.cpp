@@ -37,6 +37,8 @@ int attributeOf(Device const& device, CUdevice_attribute attribute)
         return device.virtualMemory ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
         return device.memoryPools ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
+        return settings().multicast != Settings::kNO_MULTICAST ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
@@ -61,6 +63,7 @@ Settings::Settings()
     , memoryBytes{numberFrom("TENSORHOLD_STANDIN_MEMORY_MIB", 65536) << 20}
     , virtualMemory{numberFrom("TENSORHOLD_STANDIN_VIRTUAL_MEMORY", 1) != 0}
     , memoryPools{numberFrom("TENSORHOLD_STANDIN_MEMORY_POOLS", 1) != 0}
+    , multicast{static_cast<MulticastKind>(numberFrom("TENSORHOLD_STANDIN_MULTICAST", kNO_MULTICAST))}
 {
     if (char const* const name = std::getenv("TENSORHOLD_STANDIN_OMIT"))
     {
@@ -162,6 +165,11 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device)
             need(length > 0);
             std::snprintf(&out(name), length, "Stand-in GPU %d", deviceAt(device).ordinal);
         });
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device)
+{
+    return call([&] { out(uuid) = {{'s', static_cast<char>(deviceAt(device).ordinal)}}; });
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device)

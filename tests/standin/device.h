@@ -13,6 +13,13 @@ using DeviceSet = std::bitset<kMostDevices>;
 //! What the environment asks for, as docs/testing.md lists it. Needs no lock.
 struct Settings
 {
+    enum MulticastKind
+    {
+        kNO_MULTICAST,
+        kMULTICAST,
+        kFAULTY_MULTICAST
+    };
+
     Settings();
 
     int version;
@@ -20,6 +27,7 @@ struct Settings
     std::size_t memoryBytes;
     bool virtualMemory;
     bool memoryPools;
+    MulticastKind multicast;
     std::string omitted;
 };
 

@@ -60,6 +60,8 @@ constexpr std::array kErrors{
     ERROR_TEXT(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal"),
     ERROR_TEXT(CUDA_ERROR_INVALID_CONTEXT, "invalid device context"),
     ERROR_TEXT(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "no peer access between these devices"),
+    ERROR_TEXT(CUDA_ERROR_OPERATING_SYSTEM, "OS call failed or operation not supported on this OS"),
+    ERROR_TEXT(CUDA_ERROR_SYSTEM_NOT_READY, "system not yet initialized"),
     ERROR_TEXT(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle"),
     ERROR_TEXT(CUDA_ERROR_ILLEGAL_STATE, "not possible in the present state"),
     ERROR_TEXT(CUDA_ERROR_NOT_READY, "device not ready"),

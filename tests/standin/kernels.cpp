@@ -3,6 +3,8 @@
 #include "copy/kernels/items.h"
 #include "copy/kernels/kernelNames.h"
 #include "copy/kernels/transpose.h"
+#include "group/kernels/check.h"
+#include "standin/multicastCheck.h"
 #include "standin/operand.h"
 #include "standin/stream.h"
 
@@ -19,7 +21,7 @@ namespace
 struct Function
 {
     Device* device;
-    std::size_t kernel;
+    std::size_t kernel; //!< Its place in kNames. The multicast check comes after them.
 };
 
 using Modules = Handles<CUmodule, Device*>;
@@ -171,7 +173,8 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, char const* 
         [&]
         {
             auto const kernel = std::ranges::find(kNames, std::string_view{name});
-            need(kernel != kNames.end(), CUDA_ERROR_NOT_FOUND);
+            need(kernel != kNames.end() || name == std::string_view{tensorhold::sharing::kernels::kCheckName},
+                CUDA_ERROR_NOT_FOUND);
             Function const found{*immortal<Modules>().find(module), static_cast<std::size_t>(kernel - kNames.begin())};
             out(function) = immortal<Functions>().add(std::make_shared<Function>(found));
         });
@@ -188,8 +191,15 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned int gridX, unsigned int grid
             auto const stream = streamOf(streamHandle);
             need(
                 function->device == &stream->device && function->device == &currentDevice(), CUDA_ERROR_INVALID_HANDLE);
-            need(gridX > 0 && gridX <= INT32_MAX && gridY * gridZ * blockY * blockZ == 1 && blockX == kThreads);
+            need(gridX > 0 && gridX <= INT32_MAX && gridY * gridZ * blockY * blockZ == 1);
             need(sharedBytes == 0 && parameters != nullptr && extra == nullptr);
+            if (function->kernel == kNames.size())
+            {
+                need(gridX == 1 && blockX == 1);
+                submitMulticastCheck(*parameters, *stream);
+                return;
+            }
+            need(blockX == kThreads);
             submitters(static_cast<AllArguments const*>(nullptr))[function->kernel](*parameters, gridX, *stream);
         });
 }

@@ -25,7 +25,8 @@ struct Region
     std::size_t bytes{};
     Device* device{};
     std::shared_ptr<void> owner{}; //!< A mapping's page, or a pooled allocation's pool.
-    DeviceSet readers{};           //!< Of a mapping.
+    bool isMulticast{};
+    DeviceSet readers{}; //!< Of a mapping.
     DeviceSet writers{};
     bool freeIsQueued{};
     std::uint64_t createdAt = nextSerial();

@@ -69,6 +69,7 @@ public:
             auto const* const region = regionAt(next);
             rule(region != nullptr, "are not mapped");
             rule(region->createdAt < queuedAt, "were unmapped while the work was queued");
+            rule(!region->isMulticast, "are at a multicast address, which only multimem may use");
             rule(allows(*region, mDevice, mUse), "are not accessible");
             rule(region->kind == Region::Kind::kMAPPING || (next == mAddress && mBytes <= region->end() - next),
                 "run past their allocation");

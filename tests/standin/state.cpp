@@ -48,6 +48,10 @@ bool needsInit(std::string_view function)
 
 bool strikes(Fault& fault, std::string_view function)
 {
+    if (fault.isSticky && !fault.hit.empty())
+    {
+        return true;
+    }
     if (fault.countdown == 0 || (!fault.only.empty() && fault.only != function) || --fault.countdown > 0)
     {
         return false;

@@ -1,6 +1,5 @@
-#include "standin/memory.h"
+#include "standin/pages.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,55 +10,8 @@ namespace tensorhold::standin
 namespace
 {
 
-constexpr std::size_t kGranularity = std::size_t{2} << 20;
 constexpr std::size_t kLargestReservation = std::size_t{1} << 46;
 constexpr int kReserveFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-
-//! One sparse file holds every page. Offsets are never reused.
-struct PageFile
-{
-    int descriptor = memfd_create("stand-in pages", MFD_CLOEXEC);
-    off_t size = 0;
-};
-
-//! Physical memory, which lives while a handle or a mapping refers to it.
-struct Page
-{
-    Page(Device& owner, std::size_t size)
-        : device{owner}
-        , bytes{size}
-        , offset{immortal<PageFile>().size}
-    {
-        auto& file = immortal<PageFile>();
-        need(bytes <= device.freeBytes(), CUDA_ERROR_OUT_OF_MEMORY);
-        file.size += static_cast<off_t>(bytes);
-        need(ftruncate(file.descriptor, file.size) == 0, CUDA_ERROR_OUT_OF_MEMORY);
-        device.takeMemory(bytes);
-        ++live().pages;
-        live().pageBytes += bytes;
-    }
-
-    Page(Page const&) = delete;
-    Page& operator=(Page const&) = delete;
-
-    ~Page()
-    {
-        fallocate(immortal<PageFile>().descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
-            static_cast<off_t>(bytes));
-        device.usedBytes -= bytes;
-        --live().pages;
-        live().pageBytes -= bytes;
-    }
-
-    Device& device;
-    std::size_t bytes;
-    off_t offset;
-};
-
-auto& pages()
-{
-    return immortal<Handles<CUmemGenericAllocationHandle, Page>>();
-}
 
 //! Sizes by address.
 auto& reservations()
@@ -187,7 +139,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes, CU
             auto& device = deviceFor(properties);
             need(flags == 0);
             rule(bytes > 0 && bytes % kGranularity == 0, 0, bytes, "are not a multiple of the granularity");
-            out(handle) = pages().add(std::make_shared<Page>(device, bytes));
+            out(handle) = pages().add(
+                std::make_shared<Page>(device, bytes, properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE));
         });
 }
 
@@ -205,14 +158,20 @@ CUresult cuMemMap(CUdeviceptr address, std::size_t bytes, std::size_t offset, CU
             auto const& page = pages().find(handle);
             need(flags == 0);
             rule(offset == 0 && bytes == page->bytes, address, bytes, "are not the whole of the handle");
-            rule(address % kGranularity == 0, address, bytes, "are not aligned to the granularity");
+            bool const isMulticast = page->teamSize != 0;
+            rule(address % (isMulticast ? kMulticastGranularity : kGranularity) == 0, address, bytes,
+                "are not aligned to the granularity");
             rule(isInOneReservation(address, bytes), address, bytes, "are not inside a reservation");
             rule(!overlapsRegion(address, bytes), address, bytes, "are already mapped");
-            need(mmap(toPointer(address), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, immortal<PageFile>().descriptor,
-                     page->offset)
+            if (isMulticast)
+            {
+                needWholeTeam(*page);
+            }
+            need(
+                mmap(toPointer(address), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, page->file->descriptor, page->offset)
                     != MAP_FAILED,
                 CUDA_ERROR_OUT_OF_MEMORY);
-            regions().emplace(address, Region{Region::Kind::kMAPPING, address, bytes, &page->device, page});
+            regions().emplace(address, Region{Region::Kind::kMAPPING, address, bytes, page->device, page, isMulticast});
             ++live().mappings;
         });
 }
@@ -238,7 +197,8 @@ CUresult cuMemSetAccess(CUdeviceptr address, std::size_t bytes, CUmemAccessDesc 
         {
             need(grants != nullptr && count > 0);
             auto const run = wholeMappings(address, bytes);
-            need(mprotect(toPointer(address), bytes, PROT_READ | PROT_WRITE) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+            need(run.front()->isMulticast || mprotect(toPointer(address), bytes, PROT_READ | PROT_WRITE) == 0,
+                CUDA_ERROR_OUT_OF_MEMORY);
             for (auto const& grant : std::span{grants, count})
             {
                 auto const& device = deviceAt(grant.location);

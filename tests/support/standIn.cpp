@@ -15,8 +15,9 @@ std::ostream& standin::operator<<(std::ostream& out, LiveObjects const& live)
 {
     return out << live.streams << " streams, " << live.events << " events, " << live.allocations << " allocations of "
                << live.allocationBytes << " bytes, " << live.pages << " pages of " << live.pageBytes << " bytes, "
-               << live.mappings << " mappings, " << live.reservations << " reservations, " << live.pools << " pools, "
-               << live.graphs << " graphs, " << live.userObjects << " user objects";
+               << live.mappings << " mappings, " << live.reservations << " reservations, " << live.bindings
+               << " bindings, " << live.pools << " pools, " << live.graphs << " graphs, " << live.userObjects
+               << " user objects";
 }
 
 } // namespace tensorhold
@@ -77,7 +78,7 @@ void InjectedFault::arm()
 
 bool InjectedFault::hitRelease() const noexcept
 {
-    constexpr std::array kVerbs{"Destroy", "Free", "Release", "Unmap", "Unregister"};
+    constexpr std::array kVerbs{"Destroy", "Free", "Release", "Unbind", "Unmap", "Unregister"};
     return std::ranges::any_of(kVerbs, [this](char const* verb) { return mFault.hit.find(verb) != std::string::npos; });
 }
 

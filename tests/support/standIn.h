@@ -44,6 +44,12 @@ public:
     void disarm();
     void arm();
 
+    //! Fails every later call too, as a ruined context does.
+    void makeSticky() noexcept
+    {
+        mFault.isSticky = true;
+    }
+
     [[nodiscard]] bool fired() const noexcept
     {
         return !mFault.hit.empty();

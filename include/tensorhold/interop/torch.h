@@ -94,6 +94,7 @@ private:
 
     static at::Tensor lend(char const* operation, IBuffer::SharedPtr source, Shape const& shape)
     {
+        source->checkHasElements(operation);
         auto const type = TorchUtils::dataType(source->getDataType());
         auto const sizes = detail::toTorchSizes(operation, shape, source->getDataType());
         auto* const address = source->data();

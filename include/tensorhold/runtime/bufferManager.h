@@ -5,6 +5,7 @@
 #include "tensorhold/core/memoryType.h"
 #include "tensorhold/core/shape.h"
 #include "tensorhold/device/cudaStream.h"
+#include "tensorhold/group/group.h"
 #include "tensorhold/tensor/iBuffer.h"
 #include "tensorhold/tensor/iTensor.h"
 
@@ -56,6 +57,10 @@ public:
     [[nodiscard]] static ITensorPtr pinnedPool(Dims dims, DataType type = kBYTE_TYPE);
     [[nodiscard]] static IBufferPtr managed(std::size_t size, DataType type = kBYTE_TYPE);
     [[nodiscard]] static ITensorPtr managed(Dims dims, DataType type = kBYTE_TYPE);
+
+    //! A MulticastTensor, so collective over `ranks`.
+    [[nodiscard]] static ITensorPtr ipcNvls(
+        std::set<int> const& ranks, Dims dims, DataType type, Group const& group = Group::getDefault());
 
     [[nodiscard]] IBufferPtr allocate(MemoryType memoryType, std::size_t size, DataType type = kBYTE_TYPE) const;
     [[nodiscard]] ITensorPtr allocate(MemoryType memoryType, Dims dims, DataType type = kBYTE_TYPE) const;

@@ -33,10 +33,12 @@ struct Storage
     std::size_t size;
     std::size_t capacity;
     std::size_t elementSize; //!< In bytes. 0 for packed types, which sends views to the virtual functions.
+    bool isOpaque{};         //!< The address is not one at which the elements can be read or written.
 };
 
 //! What views see of a subclass that keeps its own state.
 inline constexpr Storage kNoStorage{};
+inline constexpr Storage kOpaqueStorage{nullptr, 0, 0, 0, true};
 
 //! The bytes that `count` elements take, rounded up. Throws Error if they do not fit in `size_t`.
 [[nodiscard]] TENSORHOLD_API std::size_t toBytes(std::size_t count, DataType type);
@@ -83,6 +85,15 @@ public:
     [[nodiscard]] virtual char const* getMemoryTypeName() const;
     //! The GPU that holds the memory, or -1 for host memory.
     [[nodiscard]] virtual int getDevice() const;
+
+    //! Throws Error, naming `operation`, if `data()` is a multicast address or a list of addresses.
+    void checkHasElements(char const* operation) const
+    {
+        if (mRootStorage->isOpaque) [[unlikely]]
+        {
+            failOpaque(operation);
+        }
+    }
 
     //! Within the capacity, only the size changes. Beyond it, an owner reallocates to exactly `size` and **loses its
     //! contents**, a view throws Error, and borrowed memory throws `std::bad_alloc`.
@@ -160,7 +171,15 @@ protected:
     //! The bytes that `size` elements take, rounded up. Throws Error if they do not fit in `size_t`.
     [[nodiscard]] std::size_t toBytes(std::size_t size) const;
 
+    //! Makes checkHasElements throw, here and in later views. Only for a subclass that keeps its own state.
+    void setOpaque(bool isOpaque) noexcept
+    {
+        mRootStorage = isOpaque ? &detail::kOpaqueStorage : &detail::kNoStorage;
+    }
+
 private:
+    [[noreturn]] static void failOpaque(char const* operation);
+
     template <typename>
     friend class GenericBuffer;
     template <typename>

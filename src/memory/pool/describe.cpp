@@ -1,5 +1,6 @@
 // What a pool holds, for statistics and snapshots.
 
+#include "core/fail.h"
 #include "memory/pool/poolCore.h"
 
 #include <algorithm>
@@ -23,6 +24,28 @@ Census PoolCore::takeCensus()
         census.heldBytes[classOf(block.size())] += block.size();
     }
     return census;
+}
+
+std::vector<Page> PoolCore::listPages(Range range)
+{
+    auto const guard = lock("listPages");
+    for (auto next = range.begin; next < range.end;)
+    {
+        auto const block = blockContaining(next);
+        // A tensor of another allocator's may span several of the blocks that it has subdivided.
+        if (block.bytes == 0 || (block.range().end < range.end && !mSubdivided.contains(block.begin)))
+        {
+            fail("the {} bytes at {:#x} do not lie in one live block of the pool", range.size(), range.begin);
+        }
+        next = block.range().end;
+    }
+    std::vector<Page> pages;
+    auto const end = mPages.getMappings().end();
+    for (auto next = mPages.firstMappingFrom(range.begin); next != end && next->first < range.end; ++next)
+    {
+        pages.push_back(*next->second.page);
+    }
+    return pages;
 }
 
 std::vector<Extent> PoolCore::listExtents()

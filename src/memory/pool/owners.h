@@ -8,7 +8,7 @@ namespace tensorhold::pool
 {
 
 //! As DevicePool::owning, among the GPU pools that callers have built too. Valid while `address` is in use.
-[[nodiscard]] PoolCore* ownerOf(void const* address);
+[[nodiscard]] DevicePool* ownerOf(void const* address);
 
 //! True once DevicePool::forDevice has made the device's pool.
 [[nodiscard]] bool hasProcessPool(int device) noexcept;

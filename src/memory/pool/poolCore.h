@@ -83,6 +83,8 @@ public:
     [[nodiscard]] Census takeCensus();
     //! All memory that has a page, in address order.
     [[nodiscard]] std::vector<Extent> listExtents();
+    //! The pages under `range`, in address order. Throws Error unless it lies in live blocks.
+    [[nodiscard]] std::vector<Page> listPages(Range range);
     void validate();
 
     //! False on a device without virtual memory.

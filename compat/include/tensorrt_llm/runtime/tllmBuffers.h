@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorhold/group/multicastTensor.h"
 #include "tensorhold/memory/allocators.h"
 #include "tensorhold/memory/memoryPool.h"
 #include "tensorhold/tensor/genericBuffer.h"
@@ -7,6 +8,7 @@
 #include "tensorrt_llm/runtime/cudaMemPool.h"
 #include "tensorrt_llm/runtime/cudaStream.h"
 #include "tensorrt_llm/runtime/iTensor.h"
+#include "tensorrt_llm/runtime/ipcNvlsMemory.h"
 #include "tensorrt_llm/runtime/memoryCounters.h"
 
 namespace tensorrt_llm::runtime
@@ -26,6 +28,9 @@ using tensorhold::HostBuffer;
 using tensorhold::HostTensor;
 using tensorhold::ManagedBorrowingAllocator;
 using tensorhold::MemoryPool;
+using tensorhold::MulticastBuffer;
+using tensorhold::MulticastTensor;
+using tensorhold::MulticastTensorView;
 using tensorhold::nonNegative;
 using tensorhold::PinnedAllocator;
 using tensorhold::PinnedBorrowingAllocator;

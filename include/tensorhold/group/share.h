@@ -1,0 +1,42 @@
+#pragma once
+
+#include "tensorhold/device/cudaStream.h"
+#include "tensorhold/tensor/importedTensor.h"
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// One tensor, given to other processes of the same user and host without a copy. Thread-safe.
+
+namespace tensorhold
+{
+
+struct ShareOptions
+{
+    //! Needed for a block of a DevicePool: importers can read and write whatever else lies in its pages, now or later.
+    bool exposeNeighbours{};
+    //! The memory is kept until the ticket has been opened this often, and then until all have let go or died.
+    int importers = 1;
+    bool isReadOnly{}; //!< Passed on to importers, and not enforced.
+    //! The host waits for the work queued on this stream. If absent, for all work on the tensor's GPU.
+    std::optional<StreamRef> stream{};
+};
+
+//! Returns a ticket: secret bytes with which openShared maps the tensor, while this process lives. The memory must be
+//! from a ShareableAllocator or a GPU's DevicePool. `owner` keeps it, and is dropped on a thread of the library's.
+[[nodiscard]] TENSORHOLD_API std::string shareTensor(
+    TensorRef const& tensor, std::shared_ptr<void const> owner, ShareOptions const& options = {});
+[[nodiscard]] TENSORHOLD_API std::string shareTensor(
+    ITensor::SharedPtr const& tensor, ShareOptions const& options = {});
+
+//! Refuses further importers, and stops keeping the memory for them. False if the ticket was of no use already.
+TENSORHOLD_API bool revokeTicket(std::string_view ticket);
+
+//! The result stays valid even if the exporter ends. Dropping it waits for this process's work on its GPU, and not for
+//! the exporter. Throws Error if the ticket is spent, or if the exporter is gone or silent for `timeout`.
+[[nodiscard]] TENSORHOLD_API ImportedTensor openShared(
+    std::string_view ticket, std::chrono::milliseconds timeout = std::chrono::seconds{60});
+
+} // namespace tensorhold

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "group/multicastObject.h"
+#include "tensorhold/group/group.h"
+
+namespace tensorhold::sharing
+{
+
+//! One page on each rank of a team, all mapped here.
+struct Arena
+{
+    std::vector<std::unique_ptr<SharedRange>> pages; //!< In the order of the ranks.
+    std::unique_ptr<MulticastObject> multicast;      //!< Unbound before the pages go.
+    std::string multicastProblem;
+
+    [[nodiscard]] std::size_t getBytes() const noexcept
+    {
+        return pages.front()->get().size();
+    }
+};
+
+struct ArenaRequest
+{
+    int device{};
+    std::size_t bytes{};
+    bool requiresMulticast{};
+    std::string multicastProblem; //!< If one is known beforehand.
+    bool checksMulticast{};
+    std::chrono::milliseconds timeout{}; //!< For the wait for this rank's work, when the arena is dropped.
+};
+
+//! Collective. All ranks get an arena of one size, with or without multicast, or all throw and keep nothing.
+[[nodiscard]] std::shared_ptr<Arena const> createArena(Collective& call, ArenaRequest const& request);
+
+} // namespace tensorhold::sharing

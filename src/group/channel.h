@@ -1,0 +1,130 @@
+#pragma once
+
+#include "core/descriptor.h"
+#include "group/wire.h"
+
+#include <poll.h>
+
+#include <chrono>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+// Unix sockets that carry descriptors. A descriptor gives access to memory and anyone may connect, so both ends check
+// the other's user, and then a token that they learnt by another way. Nothing here blocks but `waitFor`.
+
+namespace tensorhold::sharing
+{
+
+using Clock = std::chrono::steady_clock;
+using Token = std::array<std::uint8_t, 16>;
+
+[[nodiscard]] Token makeToken();
+
+//! Throws Error unless `timeout` is from 1 ms to a day.
+void checkTimeout(char const* operation, std::chrono::milliseconds timeout);
+
+//! `TENSORHOLD_SOCKET_DIR`. If it is empty, sockets have abstract names.
+[[nodiscard]] std::string getSocketFolder();
+
+//! All that is needed to reach a Listener.
+struct Endpoint
+{
+    Text<107> name; //!< A path, or else an abstract name.
+    Token knock;    //!< The caller sends this,
+    Token answer;   //!< and is sent this.
+};
+
+struct Message
+{
+    std::string bytes;
+    std::vector<Descriptor> descriptors; //!< Fewer than were sent, if this process is at its limit.
+};
+
+class Channel
+{
+public:
+    static constexpr std::size_t kMostBytes = 16384;
+    static constexpr std::size_t kMostDescriptors = 32;
+
+    enum class Sent : std::uint8_t
+    {
+        kDONE,
+        kNO_ROOM,
+        kCLOSED
+    };
+
+    explicit Channel(Descriptor socket) noexcept;
+
+    //! Connects and knocks. `receive` checks the answer before it gives any message. Throws Error if no one of this
+    //! user listens there.
+    [[nodiscard]] static Channel dial(Endpoint const& endpoint, std::string_view greeting = {});
+
+    //! Thread-safe. `bytes` is not empty.
+    [[nodiscard]] Sent send(std::string_view bytes, std::span<Descriptor const> descriptors = {}) const;
+    //! Empty if no message is there, now or, if isClosed, ever.
+    [[nodiscard]] std::optional<Message> receive();
+
+    [[nodiscard]] bool isClosed() const noexcept
+    {
+        return mIsClosed;
+    }
+
+    //! False until `receive` has had the answer to the knock. Send no secret before.
+    [[nodiscard]] bool isTrusted() const noexcept
+    {
+        return !mAwaitedAnswer && !mIsClosed;
+    }
+
+    [[nodiscard]] pollfd getPoll(short events = POLLIN) const noexcept
+    {
+        return {mSocket.get(), events, 0};
+    }
+
+private:
+    [[nodiscard]] std::optional<Message> receiveAny();
+
+    Descriptor mSocket;
+    std::optional<Token> mAwaitedAnswer;
+    bool mIsClosed{};
+};
+
+class Listener
+{
+public:
+    struct Caller
+    {
+        Channel channel;
+        std::string greeting;
+    };
+
+    Listener();
+    Listener(Listener const&) = delete;
+    Listener& operator=(Listener const&) = delete;
+    ~Listener();
+
+    [[nodiscard]] Endpoint const& getEndpoint() const noexcept
+    {
+        return mEndpoint;
+    }
+
+    //! The next caller that has knocked rightly. Any other is hung up on, and a silent one holds up no one.
+    [[nodiscard]] std::optional<Caller> admit();
+
+    //! What to wait for before `admit` can have more.
+    [[nodiscard]] std::vector<pollfd> getPolls() const;
+
+    //! Removes the socket's file, if it has one.
+    void unlinkName() const noexcept;
+
+private:
+    Endpoint mEndpoint{};
+    Descriptor mSocket;
+    std::deque<Channel> mStrangers;
+};
+
+//! Returns when one of `polls` is ready or a signal came. False once `deadline` has passed.
+bool waitFor(std::span<pollfd> polls, Clock::time_point deadline = Clock::time_point::max());
+
+} // namespace tensorhold::sharing

@@ -1,0 +1,149 @@
+// `shareTensor` and `revokeTicket`.
+
+#include "copy/streamScope.h"
+#include "group/share/server.h"
+#include "group/share/shareableBlocks.h"
+#include "memory/pool/owners.h"
+#include "memory/pool/poolCore.h"
+#include "tensor/refLayout.h"
+#include "tensorhold/group/share.h"
+
+namespace tensorhold
+{
+namespace
+{
+
+using sharing::Export;
+
+[[noreturn]] void failNeighbours()
+{
+    fail("shareTensor: the tensor's pages hold other tensors too, which the importer could read and write; allocate it "
+         "as "
+         "shareable, or ask to expose its neighbours");
+}
+
+//! These two return where the pages begin.
+void const* describeShareable(Export& offer, sharing::ShareableBlock const& block, std::span<std::byte const> span)
+{
+    auto const pages = block.pages->get();
+    if (span.data() + span.size() > pages.data() + pages.size())
+    {
+        fail("shareTensor: the tensor's {} bytes pass the end of its block", span.size());
+    }
+    offer.pageBytes = {pages.size()};
+    offer.exportPage = [kept = block.pages](std::size_t /*page*/) { return kept->exportPage(); };
+    return pages.data();
+}
+
+void const* describePooled(Export& offer, DevicePool& pool, std::span<std::byte const> span)
+{
+    auto const device = pool.getDevice();
+    static_cast<void>(sharing::SharedRange::getGranularity(device));
+    // The pages of a held block neither move nor go.
+    auto hold = std::make_shared<DevicePool::Hold>(pool.hold(span.data()));
+    auto const begin = toDevicePointer(span.data());
+    auto const pages = pool::PoolCore::of(pool).listPages({begin, begin + span.size()});
+    std::vector<PageHandle> handles;
+    for (auto const& page : pages)
+    {
+        offer.pageBytes.push_back(page.size);
+        handles.push_back(page.handle);
+    }
+    offer.exportPage
+        = [hold, handles, device](std::size_t page) { return sharing::exportHandle(device, handles[page]); };
+    return toPointer(pages.front().at);
+}
+
+//! Returns the device, or -1 for the host.
+int describePages(Export& offer, TensorRef const& tensor, bool exposeNeighbours)
+{
+    auto const span = getByteSpan(tensor);
+    void const* begin{};
+    int device{};
+    if (auto const block = sharing::findShareable(span.data()); block.pages)
+    {
+        if (block.hasNeighbours && !exposeNeighbours)
+        {
+            failNeighbours();
+        }
+        begin = describeShareable(offer, block, span);
+        device = block.pages->getDevice();
+    }
+    else if (auto* const pool = tensor.memory == MemoryType::kGPU ? pool::ownerOf(span.data()) : nullptr)
+    {
+        if (!exposeNeighbours)
+        {
+            failNeighbours();
+        }
+        begin = describePooled(offer, *pool, span);
+        device = pool->getDevice();
+    }
+    else
+    {
+        fail("shareTensor: this {} memory was not allocated as shareable, and is not from a GPU pool of Tensorhold's; "
+             "copy "
+             "it to a shareable tensor",
+            getMemoryTypeName(tensor.memory));
+    }
+    offer.description.offset = toDevicePointer(tensor.data) - toDevicePointer(begin);
+    for (auto const bytes : offer.pageBytes)
+    {
+        offer.description.totalBytes += bytes;
+    }
+    return device;
+}
+
+void awaitWriters(int device, std::optional<StreamRef> stream)
+{
+    auto const fence = stream ? Fence::afterStream(stream->get(), StreamScope{*stream}.getDevice())
+                              : pool::DeviceFences{}.of(device);
+    if (!fence)
+    {
+        fail("shareTensor: must wait for the tensor, but a graph is being captured");
+    }
+    fence->synchronize();
+}
+
+} // namespace
+
+std::string shareTensor(TensorRef const& tensor, std::shared_ptr<void const> owner, ShareOptions const& options)
+{
+    checkRef("shareTensor", tensor);
+    if (options.importers < 1)
+    {
+        fail("shareTensor: a ticket is for at least 1 importer, not {}", options.importers);
+    }
+    Export offer;
+    offer.owner = std::move(owner);
+    auto& description = offer.description;
+    sharing::clear(description);
+    description.type = tensor.type;
+    description.isReadOnly = options.isReadOnly;
+    description.shape.nbDims = description.strides.nbDims = tensor.shape.nbDims;
+    std::copy_n(tensor.shape.d, tensor.shape.nbDims, description.shape.d);
+    std::copy_n(tensor.strides.d, tensor.shape.nbDims, description.strides.d);
+    auto const device = tensor.getSize() != 0 ? describePages(offer, tensor, options.exposeNeighbours) : tensor.device;
+    if (device >= 0)
+    {
+        description.isOnGpu = true;
+        description.gpu = sharing::getUuid(device);
+        awaitWriters(device, options.stream);
+    }
+    return sharing::pack(sharing::Server::instance().offer(std::move(offer), options.importers));
+}
+
+std::string shareTensor(ITensor::SharedPtr const& tensor, ShareOptions const& options)
+{
+    if (!tensor)
+    {
+        fail("shareTensor: the tensor is null");
+    }
+    return shareTensor(TensorRef::of(*tensor), tensor, options);
+}
+
+bool revokeTicket(std::string_view ticket)
+{
+    return sharing::Server::instance().revoke(sharing::Ticket::parse("revokeTicket", ticket));
+}
+
+} // namespace tensorhold

@@ -1,0 +1,176 @@
+#include "group/share/server.h"
+
+#include "tensorhold/core/log.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <list>
+#include <thread>
+
+namespace tensorhold::sharing
+{
+
+Server& Server::instance()
+{
+    // A forked child has the parent's server without its thread, and makes its own.
+    static std::atomic<Server*> current;
+    auto* known = current.load();
+    if (known != nullptr && !known->mFork.isInherited())
+    {
+        return *known;
+    }
+    std::unique_ptr<Server> made{new Server};
+    if (!current.compare_exchange_strong(known, made.get()))
+    {
+        return *known;
+    }
+    auto* const server = made.release();
+    std::thread{[server] { server->serve(); }}.detach();
+    std::atexit(
+        []
+        {
+            if (auto const& last = *current.load(); !last.mFork.isInherited())
+            {
+                last.mListener.unlinkName();
+            }
+        });
+    return *server;
+}
+
+Ticket Server::offer(Export tensor, int importers)
+{
+    Ticket ticket;
+    clear(ticket);
+    ticket.version = kProtocolVersion;
+    ticket.exporter = mListener.getEndpoint();
+    ticket.tensor = makeToken();
+    std::shared_ptr<Export const> const shared{new Export{std::move(tensor)},
+        [this, name = ticket.tensor](Export const* ended)
+        {
+            delete ended;
+            std::scoped_lock const lock{mMutex};
+            mOffers.erase(name);
+        }};
+    std::scoped_lock const lock{mMutex};
+    mOffers.emplace(ticket.tensor, Offer{shared, shared, importers});
+    return ticket;
+}
+
+bool Server::revoke(Ticket const& ticket)
+{
+    if (ticket.exporter.name.get() != mListener.getEndpoint().name.get())
+    {
+        fail("revokeTicket: the ticket is another process's");
+    }
+    std::unique_lock lock{mMutex};
+    auto const offer = mOffers.extract(ticket.tensor);
+    lock.unlock();
+    return !offer.empty();
+}
+
+std::shared_ptr<Export const> Server::find(Token const& tensor)
+{
+    std::scoped_lock const lock{mMutex};
+    auto const found = mOffers.find(tensor);
+    return found != mOffers.end() ? found->second.tensor.lock() : nullptr;
+}
+
+void Server::countImporter(Token const& tensor)
+{
+    // The importer's lease keeps the export.
+    std::scoped_lock const lock{mMutex};
+    if (auto const found = mOffers.find(tensor); found != mOffers.end() && --found->second.importers <= 0)
+    {
+        found->second.awaiting.reset();
+    }
+}
+
+void Server::serve()
+{
+    std::list<Importer> importers;
+    auto const attend = [this](Importer& importer)
+    {
+        while (auto const message = importer.channel.receive())
+        {
+            if (!answer(importer, *message))
+            {
+                return false;
+            }
+        }
+        return !importer.channel.isClosed();
+    };
+    for (bool wasWell = true;;)
+    {
+        try
+        {
+            importers.remove_if([&](Importer& importer) { return !attend(importer); });
+            while (auto caller = mListener.admit())
+            {
+                importers.push_back({std::move(caller->channel)});
+            }
+            auto polls = mListener.getPolls();
+            for (auto const& importer : importers)
+            {
+                polls.push_back(importer.channel.getPoll());
+            }
+            waitFor(polls);
+            wasWell = true;
+        }
+        catch (std::exception const& error)
+        {
+            // Such as a want of descriptors, which may pass.
+            if (std::exchange(wasWell, false))
+            {
+                logMessage(LogLevel::kERROR, formatText("sharing tensors: {}", error.what()));
+            }
+            std::this_thread::sleep_for(std::chrono::milliseconds{10});
+        }
+    }
+}
+
+bool Server::answer(Importer& importer, Message const& message)
+{
+    if (message.bytes.size() != sizeof(PageRequest))
+    {
+        return false;
+    }
+    auto const request = unpack<PageRequest>(message.bytes);
+    if (request.firstPage == PageRequest::kRelease)
+    {
+        importer.leases.erase(request.lease);
+        return true;
+    }
+    auto& tensor = importer.leases[request.lease];
+    tensor = request.firstPage == 0 ? find(request.tensor) : tensor;
+    PageReply reply;
+    clear(reply);
+    try
+    {
+        if (!tensor)
+        {
+            fail("the ticket is spent or revoked; each importer needs its own, or a ticket made for several");
+        }
+        std::memcpy(static_cast<void*>(&reply), &tensor->description, sizeof(reply));
+        reply.lease = request.lease;
+        std::vector<Descriptor> pages;
+        auto next = request.firstPage;
+        for (; next < tensor->pageBytes.size() && pages.size() < Channel::kMostDescriptors; ++next)
+        {
+            reply.pageBytes[pages.size()] = tensor->pageBytes[next];
+            pages.push_back(tensor->exportPage(next));
+        }
+        if (importer.channel.send(pack(reply), pages) == Channel::Sent::kDONE && next == tensor->pageBytes.size())
+        {
+            countImporter(request.tensor);
+        }
+    }
+    catch (Error const& error)
+    {
+        reply.lease = request.lease;
+        reply.error.set(error.what());
+        static_cast<void>(importer.channel.send(pack(reply)));
+    }
+    return true;
+}
+
+} // namespace tensorhold::sharing

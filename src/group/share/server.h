@@ -1,0 +1,59 @@
+#pragma once
+
+#include "core/forkWatch.h"
+#include "group/share/protocol.h"
+
+#include <functional>
+#include <map>
+#include <mutex>
+
+namespace tensorhold::sharing
+{
+
+//! A tensor that is on offer. It keeps the memory.
+struct Export
+{
+    PageReply description{}; //!< All but the lease and the batch.
+    std::vector<std::size_t> pageBytes;
+    std::function<Descriptor(std::size_t page)> exportPage;
+    std::shared_ptr<void const> owner;
+};
+
+//! The thread that answers importers. It starts with the first export, and lasts as long as the process.
+class Server
+{
+public:
+    [[nodiscard]] static Server& instance();
+
+    [[nodiscard]] Ticket offer(Export tensor, int importers);
+    bool revoke(Ticket const& ticket);
+
+private:
+    struct Offer
+    {
+        std::shared_ptr<Export const> awaiting; //!< Null once enough importers have come.
+        std::weak_ptr<Export const> tensor;
+        int importers;
+    };
+
+    struct Importer
+    {
+        Channel channel;
+        std::map<std::uint64_t, std::shared_ptr<Export const>> leases{};
+    };
+
+    Server() = default;
+
+    [[noreturn]] void serve();
+    //! False if the importer is to be hung up on.
+    [[nodiscard]] bool answer(Importer& importer, Message const& message);
+    [[nodiscard]] std::shared_ptr<Export const> find(Token const& tensor);
+    void countImporter(Token const& tensor);
+
+    ForkWatch mFork;
+    Listener mListener;
+    std::mutex mMutex; //!< Guards mOffers. No export is dropped under it, since an owner may take Python's lock.
+    std::map<Token, Offer> mOffers;
+};
+
+} // namespace tensorhold::sharing

@@ -1,0 +1,83 @@
+#include "group/share/shareableBlocks.h"
+
+#include "core/fail.h"
+#include "memory/pool/blockTable.h"
+#include "tensorhold/group/shareable.h"
+
+#include <map>
+#include <mutex>
+
+namespace tensorhold
+{
+namespace
+{
+
+struct Blocks
+{
+    std::mutex mutex;
+    std::map<void const*, sharing::ShareableBlock, std::greater<>> live;
+};
+
+Blocks& blocks()
+{
+    static auto& instance = *new Blocks;
+    return instance;
+}
+
+} // namespace
+
+std::shared_ptr<sharing::SharedRange const> sharing::keepWhileInUse(
+    std::unique_ptr<SharedRange> range, std::shared_ptr<void const> after)
+{
+    struct Kept
+    {
+        std::shared_ptr<void const> after;
+        std::unique_ptr<SharedRange> range;
+    };
+
+    auto const* const result = range.get();
+    return {result,
+        [kept = std::make_shared<Kept>(Kept{std::move(after), std::move(range)})](SharedRange const* same) mutable
+        { dropWhenIdle(std::move(kept), same->getDevice(), std::array{same->get()}); }};
+}
+
+sharing::ShareableBlock sharing::findShareable(void const* address)
+{
+    std::scoped_lock const lock{blocks().mutex};
+    auto const below = blocks().live.lower_bound(address);
+    return below != blocks().live.end() && address < std::to_address(below->second.pages->get().end())
+        ? below->second
+        : ShareableBlock{};
+}
+
+void* detail::allocateShareable(int device, std::size_t bytes, bool hasNeighbours)
+{
+    using sharing::SharedRange;
+    auto const granularity = SharedRange::getGranularity(device);
+    if (bytes == 0)
+    {
+        return nullptr;
+    }
+    if (bytes > pool::kLargestBlock)
+    {
+        fail<OutOfMemory>("ShareableAllocator: no machine has {} bytes", bytes);
+    }
+    auto pages = sharing::keepWhileInUse(SharedRange::create(device, pool::roundUp(bytes, granularity)));
+    auto* const address = pages->get().data();
+    std::scoped_lock const lock{blocks().mutex};
+    blocks().live.emplace(address, sharing::ShareableBlock{std::move(pages), hasNeighbours});
+    return address;
+}
+
+void detail::freeShareable(void* block)
+{
+    std::unique_lock lock{blocks().mutex};
+    auto const entry = blocks().live.extract(block);
+    lock.unlock();
+    if (entry.empty())
+    {
+        fail("ShareableAllocator: {} is not a live block: it was freed already, or allocated elsewhere", block);
+    }
+}
+
+} // namespace tensorhold
