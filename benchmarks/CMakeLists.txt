@@ -16,6 +16,9 @@ add_executable(copyBenchmark ${sources})
 target_link_libraries(copyBenchmark PRIVATE benchmarkSupport CUDA::cudart_static)
 configure_file(copy/torch_peer.py torch_peer.py COPYONLY)
 
+add_executable(groupBenchmark group/main.cpp)
+target_link_libraries(groupBenchmark PRIVATE tensorhold fmt::fmt-header-only)
+
 # Each source in this folder is a Google Benchmark program.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 set(run_programs)
@@ -98,6 +101,7 @@ add_custom_target(bench
     ${run_programs}
     COMMAND poolBenchmark
     COMMAND copyBenchmark
+    COMMAND groupBenchmark
     ${run_python}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     USES_TERMINAL VERBATIM)

@@ -3,3 +3,11 @@ target_link_libraries(tensorhold_cli
     PRIVATE tensorhold fmt::fmt-header-only CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tensorhold_cli PRIVATE TENSORHOLD_VERSION="${PROJECT_VERSION}")
 set_target_properties(tensorhold_cli PROPERTIES OUTPUT_NAME tensorhold)
+
+# A program of its own, so that the command runs where there is no MPI.
+if(TARGET MPI::MPI_CXX)
+    add_executable(tensorhold_doctor_group doctorGroup.cpp terminal.cpp)
+    target_link_libraries(tensorhold_doctor_group PRIVATE tensorhold fmt::fmt-header-only MPI::MPI_CXX)
+    set_target_properties(tensorhold_doctor_group PROPERTIES OUTPUT_NAME tensorhold-doctor-group)
+    add_dependencies(tensorhold_cli tensorhold_doctor_group)
+endif()

@@ -13,6 +13,9 @@ namespace tensorhold::cli
 //! Prints what this machine offers, and what to do about anything missing.
 void doctor();
 
+//! Becomes the program that checks a group of MPI ranks, or throws Error.
+[[noreturn]] void doctorGroup();
+
 struct ReplayOptions
 {
     std::vector<std::string> traces;

@@ -7,22 +7,17 @@
 
 #include <fmt/core.h>
 
+#include <unistd.h>
+
+#include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 
 namespace tensorhold::cli
 {
 namespace
 {
-
-void printItem(std::string_view name, std::string_view value, std::string_view advice = {})
-{
-    printLine(fmt::format("{:<18}{}", name, value));
-    if (!advice.empty())
-    {
-        printLine(fmt::format("{:<18}-> {}", "", advice));
-    }
-}
 
 void printDevice(std::size_t index, DeviceCapabilities const& device)
 {
@@ -121,6 +116,15 @@ void doctor()
     printThreads();
     printLimit("Pool limit", "TENSORHOLD_LIMIT");
     printLimit("Pinned limit", "TENSORHOLD_PINNED_LIMIT");
+}
+
+void doctorGroup()
+{
+    auto const program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("tensorhold-doctor-group");
+    execl(program.c_str(), program.c_str(), nullptr);
+    throw Error{fmt::format("doctor --group: cannot run {}: {}. It is built where there is MPI: install "
+                            "libopenmpi-dev and openmpi-bin, and build Tensorhold afresh",
+        printable(program.string()), std::generic_category().message(errno))};
 }
 
 } // namespace tensorhold::cli

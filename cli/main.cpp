@@ -36,8 +36,10 @@ int run(int argc, char** argv)
     CLI::App app{"Tensorhold, the tensor memory runtime for GPU inference engines", "tensorhold"};
     app.set_version_flag("--version", "tensorhold " TENSORHOLD_VERSION);
     app.require_subcommand(0, 1);
-    auto const& doctorCommand
+    auto& doctorCommand
         = *app.add_subcommand("doctor", "Say what this machine offers, and what to do about anything missing");
+    bool checksGroup = false;
+    doctorCommand.add_flag("--group", checksGroup, "Under mpirun: check shared memory and multicast");
     auto& replayCommand = *app.add_subcommand("replay", "Run allocation logs through the pool");
     ReplayOptions options;
     addReplayFlags(replayCommand, options);
@@ -62,7 +64,7 @@ int run(int argc, char** argv)
 
     if (doctorCommand.parsed())
     {
-        doctor();
+        checksGroup ? doctorGroup() : doctor();
         return EXIT_SUCCESS;
     }
     if (replayCommand.parsed())

@@ -29,4 +29,13 @@ void printNotice(std::string_view message)
     std::fputs(fmt::format("tensorhold: {}\n", message).c_str(), stderr);
 }
 
+void printItem(std::string_view name, std::string_view value, std::string_view advice)
+{
+    printLine(fmt::format("{:<18}{}", name, value));
+    if (!advice.empty())
+    {
+        printLine(fmt::format("{:<18}-> {}", "", advice));
+    }
+}
+
 } // namespace tensorhold::cli

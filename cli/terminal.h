@@ -15,4 +15,7 @@ void printLine(std::string_view line);
 //! Writes a line to standard error, after the program's name.
 void printNotice(std::string_view message);
 
+//! One finding of `doctor`, as a line or, with advice, two.
+void printItem(std::string_view name, std::string_view value, std::string_view advice = {});
+
 } // namespace tensorhold::cli

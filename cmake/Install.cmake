@@ -10,8 +10,12 @@ install(TARGETS tensorhold_compat EXPORT tensorholdTargets INCLUDES DESTINATION 
 install(DIRECTORY compat/include/ DESTINATION ${compat_headers})
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_property(TARGET tensorhold_cli APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
-install(TARGETS tensorhold_cli)
+foreach(program IN ITEMS tensorhold_cli tensorhold_doctor_group)
+    if(TARGET ${program})
+        set_property(TARGET ${program} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+        install(TARGETS ${program})
+    endif()
+endforeach()
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/tensorhold)
 set(generated ${PROJECT_BINARY_DIR}/package)

@@ -18,7 +18,8 @@ torch_wheels=(torch==2.11.0 typing-extensions==4.16.0 nvidia-cuda-runtime==13.0.
     nvidia-nccl-cu13==2.28.9 nvidia-nvshmem-cu13==3.4.5)
 # apache-tvm-ffi is here only for its DLPack 1.3 header.
 python_wheels=(nanobind==3.1.0 apache-tvm-ffi==0.1.9 pytest==9.2.0 iniconfig==2.3.1 packaging==26.4 pluggy==1.7.0
-    pygments==2.21.1 'numpy==2.4.6; python_version >= "3.11"' {numpy==2.2.6,tomli==2.2.1}'; python_version < "3.11"'
+    pygments==2.21.1 mpi4py==4.1.2
+    'numpy==2.4.6; python_version >= "3.11"' {numpy==2.2.6,tomli==2.2.1}'; python_version < "3.11"'
     {exceptiongroup==1.3.0,typing-extensions==4.16.0}'; python_version < "3.11"')
 ruff_wheels=(ruff==0.17.8)
 mypy_wheels=(mypy==2.5.0 ast-serialize==0.13.1 librt==0.17.0 mypy-extensions==1.2.0 pathspec==1.1.1
@@ -81,6 +82,18 @@ provide_torch() {
     fi
 }
 
+# Open MPI finds its parts by absolute paths, so it cannot be unpacked without root.
+provide_mpi() {
+    if have mpirun && have mpicxx; then
+        return
+    fi
+    if find_root; then
+        install_packages libopenmpi-dev openmpi-bin
+    else
+        say "the MPI tests will be skipped. As root, run: apt-get install libopenmpi-dev openmpi-bin"
+    fi
+}
+
 # What the Python package and its tests need.
 provide_python() {
     local headers
@@ -129,6 +142,7 @@ provide_commands
 provide_recent_cmake
 provide_libraries
 [[ " $* " != *' test '* && " $* " != *' bench '* ]] || provide_python
+[[ " $* " != *' test '* ]] || provide_mpi
 [[ " $* " != *' torch '* ]] || provide_torch
 [[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
 [[ " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"

@@ -7,6 +7,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <chrono>
 #include <optional>
 #include <string>
 
@@ -24,6 +25,8 @@ void bindImport(nb::module_& module);
 void bindExport(nb::class_<Tensor>& type);
 void bindCopy(nb::module_& module, nb::class_<Tensor>& type);
 void bindMemory(nb::module_& module);
+void bindGroup(nb::module_& module);
+void bindShare(nb::module_& module);
 
 //! Raises a Python exception. `format` is that of `PyErr_Format`.
 template <typename... Args>
@@ -53,6 +56,7 @@ auto raisingAs(PyObject* type, Action const& action)
 [[nodiscard]] MemoryType parseMemory(std::string const& memory);
 [[nodiscard]] char const* nameOf(MemoryType memory);
 [[nodiscard]] std::int64_t parseInteger(nb::handle value);
+[[nodiscard]] std::chrono::milliseconds parseSeconds(double seconds);
 [[nodiscard]] Shape parseShape(nb::handle shape);
 [[nodiscard]] nb::tuple toTuple(Shape const& shape, std::int64_t factor = 1);
 

@@ -21,6 +21,19 @@ private:
     PyThreadState* mState;
 };
 
+//! For an object whose end may wait for the GPU, whose work may need a Python thread.
+template <typename T>
+[[nodiscard]] std::shared_ptr<T> unlockingAtEnd(std::shared_ptr<T> object)
+{
+    auto* const address = object.get();
+    return {address,
+        [kept = std::move(object)](T* /*same*/) mutable
+        {
+            Unlocked const unlocked;
+            kept.reset();
+        }};
+}
+
 //! Takes over a reference. Any thread may drop the result, at any time.
 [[nodiscard]] std::shared_ptr<void const> share(PyObject* object);
 

@@ -24,4 +24,6 @@ NB_MODULE(_core, module)
     bindExport(type);
     bindCopy(module, type);
     bindMemory(module);
+    bindGroup(module);
+    bindShare(module);
 }

@@ -68,6 +68,15 @@ std::int64_t parseInteger(nb::handle value)
     return result;
 }
 
+std::chrono::milliseconds parseSeconds(double seconds)
+{
+    if (!(seconds > 0 && seconds <= 24 * 3600))
+    {
+        raise(PyExc_ValueError, "a timeout is above 0 seconds and at most a day, not %R", nb::float_(seconds).ptr());
+    }
+    return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>{seconds});
+}
+
 Shape parseShape(nb::handle shape)
 {
     if (PySequence_Check(shape.ptr()) == 0)

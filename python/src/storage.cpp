@@ -1,5 +1,6 @@
 #include "gil.h"
 #include "tensor.h"
+#include "tensorhold/group/shareable.h"
 #include "tensorhold/interop/framework/gpuAllocator.h"
 #include "tensorhold/memory/allocators.h"
 #include "tensorhold/memory/devicePool.h"
@@ -54,6 +55,23 @@ std::shared_ptr<void> allocateOnGpu(std::size_t bytes, Queue const& queue)
     return block;
 }
 
+std::shared_ptr<void> allocateShareable(std::size_t bytes, MemoryType memory, int device)
+{
+    if (bytes == 0)
+    {
+        return nullptr;
+    }
+    auto* const address = detail::allocateShareable(device, bytes);
+    MemoryCounters::getInstance().allocate(memory, bytes);
+    return {address,
+        [bytes, memory](void* freed)
+        {
+            Unlocked const unlocked;
+            logFailure([&] { detail::freeShareable(freed); });
+            MemoryCounters::getInstance().deallocate(memory, bytes);
+        }};
+}
+
 } // namespace
 
 Queue Queue::of(cudaStream_t handle, int device, bool isLasting)
@@ -91,7 +109,8 @@ void Storage::markUsedOn(Queue const& queue)
     ++operations;
 }
 
-Tensor Tensor::allocate(Shape const& shape, DataType type, MemoryType memory, std::optional<Queue> const& queue)
+Tensor Tensor::allocate(
+    Shape const& shape, DataType type, MemoryType memory, std::optional<Queue> const& queue, bool isShareable)
 {
     Tensor tensor{{nullptr, type, memory, memory == MemoryType::kGPU ? queue->stream.getDevice() : -1, shape, shape},
         std::make_shared<Storage>()};
@@ -103,10 +122,11 @@ Tensor Tensor::allocate(Shape const& shape, DataType type, MemoryType memory, st
     }
     tensor.ref.data = &tensor; // Measuring needs some address.
     auto const bytes = tensor.getBytes();
-    auto const block = memory == MemoryType::kGPU ? allocateOnGpu(bytes, *queue)
-        : memory == MemoryType::kPINNED           ? allocateWith<PinnedAllocator>(bytes)
-        : memory == MemoryType::kUVM              ? allocateWith<UVMAllocator>(bytes)
-                                                  : allocateWith<HostAllocator>(bytes);
+    auto const block = isShareable      ? allocateShareable(bytes, memory, tensor.ref.device)
+        : memory == MemoryType::kGPU    ? allocateOnGpu(bytes, *queue)
+        : memory == MemoryType::kPINNED ? allocateWith<PinnedAllocator>(bytes)
+        : memory == MemoryType::kUVM    ? allocateWith<UVMAllocator>(bytes)
+                                        : allocateWith<HostAllocator>(bytes);
     tensor.ref.data = block.get();
     tensor.storage->owner = block;
     if (memory == MemoryType::kGPU)

@@ -9,8 +9,8 @@ namespace
 {
 
 template <bool kIsZeroed>
-Tensor create(
-    nb::handle extents, nb::handle dtype, std::string const& memoryName, std::optional<int> device, nb::handle stream)
+Tensor create(nb::handle extents, nb::handle dtype, std::string const& memoryName, std::optional<int> device,
+    nb::handle stream, bool isShareable)
 {
     auto const shape = parseShape(extents);
     auto const type = parseType(dtype);
@@ -19,10 +19,14 @@ Tensor create(
     {
         raise(PyExc_ValueError, "shape %R has a negative extent", extents.ptr());
     }
+    if (isShareable && memory != MemoryType::kGPU && memory != MemoryType::kCPU)
+    {
+        raise(PyExc_ValueError, "only cpu and gpu memory can be shareable, not %s", nameOf(memory));
+    }
     auto const queue = chooseQueue(memory == MemoryType::kGPU || memory == MemoryType::kUVM, memory, device, stream);
 
     Unlocked const unlocked;
-    auto tensor = Tensor::allocate(shape, type, memory, queue);
+    auto tensor = Tensor::allocate(shape, type, memory, queue, isShareable);
     if (kIsZeroed)
     {
         // As bytes, since not every type has a 0. No stream has seen new pinned memory, so the host can fill it.
@@ -70,12 +74,13 @@ void bindTensor(nb::module_& module, nb::class_<Tensor>& type)
     auto const factory = [&module](char const* name, char const* doc, auto* make)
     {
         module.def(name, make, "shape"_a, "dtype"_a = "float32", "memory"_a = "cpu", nb::kw_only(),
-            "device"_a = nb::none(), "stream"_a = nb::none(), doc);
+            "device"_a = nb::none(), "stream"_a = nb::none(), "shareable"_a = false, doc);
     };
     factory("empty",
         "An uninitialised tensor in 'cpu', 'pinned', 'managed' or 'gpu' memory.\n\n"
         "`dtype` is a name, or a dtype of NumPy or PyTorch. GPU memory comes from the pool of `device`, in the\n"
-        "order of `stream`; both default to the current one.",
+        "order of `stream`; both default to the current one. A `shareable` tensor has pages of its own, so that\n"
+        "`share` and `multiprocessing` can give it to another process.",
         &create<false>);
     factory("zeros", "As `empty`, with every bit clear.", &create<true>);
 }

@@ -61,8 +61,8 @@ struct Tensor
     bool isReadOnly{};
 
     //! Row-major and uninitialised. GPU memory needs `queue`, and is that of its device.
-    [[nodiscard]] static Tensor allocate(
-        Shape const& shape, DataType type, MemoryType memory, std::optional<Queue> const& queue);
+    [[nodiscard]] static Tensor allocate(Shape const& shape, DataType type, MemoryType memory,
+        std::optional<Queue> const& queue, bool isShareable = false);
 
     //! GPU or managed.
     [[nodiscard]] bool isOnDevice() const noexcept

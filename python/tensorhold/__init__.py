@@ -1,8 +1,13 @@
 """Tensors in CPU, pinned, managed and GPU memory, shared with other libraries through DLPack without a copy."""
 
+from multiprocessing.reduction import ForkingPickler as _ForkingPickler
+
 from tensorhold._core import (
+    DeviceBarrier,
     Error,
+    Group,
     Hold,
+    MulticastTensor,
     OutOfMemory,
     Stream,
     Tensor,
@@ -13,14 +18,20 @@ from tensorhold._core import (
     empty,
     from_dlpack,
     hold,
+    open_shared,
+    revoke,
+    share,
     stats,
     trim,
     zeros,
 )
 
 __all__ = [
+    "DeviceBarrier",
     "Error",
+    "Group",
     "Hold",
+    "MulticastTensor",
     "OutOfMemory",
     "Stream",
     "Tensor",
@@ -31,10 +42,21 @@ __all__ = [
     "empty",
     "from_dlpack",
     "hold",
+    "open_shared",
+    "revoke",
+    "share",
     "stats",
     "trim",
     "zeros",
 ]
 
-for _type in (Error, Hold, OutOfMemory, Stream, Tensor):
+for _type in (DeviceBarrier, Error, Group, Hold, MulticastTensor, OutOfMemory, Stream, Tensor):
     _type.__module__ = __name__
+
+
+def _open(ticket: bytes) -> Tensor:
+    """A function that pickle can name."""
+    return open_shared(ticket)
+
+
+_ForkingPickler.register(Tensor, lambda tensor: (_open, (share(tensor),)))

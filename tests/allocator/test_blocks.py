@@ -1,7 +1,6 @@
 import ctypes
 import os
 import pickle
-from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -167,8 +166,8 @@ def test_the_profiler_sees_allocations():
 def test_what_is_not_offered_says_so():
     with pytest.raises(NotImplementedError, match="always caches"):
         torch.cuda.memory.caching_allocator_enable(False)
-    with pytest.raises(NotImplementedError, match="another process"):
-        ForkingPickler.dumps(empty(16))
+    with pytest.raises(NotImplementedError, match="CUDA IPC handles"):
+        torch._C.StorageBase._share_cuda_(empty(16).untyped_storage())
 
 
 def test_copies_between_two_devices():

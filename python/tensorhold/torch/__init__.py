@@ -8,8 +8,10 @@ from pathlib import Path
 
 from tensorhold import Error
 from tensorhold.torch._build import find_shim
+from tensorhold.torch._distributed import make_group, registrable_pool
+from tensorhold.torch._sharing import send_tickets
 
-__all__ = ["install", "is_installed"]
+__all__ = ["install", "is_installed", "make_group", "registrable_pool"]
 
 _TESTED = (2, 11)
 _PATIENCE_MS = 200
@@ -67,6 +69,7 @@ def install() -> None:
         # Neither of these reaches the shim.
         torch._C._accelerator_setAllocatorSettings = lambda text: _warn_of_setting("The allocator's setting ", text)
         torch._C._cuda_changeCurrentAllocator = _refuse_other_allocator
+        send_tickets()
 
 
 def _refuse_other_allocator(_allocator: object) -> None:

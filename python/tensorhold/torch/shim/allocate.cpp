@@ -30,8 +30,8 @@ void freeBlock(void* address)
 [[noreturn]] void failSharing()
 {
     TORCH_CHECK_NOT_IMPLEMENTED(false,
-        "Tensorhold cannot send a CUDA tensor to another process: its memory has no CUDA IPC handle. Send "
-        "tensor.cpu(), or run both processes without tensorhold.torch.install().");
+        "Tensorhold neither makes nor opens CUDA IPC handles. To pass a CUDA tensor between processes, call "
+        "tensorhold.torch.install() in the sender, and send it with torch.multiprocessing.");
 }
 
 } // namespace

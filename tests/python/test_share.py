@@ -1,0 +1,95 @@
+"""One tensor, given to another process."""
+
+import multiprocessing
+import pickle
+import time
+from multiprocessing.reduction import ForkingPickler
+
+import numpy as np
+import pytest
+from support import assert_same, delay, filled, need_driver, sample
+
+import tensorhold as th
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def memory(request):
+    if request.param == "gpu":
+        need_driver()
+    return request.param
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return condition()
+
+
+def live_bytes():
+    return th.stats()["cpu_bytes"] + th.stats()["gpu_live_bytes"]
+
+
+def double_and_wait(line):
+    tensor = line.recv()
+    th.copy(2 * np.asarray(tensor), tensor)
+    np.asarray(tensor)
+    line.send((tensor.memory, tensor.shape, tensor.strides))
+    line.recv()
+
+
+def test_multiprocessing_sends_a_shareable_tensor_without_a_copy(memory):
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=double_and_wait, args=(theirs,))
+    child.start()
+    theirs.close()
+    before = live_bytes()
+    tensor = th.zeros((4, 12), memory=memory, shareable=True)
+    th.copy(sample(), tensor[::-1, ::2])
+    ours.send(tensor[::-1, ::2])
+    assert ours.recv() == (memory, (4, 6), (-12, 2))
+    assert_same(tensor[::-1, ::2], 2 * sample())
+    del tensor
+    assert live_bytes() == before + (192 if memory == "cpu" else 0)
+    child.kill()
+    child.join()
+    assert eventually(lambda: live_bytes() == before)
+
+
+def test_a_pooled_tensor_needs_consent_and_its_queued_work_is_waited_for(driver):
+    before = live_bytes()
+    stream, tensor = th.Stream(), th.zeros((4, 6), memory="gpu")
+    for send in th.share, ForkingPickler.dumps:
+        with pytest.raises(th.Error, match="neighbours"):
+            send(tensor)
+    source = filled(sample(), "gpu")
+    delay(stream.handle)
+    th.copy(source, tensor, stream)
+    assert_same(th.open_shared(th.share(tensor, expose_neighbours=True)), sample())
+    del tensor, source
+    assert eventually(lambda: live_bytes() == before)
+
+
+def test_scalars_and_empty_tensors_and_a_revoked_ticket(memory):
+    before = live_bytes()
+    for shape in (), (0, 3):
+        assert_same(th.open_shared(th.share(th.zeros(shape, "int8", memory, shareable=True))), np.zeros(shape, "int8"))
+    ticket = th.share(th.zeros(1, memory=memory, shareable=True))
+    assert th.revoke(ticket)
+    with pytest.raises(th.Error, match="revoked"):
+        th.open_shared(ticket)
+    assert eventually(lambda: live_bytes() == before)
+
+
+def test_refusals():
+    with pytest.raises(th.Error, match="shareable"):
+        th.share(np.zeros(3))
+    with pytest.raises(ValueError, match="only cpu and gpu"):
+        th.empty(3, memory="pinned", shareable=True)
+    with pytest.raises(th.Error, match="a ticket has"):
+        th.open_shared(b"hello")
+    with pytest.raises(ValueError, match="timeout"):
+        th.open_shared(b"hello", float("nan"))
+    with pytest.raises(TypeError, match="pickle"):
+        pickle.dumps(th.empty(3, shareable=True))
