@@ -61,12 +61,21 @@ void report(Group const& group, MulticastTensor const& tensor)
         group.getDevice() < 0   ? "yes, on the host, since there is no GPU"
             : group.sharesGpu() ? "yes, with several ranks on one GPU"
                                 : "yes, between GPUs");
-    printItem("Multicast",
-        tensor.hasMulticast() ? "yes: a store and a reduction agree with the peer path"
-                              : "no: " + printable(tensor.getMulticastProblem()),
-        tensor.hasMulticast() ? ""
-                              : "Peer addresses work without it. It takes one rank for each of several Hopper or later "
-                                "GPUs joined by NVSwitch, with nvidia-fabricmanager running.");
+    if (tensor.hasMulticast())
+    {
+        printItem("Multicast", "yes: a store and a reduction agree with the peer path");
+    }
+    else if (group.getDevice() >= 0 && !group.sharesGpu() && ipcNvlsSupported())
+    {
+        throw Error{"this GPU offers multicast, but it does not work; check nvidia-fabricmanager. "
+            + tensor.getMulticastProblem()};
+    }
+    else
+    {
+        printItem("Multicast", "no: " + printable(tensor.getMulticastProblem()),
+            "Peer addresses work without it. It takes one rank for each of several Hopper or later GPUs joined by "
+            "NVSwitch, with nvidia-fabricmanager running.");
+    }
 }
 
 void run()

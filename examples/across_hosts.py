@@ -62,11 +62,13 @@ def main() -> int:
             torch.cuda.synchronize()
         group.barrier()
 
-    shared = group.empty(ELEMENTS)
-    own = torch.from_dlpack(shared.local).copy_(input_of(rank))
+    if len(group.domain) > 1:
+        peers = [torch.from_dlpack(peer) for peer in group.empty(ELEMENTS).peers]
+    else:
+        peers = [torch.empty(ELEMENTS, device="cuda" if on_gpu else "cpu")]
+    own = peers[group.domain.index(rank)].copy_(input_of(rank))
     meet()
     if rank == group.domain[0]:
-        peers = [torch.from_dlpack(peer) for peer in shared.peers]
         total = torch.stack(peers).sum(0)
         sum_between_hosts(total, leaders)
         for peer in peers:

@@ -2,7 +2,7 @@
 
 #include "bindings.h"
 #include "tensorhold/group/deviceBarrier.h"
-#include "tensorhold/group/multicastTensor.h"
+#include "tensorhold/group/multicastBuffer.h"
 
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/vector.h>
@@ -22,7 +22,17 @@ struct Held
     std::shared_ptr<T const> value;
 };
 
-struct Replicated : Held<MulticastTensor>
+//! Unlike a MulticastTensor, it has true scalars.
+struct ShapedBuffer : MulticastBuffer
+{
+    ShapedBuffer(Shape const& shape, DataType type, std::set<int> const& ranks, Group const& group)
+        : MulticastBuffer{type, ranks, group}
+    {
+        resizeTo("Group.empty", shape.nbDims != 0 ? ITensor::volumeNonNegative(shape) : 1, shape);
+    }
+};
+
+struct Replicated : Held<ShapedBuffer>
 {
     std::vector<Tensor> peers;
     Tensor local;
@@ -99,10 +109,8 @@ Replicated allocate(Held<Group> const& self, nb::handle extents, nb::handle dtyp
     auto const type = parseType(dtype);
     auto const members = parseRanks(*self.value, ranks);
     Unlocked const unlocked;
-    Replicated made{{unlockingAtEnd(std::make_shared<MulticastTensor const>(
-                        shape.nbDims != 0 ? shape : Shape{1, {1}}, type, members, *self.value))},
-        {}, {}};
-    made.local = {TensorRef::of(static_cast<ITensor const&>(*made.value)).reshape(shape), std::make_shared<Storage>()};
+    Replicated made{{unlockingAtEnd(std::make_shared<ShapedBuffer const>(shape, type, members, *self.value))}, {}, {}};
+    made.local = {TensorRef::of(*made.value).reshape(shape), std::make_shared<Storage>()};
     made.local.storage->owner = made.value;
     for (auto* const peer : made.value->getPeers())
     {

@@ -22,13 +22,21 @@ nb::bytes shareAny(nb::handle object, bool exposeNeighbours, int importers)
     auto const tensor = toTensor(object);
     awaitOnHost(tensor);
     ShareOptions options{exposeNeighbours, importers, tensor.isReadOnly};
-    auto const queue = tensor.ref.device >= 0 ? currentQueue(tensor.ref.device) : Queue{};
-    options.stream = queue.stream;
+    // Another library's work may be on any stream, and a Queue pickles on a thread that has no current one. So for its
+    // tensors the whole GPU is waited for.
+    if (tensor.ref.device >= 0 && !tensor.storage->isForeign && !tensor.storage->isLent)
+    {
+        options.stream = Queue::of(nullptr, tensor.ref.device, true).stream;
+    }
+    // A foreign deleter takes the GIL in a way that aborts a thread of ours at exit, so Python itself calls it. Not the
+    // storage's, which would leave another library's tensor to a later call to drop.
+    using Owner = std::shared_ptr<void const>;
+    nb::capsule keeper{new Owner{tensor.storage->owner}, [](void* kept) noexcept { delete static_cast<Owner*>(kept); }};
+    auto owner = share(keeper.release().ptr());
     auto const ticket = [&]
     {
         Unlocked const unlocked;
-        // Not the storage, which would leave another library's tensor to a later call to drop.
-        return shareTensor(tensor.ref, tensor.storage->owner, options);
+        return shareTensor(tensor.ref, std::move(owner), options);
     }();
     return nb::bytes{ticket.data(), ticket.size()};
 }
@@ -90,6 +98,13 @@ void bindShare(nb::module_& module)
             return revokeTicket(bytes);
         },
         "ticket"_a, "Refuses further importers of a ticket. False if it was of no use already.");
+    module.def("_decline",
+        [](nb::bytes const& ticket)
+        {
+            auto const bytes = viewOf(ticket);
+            Unlocked const unlocked;
+            declineTicket(bytes);
+        });
     module.def("_segment_calls",
         []
         {

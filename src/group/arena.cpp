@@ -77,6 +77,7 @@ std::shared_ptr<Arena const> createArena(Collective& call, ArenaRequest const& r
         });
 
     auto& own = arena->pages[call.getIndex()];
+    call.lend();
     auto offers = call.ballot("create",
         [&]
         {

@@ -145,6 +145,11 @@ Channel::Sent Channel::send(std::string_view bytes, std::span<Descriptor const> 
     return errno == EAGAIN ? Sent::kNO_ROOM : Sent::kCLOSED;
 }
 
+void Channel::stopSending() const noexcept
+{
+    shutdown(mSocket.get(), SHUT_WR);
+}
+
 std::optional<Message> Channel::receive()
 {
     auto message = receiveAny();

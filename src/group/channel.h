@@ -66,6 +66,9 @@ public:
     //! Empty if no message is there, now or, if isClosed, ever.
     [[nodiscard]] std::optional<Message> receive();
 
+    //! The other end sees the channel closed, once it has read what was sent.
+    void stopSending() const noexcept;
+
     [[nodiscard]] bool isClosed() const noexcept
     {
         return mIsClosed;

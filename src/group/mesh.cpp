@@ -16,6 +16,8 @@ enum class Outcome : std::uint32_t
 };
 
 constexpr std::size_t kMostErrorBytes = 1024;
+//! A peer that got through the call's last vote does not hang up, so the whole timeout would be too long.
+constexpr std::chrono::seconds kLongestLinger{2};
 
 struct Header
 {
@@ -25,6 +27,17 @@ struct Header
     std::uint64_t sequence;
     Text<24> step;
 };
+
+void awaitClose(Channel& channel, Clock::time_point deadline)
+{
+    while (!channel.isClosed())
+    {
+        if (auto poll = channel.getPoll(); !channel.receive() && !channel.isClosed() && !waitFor({&poll, 1}, deadline))
+        {
+            return;
+        }
+    }
+}
 
 } // namespace
 
@@ -102,7 +115,7 @@ void Mesh::connect(std::map<int, Endpoint> const& endpoints, Listener& listener,
     }
 }
 
-void Mesh::breakOff(std::string const& reason)
+void Mesh::breakOff(std::string const& reason, std::set<int> const& awaited, Clock::time_point deadline)
 {
     if (!isBroken())
     {
@@ -111,9 +124,17 @@ void Mesh::breakOff(std::string const& reason)
         for (auto const& [rank, peer] : mPeers)
         {
             logFailure([&channel = peer.channel, &farewell] { static_cast<void>(channel.send(farewell)); });
+            peer.channel.stopSending();
+        }
+        mOnBreak();
+        for (auto& [rank, peer] : mPeers)
+        {
+            if (awaited.contains(rank))
+            {
+                logFailure([&channel = peer.channel, deadline] { awaitClose(channel, deadline); });
+            }
         }
         hangUp();
-        mOnBreak();
     }
     throw Error{reason};
 }
@@ -173,7 +194,7 @@ std::vector<Ballot> Collective::ballot(char const* step, std::function<Ballot()>
     catch (std::exception const& error)
     {
         // Some peers may have had this rank's word and others not, so they cannot go on together.
-        mMesh.breakOff(mMesh.isBroken()
+        breakOff(mMesh.isBroken()
                 ? error.what()
                 : formatText("{}: rank {} failed at the step '{}': {}", mOperation, mMesh.mRank, step, error.what()));
     }
@@ -223,7 +244,7 @@ std::map<int, Message> Collective::exchange(char const* step, Frame frame, Ballo
             }
             else if (peer.channel.isClosed())
             {
-                mMesh.breakOff(
+                breakOff(
                     formatText("{}: rank {} has ended or left the group at the step '{}'", mOperation, rank, step));
             }
             else
@@ -233,11 +254,16 @@ std::map<int, Message> Collective::exchange(char const* step, Frame frame, Ballo
         }
         if (!polls.empty() && !waitFor(polls, mDeadline))
         {
-            mMesh.breakOff(formatText("{}: {} did not answer within {} ms at the step '{}'", mOperation,
-                nameRanks(awaited), mMesh.mTimeout.count(), step));
+            breakOff(formatText("{}: {} did not answer within {} ms at the step '{}'", mOperation, nameRanks(awaited),
+                mMesh.mTimeout.count(), step));
         }
     }
     return messages;
+}
+
+void Collective::breakOff(std::string const& reason) const
+{
+    mMesh.breakOff(reason, mIsLending ? mRanks : std::set<int>{}, std::min(mDeadline, Clock::now() + kLongestLinger));
 }
 
 void Collective::checkFrame(int rank, Message const& message, Frame const& own) const
@@ -246,18 +272,18 @@ void Collective::checkFrame(int rank, Message const& message, Frame const& own) 
     auto const theirs = unpack<Header>(rest);
     if (theirs.outcome == Outcome::kBROKEN)
     {
-        mMesh.breakOff(std::string{rest});
+        breakOff(std::string{rest});
     }
     if (theirs.sequence != own.sequence || theirs.step.get() != own.step.get())
     {
-        mMesh.breakOff(formatText("{}: rank {} is at the step '{}', but rank {} is at '{}'; all ranks must make their "
-                                  "collective calls in one order",
+        breakOff(formatText("{}: rank {} is at the step '{}', but rank {} is at '{}'; all ranks must make their "
+                            "collective calls in one order",
             mOperation, mMesh.mRank, own.step.get(), rank, theirs.step.get()));
     }
     if (theirs.rankCount != own.rankCount || theirs.rankHash != own.rankHash)
     {
-        mMesh.breakOff(formatText("{}: rank {} names {} at the step '{}', but rank {} names others", mOperation,
-            mMesh.mRank, nameRanks(mRanks), own.step.get(), rank));
+        breakOff(formatText("{}: rank {} names {} at the step '{}', but rank {} names others", mOperation, mMesh.mRank,
+            nameRanks(mRanks), own.step.get(), rank));
     }
 }
 

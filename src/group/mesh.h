@@ -26,8 +26,10 @@ public:
     //! Collective over the ranks of `endpoints`, this one among them. Their first vote shows that it worked.
     void connect(std::map<int, Endpoint> const& endpoints, Listener& listener, Clock::time_point deadline);
 
-    //! Tells the peers why, hangs up, and throws Error. All later use throws too.
-    [[noreturn]] void breakOff(std::string const& reason);
+    //! Tells the peers why, hangs up, and throws Error. All later use throws too. It first gives the ranks of
+    //! `awaited` until `deadline` to hang up.
+    [[noreturn]] void breakOff(
+        std::string const& reason, std::set<int> const& awaited = {}, Clock::time_point deadline = {});
     void hangUp() noexcept;
 
     [[nodiscard]] bool isBroken() const noexcept
@@ -74,6 +76,13 @@ public:
     void vote(
         char const* step, std::function<void()> const& action = [] {});
 
+    //! Says that the peers' later steps use what this rank would release if it threw. A rank that dies between two
+    //! messages leaves some peers a step ahead, so from now on a break waits briefly for them to end that step.
+    void lend() noexcept
+    {
+        mIsLending = true;
+    }
+
     [[nodiscard]] std::set<int> const& getRanks() const noexcept
     {
         return mRanks;
@@ -100,11 +109,13 @@ private:
 
     [[nodiscard]] std::map<int, Message> exchange(char const* step, Frame frame, Ballot const& own);
     void checkFrame(int rank, Message const& message, Frame const& own) const;
+    [[noreturn]] void breakOff(std::string const& reason) const;
 
     Mesh& mMesh;
     std::set<int> const& mRanks;
     char const* mOperation;
     Clock::time_point mDeadline;
+    bool mIsLending{};
 };
 
 //! "rank 1" or "rank 1 and rank 3".

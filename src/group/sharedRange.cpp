@@ -136,7 +136,8 @@ SharedRange::SharedRange(int device, std::size_t bytes, std::size_t alignment)
     {
         releaseOverdue();
         CUdeviceptr reserved{};
-        callOn(device, "cuMemAddressReserve", driver().memAddressReserve, &reserved, bytes, alignment, 0, 0);
+        auto const what = formatText("cuMemAddressReserve of {} bytes", bytes);
+        callOn(device, what.c_str(), driver().memAddressReserve, &reserved, bytes, alignment, 0, 0);
         address = toPointer(reserved);
         ++gUseGeneration; // These addresses may have been announced as another owner's.
     }

@@ -14,8 +14,9 @@ import tensorhold.torch
 
 
 def receive(line):
-    view, nothing, weight = line.recv()
-    found = holds(view, 3), nothing.numel(), type(weight).__name__, tensorhold.torch.is_installed()
+    view, sibling, nothing, weight = line.recv()
+    is_tied = view.untyped_storage().data_ptr() == sibling.untyped_storage().data_ptr()
+    found = holds(view, 3), is_tied, nothing.numel(), type(weight).__name__, tensorhold.torch.is_installed()
     fill(view, 4)
     torch.cuda.synchronize()
     line.send(found)
@@ -30,10 +31,13 @@ def test_a_receiver_without_the_allocator_shares_a_block_until_it_dies():
     theirs.close()
     before = torch.cuda.memory_allocated()
     tensor = fill(empty(4 * MIB), 1)
-    delay(0)
-    fill(tensor[MIB:], 3)
-    ours.send((tensor[MIB:], empty(0), torch.nn.Parameter(empty(8).view(torch.float32))))
-    assert ours.recv() == (True, 0, "Parameter", False)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        delay(side.cuda_stream)
+        fill(tensor[MIB:], 3)
+    ours.send((tensor[MIB:], tensor[:0], empty(0), torch.nn.Parameter(empty(8).view(torch.float32))))
+    assert side.query()
+    assert ours.recv() == (True, True, 0, "Parameter", False)
     assert holds(tensor[:MIB], 1) and holds(tensor[MIB:], 4)
     del tensor
     assert torch.cuda.memory_allocated() == before + 4 * MIB + 512

@@ -276,6 +276,8 @@ TEST(Group, ARankOutOfDescriptorsFailsAllAndTheGroupGoesOn)
             std::ranges::for_each(spare, close);
             // A sanitizer needs descriptors to look at a type for the first time.
             EXPECT_THROW(MulticastBuffer(1 + rank.index, DataType::kUINT8, {0, 1, 2}, group), Error);
+            std::unique_ptr<std::exception> const seen = std::make_unique<Error>("as the base class too");
+            EXPECT_STRNE(seen->what(), "");
             setrlimit(RLIMIT_NOFILE, rank.index == 1 ? &narrow : &wide);
             std::string message;
             try

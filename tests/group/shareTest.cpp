@@ -119,6 +119,43 @@ TEST(Share, AnImporterLetsGoOnlyOnceItsGpuIsDone)
         });
 }
 
+TEST(Share, ASlowOwnerHoldsUpNoImporterAndOnlySuccessSpendsATicket)
+{
+    runRanks(3,
+        [](Rank const& rank)
+        {
+            if (rank.index == 2)
+            {
+                setenv("TENSORHOLD_STANDIN_DEVICES", "0", 1);
+                setenv("CUDA_VISIBLE_DEVICES", "", 1);
+            }
+            static std::atomic<int> stage;
+            auto const tensor = rank.index == 0 ? makeShareable(MemoryType::kGPU, 100, 7) : nullptr;
+            auto const ticketFor = [&](std::shared_ptr<void> const& owner)
+            { return tensor ? shareTensor(TensorRef::of(*tensor), owner) : ""; };
+            auto const slowEnd = [](void*) { stage = 1, static_cast<void>(eventually([] { return stage == 2; })); };
+            auto const slow = rank.broadcast(0, tensor ? ticketFor({nullptr, slowEnd}) : "");
+            auto const other = rank.broadcast(0, ticketFor(nullptr));
+            if (rank.index == 1)
+            {
+                declineTicket(slow);
+            }
+            if (rank.index == 2)
+            {
+                EXPECT_THROW_WITH(openShared(other), Error, "no GPU");
+            }
+            EXPECT_TRUE(rank.index != 0 || eventually([] { return stage == 1; }));
+            rank.meet();
+            if (rank.index == 1)
+            {
+                auto const imported = openShared(other, 10s);
+                EXPECT_EQ(readBytes(imported.ref.data, 100), Bytes(100, 7));
+            }
+            rank.meet();
+            stage = 2;
+        });
+}
+
 TEST(Share, AnImportOutlivesAKilledExporterButATicketDoesNot)
 {
     for (auto const memory : kBothMemories)

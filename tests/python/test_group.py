@@ -14,6 +14,7 @@ import pytest
 from support import ON_STAND_IN, assert_same, need_driver, run_python
 
 import tensorhold as th
+from tensorhold.torch._distributed import _gather_in_store
 
 ROOT = Path(__file__).parents[2]
 PATHS = {"PYTHONPATH": os.pathsep.join(sys.path)}
@@ -67,6 +68,8 @@ def test_a_mismatch_raises_on_every_rank():
     def body(group):
         with pytest.raises(th.Error, match=r"rank 0 .*\(1\).*rank 1 .*\(2\)"):
             group.empty(1 + group.rank)
+        with pytest.raises(th.Error, match=r"shape \(\) of"):
+            group.empty((1,) * group.rank)
         with pytest.raises(th.Error, match="no rank"):
             group.empty(1, ranks=[0, 1, 2**40])
 
@@ -95,13 +98,13 @@ def run_example(size, per_host, **environment):
     environment |= PATHS | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=200)
     assert result.returncode == 0, result.stderr
-    domains = [tuple(range(rank - rank % per_host, rank - rank % per_host + per_host)) for rank in range(size)]
+    domains = [tuple(other for other in range(size) if other // per_host == rank // per_host) for rank in range(size)]
     lines = [line for line in result.stdout.splitlines() if line.startswith("rank ")]
     assert sorted(lines) == [f"rank {rank} of the domain {domains[rank]}: the sum is right" for rank in range(size)]
 
 
 def test_the_example_sums_across_two_hosts_with_gloo(torch):
-    run_example(4, 2, CUDA_VISIBLE_DEVICES="", TENSORHOLD_STANDIN_DEVICES="0")
+    run_example(3, 2, CUDA_VISIBLE_DEVICES="", TENSORHOLD_STANDIN_DEVICES="0")
 
 
 def test_the_example_sums_across_two_hosts_with_nccl(cuda_torch):
@@ -121,6 +124,20 @@ def test_the_torch_adapter_names_a_missing_rank_and_makes_many_groups(torch):
         alone = dist.new_group([1])
         assert [make_group(alone, memory="cpu").domain for _ in range(2)] == [(0,), (0,)]
     """)
+
+
+def test_ranks_meet_in_a_store_again_after_one_missed_a_call(torch):
+    store = torch.distributed.HashStore()
+
+    def call_all(rank, rounds):
+        return [_gather_in_store(store, rank, 3, parts[rank], 20) for parts in rounds]
+
+    for _ in range(3):
+        with pytest.raises(th.Error, match="rank 1, rank 2 did not come"):
+            _gather_in_store(store, 0, 3, os.urandom(8), 0.05)
+        rounds = [[os.urandom(8) for _ in range(3)] for _ in range(20)]
+        with ThreadPoolExecutor(3) as threads:
+            assert list(threads.map(call_all, range(3), [rounds] * 3)) == [rounds] * 3
 
 
 def test_nccl_registers_shareable_and_multicast_memory(cuda_torch):

@@ -7,7 +7,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from support import assert_same, delay, filled, need_driver, sample
+from support import assert_same, delay, filled, need_driver, run_python, sample
 
 import tensorhold as th
 
@@ -93,3 +93,12 @@ def test_refusals():
         th.open_shared(b"hello", float("nan"))
     with pytest.raises(TypeError, match="pickle"):
         pickle.dumps(th.empty(3, shareable=True))
+
+
+def test_exits_quietly_while_a_foreign_owner_is_being_let_go():
+    run_python("""
+        import numpy as np, tensorhold as th
+        array = np.from_dlpack(th.empty(512, shareable=True))
+        imports = [th.open_shared(th.share(array[:8])) for _ in range(300)]
+        imports.clear()
+    """)

@@ -39,4 +39,8 @@ TENSORHOLD_API bool revokeTicket(std::string_view ticket);
 [[nodiscard]] TENSORHOLD_API ImportedTensor openShared(
     std::string_view ticket, std::chrono::milliseconds timeout = std::chrono::seconds{60});
 
+//! Counts as an importer who has opened the ticket and let go, without mapping anything.
+TENSORHOLD_API void declineTicket(
+    std::string_view ticket, std::chrono::milliseconds timeout = std::chrono::seconds{60});
+
 } // namespace tensorhold

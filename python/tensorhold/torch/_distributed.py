@@ -1,6 +1,7 @@
 """What Tensorhold offers to programs under torch.distributed. None of it needs `install`."""
 
 import functools
+import hashlib
 import time
 from typing import Any
 
@@ -20,20 +21,29 @@ def make_group(process_group: Any = None, **options: Any) -> Group:
         raise Error("make_group: this process is not in that process group")
     # Unlike a collective, the store needs no GPU and can tell who is missing.
     store = process_group.get_group_store()
+    return Group(rank, size, functools.partial(_gather_in_store, store, rank, size), **options)
 
-    def all_gather(mine: bytes, seconds: float) -> list[bytes]:
-        deadline = time.monotonic() + seconds
-        generation = store.add(f"tensorhold/groups/{rank}", 1)
-        keys = [f"tensorhold/{generation}/{other}" for other in range(size)]
-        store.set(keys[rank], mine)
-        while not store.check(keys):
-            if time.monotonic() > deadline:
-                missing = ", ".join(f"rank {other}" for other, key in enumerate(keys) if not store.check([key]))
-                raise Error(f"Group: {missing} did not come within {seconds} s at the step 'meet'")
-            time.sleep(0.002)
-        return [store.get(key) for key in keys]
 
-    return Group(rank, size, all_gather, **options)
+def _gather_in_store(store: Any, rank: int, size: int, mine: bytes, seconds: float) -> list[bytes]:
+    """A rank's key may be from an earlier call, so parts count only once every rank has said that it saw the same."""
+    deadline = time.monotonic() + seconds
+    keys = [f"tensorhold/{other}" for other in range(size)]
+    store.set(keys[rank], mine)
+    parts: list[bytes] = []
+    awaited = keys
+    while time.monotonic() < deadline:
+        # In this order: a rank that has gone on to its next call has completed the consents before.
+        latest = store.multi_get(keys) if store.check(keys) else []
+        if parts and store.check(awaited):
+            return parts
+        if latest != parts:
+            parts = latest
+            digest = hashlib.sha256(b"".join(parts)).hexdigest()
+            awaited = [f"{key}/{digest}" for key in keys]
+            store.set(awaited[rank], b"seen")
+        time.sleep(0.002 * (1 + size // 16))
+    missing = ", ".join(f"rank {other}" for other, key in enumerate(awaited) if not store.check([key]))
+    raise Error(f"Group: {missing or 'a rank'} did not come within {seconds} s at the step 'meet'")
 
 
 def registrable_pool(**options: Any) -> Any:

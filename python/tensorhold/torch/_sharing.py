@@ -4,10 +4,20 @@ Only the two storage methods are replaced, so `reduce_tensor` and `rebuild_cuda_
 own count of importers is left out: it never falls for one that dies.
 """
 
+import contextlib
 import functools
+import os
+import weakref
 from typing import Any
 
 import tensorhold
+from tensorhold._core import _decline
+
+_PROCESS = os.urandom(16).hex()
+
+# By the sender's name for each, so that views of one storage arrive as views of one. That name cannot pass to another
+# storage meanwhile, since the import keeps the sender's alive.
+_received: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
 
 
 class _Ticket(bytes):
@@ -28,10 +38,16 @@ def _accept_tickets() -> None:
 
     open_handle = torch.UntypedStorage._new_shared_cuda
 
-    def open_either(device: int, handle: bytes, *rest: Any) -> Any:
+    def open_either(device: int, handle: bytes, size: int, offset: int, name: bytes, *rest: Any) -> Any:
         if not isinstance(handle, _Ticket):
-            return open_handle(device, handle, *rest)
-        return torch.from_dlpack(tensorhold.open_shared(bytes(handle))).untyped_storage()
+            return open_handle(device, handle, size, offset, name, *rest)
+        if (storage := _received.get(name)) is not None:
+            # The sender may have ended since.
+            with contextlib.suppress(tensorhold.Error):
+                _decline(bytes(handle))
+            return storage
+        storage = _received[name] = torch.from_dlpack(tensorhold.open_shared(bytes(handle))).untyped_storage()
+        return storage
 
     torch.UntypedStorage._new_shared_cuda = staticmethod(open_either)
 
@@ -44,7 +60,8 @@ def send_tickets() -> None:
             raise RuntimeError("_share_cuda_: only available on CUDA")
         whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
         ticket = _Ticket(tensorhold.share(whole, expose_neighbours=True)) if storage.nbytes() else None
-        return storage.device.index, ticket, storage.nbytes(), 0, b"", 0, None, False
+        name = f"{_PROCESS} {os.getpid()} {storage._cdata} {storage.data_ptr()} {storage.nbytes()}".encode()
+        return storage.device.index, ticket, storage.nbytes(), 0, name, 0, None, False
 
     torch.UntypedStorage._share_cuda_ = share
     _accept_tickets()

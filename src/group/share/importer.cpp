@@ -1,4 +1,4 @@
-// `openShared`.
+// `openShared` and `declineTicket`.
 
 #include "core/forkWatch.h"
 #include "device/driver.h"
@@ -16,6 +16,14 @@ namespace
 {
 
 using namespace sharing;
+
+[[gnu::noinline]] void checkReply(Message const& message)
+{
+    if (auto const reply = unpack<PageReply>(message.bytes); !reply.error.get().empty())
+    {
+        fail("{}", reply.error.get());
+    }
+}
 
 //! This process's line to one exporter, for as long as it has one of its tensors.
 class Connection : public std::enable_shared_from_this<Connection>
@@ -47,7 +55,7 @@ public:
         return {new std::uint64_t{++mLeases},
             [self = shared_from_this()](std::uint64_t const* lease) mutable
             {
-                logFailure([&] { self->release(*lease); });
+                logFailure([&] { self->tell({*lease, PageRequest::kRelease, {}}); });
                 self.reset();
                 delete lease;
             }};
@@ -64,6 +72,7 @@ public:
             {
                 if (unpack<std::uint64_t>(message->bytes) == request.lease)
                 {
+                    checkReply(*message);
                     return std::move(*message);
                 }
             }
@@ -81,28 +90,27 @@ public:
         }
     }
 
-private:
-    //! Leaves to a thread what does not fit into the socket, as when the exporter is stopped.
-    void release(std::uint64_t lease)
+    //! Never waits: it leaves to a thread what does not fit into the socket, as when the exporter is stopped.
+    void tell(PageRequest const& notice)
     {
         if (mFork.isInherited())
         {
             return;
         }
-        std::scoped_lock const lock{mReleasing};
-        mUnsent.push_back(lease);
+        std::scoped_lock const lock{mTelling};
+        mUnsent.push_back(notice);
         if (mUnsent.size() == 1 && !flush())
         {
             std::thread{[self = shared_from_this()] { logFailure([&] { self->flushPatiently(); }); }}.detach();
         }
     }
 
+private:
     bool flush()
     {
-        while (!mUnsent.empty()
-            && mChannel.send(pack(PageRequest{mUnsent.back(), PageRequest::kRelease, {}})) != Channel::Sent::kNO_ROOM)
+        while (!mUnsent.empty() && mChannel.send(pack(mUnsent.front())) != Channel::Sent::kNO_ROOM)
         {
-            mUnsent.pop_back();
+            mUnsent.pop_front();
         }
         return mUnsent.empty();
     }
@@ -111,7 +119,7 @@ private:
     {
         for (auto poll = mChannel.getPoll(POLLOUT); waitFor({&poll, 1});)
         {
-            if (std::scoped_lock const lock{mReleasing}; flush())
+            if (std::scoped_lock const lock{mTelling}; flush())
             {
                 return;
             }
@@ -122,8 +130,8 @@ private:
     Channel mChannel;
     std::atomic<std::uint64_t> mLeases{};
     std::mutex mAsking;
-    std::mutex mReleasing; //!< Guards mUnsent, which has a thread whenever it is left with some.
-    std::vector<std::uint64_t> mUnsent;
+    std::mutex mTelling; //!< Guards mUnsent, which has a thread whenever it is left with some.
+    std::deque<PageRequest> mUnsent;
 };
 
 int findDevice(Uuid const& gpu)
@@ -139,10 +147,10 @@ int findDevice(Uuid const& gpu)
     fail("this process does not see the tensor's GPU; check CUDA_VISIBLE_DEVICES");
 }
 
-ImportedTensor open(Ticket const& ticket, std::chrono::milliseconds timeout)
+//! Maps the tensor. Unless it has no pages, the result ends `lease`.
+ImportedTensor mapPages(Connection& connection, std::shared_ptr<std::uint64_t const> lease, Ticket const& ticket,
+    std::chrono::milliseconds timeout)
 {
-    auto const connection = Connection::to(ticket.exporter);
-    auto lease = connection->makeLease();
     ImportedTensor imported{};
     std::unique_ptr<SharedRange> range;
     PageReply reply{};
@@ -150,12 +158,8 @@ ImportedTensor open(Ticket const& ticket, std::chrono::milliseconds timeout)
     std::uint64_t bytes = 0;
     do
     {
-        auto message = connection->ask({*lease, pages, ticket.tensor}, timeout);
+        auto message = connection.ask({*lease, pages, ticket.tensor}, timeout);
         reply = unpack<PageReply>(message.bytes);
-        if (!reply.error.get().empty())
-        {
-            fail("{}", reply.error.get());
-        }
         if (pages == 0)
         {
             auto const device = reply.isOnGpu ? findDevice(reply.gpu) : -1;
@@ -181,15 +185,20 @@ ImportedTensor open(Ticket const& ticket, std::chrono::milliseconds timeout)
     return imported;
 }
 
-} // namespace
-
-ImportedTensor openShared(std::string_view ticket, std::chrono::milliseconds timeout)
+//! A ticket is counted only once `action` has succeeded, so a failure can be tried again.
+template <typename Action>
+ImportedTensor spend(
+    char const* operation, std::string_view bytes, std::chrono::milliseconds timeout, Action const& action)
 {
-    checkTimeout("openShared", timeout);
-    auto const parsed = Ticket::parse("openShared", ticket);
+    checkTimeout(operation, timeout);
+    auto const ticket = Ticket::parse(operation, bytes);
     try
     {
-        return open(parsed, timeout);
+        auto const connection = Connection::to(ticket.exporter);
+        auto const lease = connection->makeLease();
+        auto result = action(*connection, lease, ticket, timeout);
+        connection->tell({*lease, PageRequest::kCount, ticket.tensor});
+        return result;
     }
     catch (OutOfMemory const&)
     {
@@ -197,8 +206,26 @@ ImportedTensor openShared(std::string_view ticket, std::chrono::milliseconds tim
     }
     catch (Error const& error)
     {
-        fail("openShared: {}", error.what());
+        fail("{}: {}", operation, error.what());
     }
+}
+
+} // namespace
+
+ImportedTensor openShared(std::string_view ticket, std::chrono::milliseconds timeout)
+{
+    return spend("openShared", ticket, timeout, mapPages);
+}
+
+void declineTicket(std::string_view ticket, std::chrono::milliseconds timeout)
+{
+    // It asks for pages past the last, which shows that the exporter is the right one and the ticket good.
+    spend("declineTicket", ticket, timeout,
+        [](Connection& connection, auto const& lease, Ticket const& parsed, auto patience)
+        {
+            connection.ask({*lease, PageRequest::kCount - 1, parsed.tensor}, patience);
+            return ImportedTensor{};
+        });
 }
 
 } // namespace tensorhold

@@ -26,6 +26,7 @@ Server& Server::instance()
     }
     auto* const server = made.release();
     std::thread{[server] { server->serve(); }}.detach();
+    std::thread{[server] { server->dropRetired(); }}.detach();
     std::atexit(
         []
         {
@@ -77,11 +78,30 @@ std::shared_ptr<Export const> Server::find(Token const& tensor)
 
 void Server::countImporter(Token const& tensor)
 {
-    // The importer's lease keeps the export.
-    std::scoped_lock const lock{mMutex};
+    std::unique_lock lock{mMutex};
     if (auto const found = mOffers.find(tensor); found != mOffers.end() && --found->second.importers <= 0)
     {
-        found->second.awaiting.reset();
+        auto awaited = std::move(found->second.awaiting);
+        lock.unlock();
+        retire(std::move(awaited));
+    }
+}
+
+void Server::retire(std::shared_ptr<Export const> tensor)
+{
+    std::scoped_lock const lock{mMutex};
+    mRetired.push_back(std::move(tensor));
+    mHasRetired.notify_one();
+}
+
+void Server::dropRetired()
+{
+    for (;;)
+    {
+        std::unique_lock lock{mMutex};
+        mHasRetired.wait(lock, [this] { return !mRetired.empty(); });
+        auto const retired = std::exchange(mRetired, {});
+        lock.unlock();
     }
 }
 
@@ -90,14 +110,20 @@ void Server::serve()
     std::list<Importer> importers;
     auto const attend = [this](Importer& importer)
     {
-        while (auto const message = importer.channel.receive())
+        auto message = importer.channel.receive();
+        while (message && answer(importer, *message))
         {
-            if (!answer(importer, *message))
-            {
-                return false;
-            }
+            message = importer.channel.receive();
         }
-        return !importer.channel.isClosed();
+        if (!message && !importer.channel.isClosed())
+        {
+            return true;
+        }
+        for (auto& [lease, tensor] : importer.leases)
+        {
+            retire(std::move(tensor));
+        }
+        return false;
     };
     for (bool wasWell = true;;)
     {
@@ -135,13 +161,19 @@ bool Server::answer(Importer& importer, Message const& message)
         return false;
     }
     auto const request = unpack<PageRequest>(message.bytes);
-    if (request.firstPage == PageRequest::kRelease)
+    if (request.firstPage == PageRequest::kCount)
     {
-        importer.leases.erase(request.lease);
+        countImporter(request.tensor);
         return true;
     }
     auto& tensor = importer.leases[request.lease];
-    tensor = request.firstPage == 0 ? find(request.tensor) : tensor;
+    if (request.firstPage == PageRequest::kRelease)
+    {
+        retire(std::move(tensor));
+        importer.leases.erase(request.lease);
+        return true;
+    }
+    tensor = tensor ? tensor : find(request.tensor);
     PageReply reply;
     clear(reply);
     try
@@ -153,16 +185,13 @@ bool Server::answer(Importer& importer, Message const& message)
         std::memcpy(static_cast<void*>(&reply), &tensor->description, sizeof(reply));
         reply.lease = request.lease;
         std::vector<Descriptor> pages;
-        auto next = request.firstPage;
-        for (; next < tensor->pageBytes.size() && pages.size() < Channel::kMostDescriptors; ++next)
+        for (auto next = request.firstPage; next < tensor->pageBytes.size() && pages.size() < reply.pageBytes.size();
+             ++next)
         {
             reply.pageBytes[pages.size()] = tensor->pageBytes[next];
             pages.push_back(tensor->exportPage(next));
         }
-        if (importer.channel.send(pack(reply), pages) == Channel::Sent::kDONE && next == tensor->pageBytes.size())
-        {
-            countImporter(request.tensor);
-        }
+        static_cast<void>(importer.channel.send(pack(reply), pages));
     }
     catch (Error const& error)
     {

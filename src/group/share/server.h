@@ -3,6 +3,7 @@
 #include "core/forkWatch.h"
 #include "group/share/protocol.h"
 
+#include <condition_variable>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -19,7 +20,8 @@ struct Export
     std::shared_ptr<void const> owner;
 };
 
-//! The thread that answers importers. It starts with the first export, and lasts as long as the process.
+//! Answers importers, from the first export to the end of the process. A second thread drops what they let go of, since
+//! an owner's end may wait for the GPU or for Python.
 class Server
 {
 public:
@@ -45,6 +47,8 @@ private:
     Server() = default;
 
     [[noreturn]] void serve();
+    [[noreturn]] void dropRetired();
+    void retire(std::shared_ptr<Export const> tensor);
     //! False if the importer is to be hung up on.
     [[nodiscard]] bool answer(Importer& importer, Message const& message);
     [[nodiscard]] std::shared_ptr<Export const> find(Token const& tensor);
@@ -52,8 +56,10 @@ private:
 
     ForkWatch mFork;
     Listener mListener;
-    std::mutex mMutex; //!< Guards mOffers. No export is dropped under it, since an owner may take Python's lock.
+    std::mutex mMutex; //!< Guards the two below. No export is dropped under it.
     std::map<Token, Offer> mOffers;
+    std::vector<std::shared_ptr<Export const>> mRetired;
+    std::condition_variable mHasRetired;
 };
 
 } // namespace tensorhold::sharing

@@ -39,8 +39,8 @@ standin)
     run -n 2 env TENSORHOLD_HOST_ID=a "${doctor[@]}" : -n 3 env TENSORHOLD_HOST_ID=b "${doctor[@]}"
     expect 2 '^Domain +ranks (0, 1|2, 3, 4) of 5'
     expect 2 '^Multicast +yes'
-    TENSORHOLD_STANDIN_MULTICAST=2 run -n 2 "${doctor[@]}"
-    expect 1 '^Multicast +no: .*a multicast reduction gave'
+    ! output=$(TENSORHOLD_STANDIN_MULTICAST=2 "$mpiexec" -n 2 "${doctor[@]}" 2>&1) || fail "a wrong sum was accepted"
+    expect 1 'does not work.*a multicast reduction gave'
     ;;
 gpu)
     run -n 2 "${doctor[@]}"
