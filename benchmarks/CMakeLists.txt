@@ -26,7 +26,8 @@ foreach(source IN LISTS sources)
     cmake_path(GET source STEM program)
     add_executable(${program} ${source})
     target_link_libraries(${program} PRIVATE tensorhold benchmark::benchmark_main)
-    list(APPEND run_programs COMMAND ${program})
+    list(APPEND run_programs COMMAND ${program} --benchmark_repetitions=9 --benchmark_min_time=0.1
+        --benchmark_enable_random_interleaving=true --benchmark_report_aggregates_only=true)
 endforeach()
 
 # Whatever poolBenchmark needs of the CUDA runtime or a peer's library is a module that it loads from beside itself.
