@@ -1,5 +1,6 @@
 # Shortcuts for the presets in CMakePresets.json. Each installs what it lacks first; see docs/building.md.
 
+SHELL := bash
 JOBS ?= $(shell nproc)
 TOOLS := scripts/with-tools.sh
 
@@ -14,15 +15,16 @@ $(TOOLS) cmake --preset $(1) --log-level=WARNING
 $(TOOLS) cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
-.PHONY: all run test test-gpu test-asan test-tsan bench check-torch lint format clean help
+.PHONY: all run test test-gpu test-asan test-tsan fuzz bench check-torch lint format clean help
 .NOTPARALLEL:
 
 all: ## Build the library, the command and the examples into build/release
 	$(call build,release)
 
-run: all ## Run the quickstart and replay a trace, on the GPU if there is one
+run: all ## Run the quickstart and replay a trace, on the GPU if there is one (MODEL=folder loads that too)
 	build/release/bin/quickstart
 	build/release/bin/tensorhold replay traces/llm-generate.csv.gz
+	$(if $(MODEL),build/release/bin/tensorhold load -- "$${MODEL/#\~/$$HOME}")
 
 test: ## Run every test that needs no GPU
 	$(call build,test,test torch)
@@ -39,6 +41,10 @@ test-asan: ## Run the tests under AddressSanitizer and UndefinedBehaviorSanitize
 test-tsan: ## Run the tests under ThreadSanitizer
 	$(call build,tsan,test)
 	$(TOOLS) $(FIXED_ADDRESSES) ctest --preset tsan --parallel $(JOBS)
+
+fuzz: ## Fuzz each file parser for ten minutes (SECONDS_EACH=N for another time)
+	@scripts/provide.sh fuzz
+	JOBS=$(JOBS) $(TOOLS) scripts/fuzz.sh $(or $(SECONDS_EACH),600)
 
 bench: ## Measure Tensorhold and its peers
 	$(call build,bench,bench)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorhold/core/memoryType.h"
 #include "tensorhold/memory/devicePool.h"
 
 #include <cstddef>
@@ -26,5 +27,22 @@ struct ReplayOptions
 
 //! Replays each trace on a fresh pool. A trace that fails is reported and the rest still run. True if none failed.
 [[nodiscard]] bool replay(ReplayOptions const& options);
+
+//! Lists a checkpoint's metadata and tensors.
+void inspect(std::string const& path, bool json);
+
+inline std::vector<std::pair<std::string, MemoryType>> const kMemoryNames{{"gpu", MemoryType::kGPU},
+    {"cpu", MemoryType::kCPU}, {"pinned", MemoryType::kPINNED}, {"managed", MemoryType::kUVM}};
+
+struct LoadCommand
+{
+    std::string path;
+    std::optional<MemoryType> memory; //!< If absent, the GPU's where there is one.
+    bool directIo{};
+    bool json{};
+};
+
+//! Loads all of a checkpoint, and reports the time and the host's memory.
+void load(LoadCommand const& command);
 
 } // namespace tensorhold::cli

@@ -31,6 +31,28 @@ void addReplayFlags(CLI::App& command, ReplayOptions& options)
     command.add_flag("--json", options.json, "Print one JSON object a line");
 }
 
+void addCheckpointFlags(CLI::App& command, LoadCommand& options)
+{
+    command.add_option("PATH", options.path, "A .safetensors or .npy file, an index, or a model's folder")->required();
+    command.add_flag("--json", options.json, "Print one JSON object");
+}
+
+void addLoadFlags(CLI::App& command, LoadCommand& options)
+{
+    addCheckpointFlags(command, options);
+    command
+        .add_option_function<std::string>(
+            "--memory",
+            [&](std::string const& name) {
+                options.memory
+                    = std::ranges::find(kMemoryNames, name, [](auto const& entry) { return entry.first; })->second;
+            },
+            "Where the tensors go. By default to the GPU if there is one")
+        ->transform(CLI::IsMember{kMemoryNames, CLI::ignore_case});
+    command.add_flag(
+        "--direct", options.directIo, "Bypass the page cache, which is quicker for files that are not in it");
+}
+
 int run(int argc, char** argv)
 {
     CLI::App app{"Tensorhold, the tensor memory runtime for GPU inference engines", "tensorhold"};
@@ -43,6 +65,11 @@ int run(int argc, char** argv)
     auto& replayCommand = *app.add_subcommand("replay", "Run allocation logs through the pool");
     ReplayOptions options;
     addReplayFlags(replayCommand, options);
+    auto& inspectCommand = *app.add_subcommand("inspect", "List a checkpoint's tensors, without reading them");
+    auto& loadCommand = *app.add_subcommand("load", "Load a checkpoint, and report the time and the host's memory");
+    LoadCommand checkpoint;
+    addCheckpointFlags(inspectCommand, checkpoint);
+    addLoadFlags(loadCommand, checkpoint);
     try
     {
         app.parse(argc, argv);
@@ -70,6 +97,11 @@ int run(int argc, char** argv)
     if (replayCommand.parsed())
     {
         return replay(options) ? EXIT_SUCCESS : EXIT_FAILURE;
+    }
+    if (inspectCommand.parsed() || loadCommand.parsed())
+    {
+        loadCommand.parsed() ? load(checkpoint) : inspect(checkpoint.path, checkpoint.json);
+        return EXIT_SUCCESS;
     }
     printNotice("name a command\n\n" + app.help());
     return kExitUsage;

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: provide.sh [test] [torch] [bench] [format] [lint]
+# Usage: provide.sh [test] [torch] [bench] [format] [lint] [fuzz]
 # Installs what the build, and each group named, needs and this machine lacks. Whatever is found is used, however it
 # was installed, except that ruff and mypy are always the pinned ones. With nothing lacking it prints nothing and uses
 # no network.
@@ -18,7 +18,7 @@ torch_wheels=(torch==2.11.0 typing-extensions==4.16.0 nvidia-cuda-runtime==13.0.
     nvidia-nccl-cu13==2.28.9 nvidia-nvshmem-cu13==3.4.5)
 # apache-tvm-ffi is here only for its DLPack 1.3 header.
 python_wheels=(nanobind==3.1.0 apache-tvm-ffi==0.1.9 pytest==9.2.0 iniconfig==2.3.1 packaging==26.4 pluggy==1.7.0
-    pygments==2.21.1 mpi4py==4.1.2
+    pygments==2.21.1 mpi4py==4.1.2 safetensors==0.8.0 tqdm==4.67.1
     'numpy==2.4.6; python_version >= "3.11"' {numpy==2.2.6,tomli==2.2.1}'; python_version < "3.11"'
     {exceptiongroup==1.3.0,typing-extensions==4.16.0}'; python_version < "3.11"')
 ruff_wheels=(ruff==0.17.8)
@@ -35,7 +35,8 @@ for group in "$@"; do
     bench) libraries[benchmark]=libbenchmark-dev commands[python3]=python3 ;;
     format) commands+=([clang-format-14]=clang-format-14 [python3]=python3) ;;
     lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck [python3]=python3) ;;
-    *) die "unknown group '$group': the groups are test, torch, bench, format and lint" ;;
+    fuzz) commands+=([clang++-14]=clang-14) ;;
+    *) die "unknown group '$group': the groups are test, torch, bench, format, lint and fuzz" ;;
     esac
 done
 
@@ -100,7 +101,7 @@ provide_python() {
     headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
     [[ -e $headers/Python.h || -e $unpacked$headers/Python.h ]] || install_packages libpython3-dev
     if [[ -d $tools/python ]] || ! python3 "$repository/cmake/find_dlpack.py" >/dev/null ||
-        ! python3 -c 'import nanobind, numpy, pytest; assert nanobind.__version__.startswith("3.1.")' 2>/dev/null; then
+        ! python3 -c 'import nanobind, numpy, pytest, safetensors, tqdm; assert nanobind.__version__.startswith("3.1.")' 2>/dev/null; then
         provide_pinned "$tools/python" "${python_wheels[@]}"
     fi
 }
@@ -146,3 +147,5 @@ provide_libraries
 [[ " $* " != *' torch '* ]] || provide_torch
 [[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
 [[ " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"
+[[ " $* " != *' fuzz '* ]] || compgen -G "$(clang++-14 -print-resource-dir)/lib/linux/libclang_rt.fuzzer-*" >/dev/null ||
+    install_packages libclang-rt-14-dev

@@ -5,7 +5,8 @@ add_library(tensorhold_objects OBJECT ${sources})
 target_compile_features(tensorhold_objects PUBLIC cxx_std_20)
 target_include_directories(tensorhold_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tensorhold_objects
-    PUBLIC tensorhold_cuda_headers fmt::fmt-header-only ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+    PUBLIC tensorhold_cuda_headers fmt::fmt-header-only ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS}
+    PRIVATE nlohmann_json::nlohmann_json)
 target_precompile_headers(tensorhold_objects PRIVATE ${TENSORHOLD_COMMON_HEADERS} <cudaTypedefs.h> <fmt/core.h>)
 target_compile_options(tensorhold_objects PRIVATE -fno-semantic-interposition)
 set_target_properties(tensorhold_objects PROPERTIES

@@ -27,6 +27,7 @@ void bindCopy(nb::module_& module, nb::class_<Tensor>& type);
 void bindMemory(nb::module_& module);
 void bindGroup(nb::module_& module);
 void bindShare(nb::module_& module);
+void bindCheckpoint(nb::module_& module);
 
 //! Raises a Python exception. `format` is that of `PyErr_Format`.
 template <typename... Args>

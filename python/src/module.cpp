@@ -26,4 +26,5 @@ NB_MODULE(_core, module)
     bindMemory(module);
     bindGroup(module);
     bindShare(module);
+    bindCheckpoint(module);
 }

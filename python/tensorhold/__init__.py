@@ -2,6 +2,7 @@
 
 from multiprocessing.reduction import ForkingPickler as _ForkingPickler
 
+from tensorhold._checkpoint import Checkpoint, TensorInfo, load, save
 from tensorhold._core import (
     DeviceBarrier,
     Error,
@@ -27,6 +28,7 @@ from tensorhold._core import (
 )
 
 __all__ = [
+    "Checkpoint",
     "DeviceBarrier",
     "Error",
     "Group",
@@ -35,6 +37,7 @@ __all__ = [
     "OutOfMemory",
     "Stream",
     "Tensor",
+    "TensorInfo",
     "__version__",
     "copy",
     "copy_blocks",
@@ -42,15 +45,17 @@ __all__ = [
     "empty",
     "from_dlpack",
     "hold",
+    "load",
     "open_shared",
     "revoke",
+    "save",
     "share",
     "stats",
     "trim",
     "zeros",
 ]
 
-for _type in (DeviceBarrier, Error, Group, Hold, MulticastTensor, OutOfMemory, Stream, Tensor):
+for _type in (Checkpoint, DeviceBarrier, Error, Group, Hold, MulticastTensor, OutOfMemory, Stream, Tensor, TensorInfo):
     _type.__module__ = __name__
 
 

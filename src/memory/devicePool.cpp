@@ -160,6 +160,24 @@ void* DevicePool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
     return toPointer(mCore->allocate(bytes, stream, arena));
 }
 
+void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)
+{
+    std::size_t total = 0;
+    for (auto const bytes : sizes)
+    {
+        auto const size = pool::roundUp(std::min(bytes, pool::kLargestBlock), kAlignment);
+        total = std::min(total + (pool::classOf(size) == pool::kLARGE ? size : 0), pool::kLargestBlock);
+    }
+    try
+    {
+        free(allocate(total, stream), stream);
+    }
+    catch (OutOfMemory const&)
+    {
+        // The blocks' own allocations will say so, with their own numbers.
+    }
+}
+
 void DevicePool::free(void* block, StreamRef stream)
 {
     mCore->free(toAddress(block), stream);

@@ -9,6 +9,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 
 namespace tensorhold
 {
@@ -107,6 +108,10 @@ public:
 
     //! Null for 0 bytes. Throws OutOfMemory at the limit or when the device is full.
     [[nodiscard]] void* allocate(std::size_t bytes, StreamRef stream = {}, ArenaId arena = ArenaId::kDEFAULT);
+
+    //! Grows, in a few large pages, for blocks of these sizes that `stream` is about to allocate. That is quicker than
+    //! growing for each. Does nothing if there is no room.
+    void prepare(std::span<std::size_t const> sizes, StreamRef stream = {});
 
     //! Null does nothing. Throws Error unless `block` is what allocate returned and is still live. If the driver fails,
     //! the block is freed all the same, and the error is thrown.

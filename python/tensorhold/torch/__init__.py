@@ -9,9 +9,10 @@ from pathlib import Path
 from tensorhold import Error
 from tensorhold.torch._build import find_shim
 from tensorhold.torch._distributed import make_group, registrable_pool
+from tensorhold.torch._loading import load_file
 from tensorhold.torch._sharing import send_tickets
 
-__all__ = ["install", "is_installed", "make_group", "registrable_pool"]
+__all__ = ["install", "is_installed", "load_file", "make_group", "registrable_pool"]
 
 _TESTED = (2, 11)
 _PATIENCE_MS = 200

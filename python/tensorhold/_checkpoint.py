@@ -1,0 +1,182 @@
+"""Loading and saving safetensors and .npy files."""
+
+import contextlib
+import math
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import EllipsisType
+from typing import Any, Literal, NamedTuple
+
+from tensorhold._core import Error, Tensor, _describe_dtype, _Files, _prepare, _save_npy, _save_safetensors, empty
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Memory = Literal["cpu", "pinned", "managed", "gpu"]
+Progress = Callable[[int, int], object] | bool
+Key = slice | EllipsisType | tuple[slice | EllipsisType, ...]
+
+_BAR_DELAY_SECONDS = 1.0
+_WIDE_FLOATS = ("float64", "float32", "float16", "bfloat16")
+
+
+class TensorInfo(NamedTuple):
+    """A stored tensor."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+
+
+@contextlib.contextmanager
+def _reporter(progress: Progress, title: str) -> Iterator[Callable[[int, int], object]]:
+    if callable(progress):
+        yield progress
+    elif not (progress and sys.stderr is not None and sys.stderr.isatty()):
+        yield lambda _done, _total: None
+    else:
+        from tqdm import tqdm
+
+        with tqdm(desc=title, unit="B", unit_scale=True, delay=_BAR_DELAY_SECONDS, leave=False) as bar:
+
+            def show(done: int, total: int) -> None:
+                bar.total = total
+                bar.update(done - bar.n)
+
+            yield show
+
+
+def _to_ranges(name: str, shape: tuple[int, ...], key: Key) -> list[tuple[int, int, int]]:
+    """The axis, start and length for every axis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    dots = next((place for place, item in enumerate(items) if item is ...), len(items))
+    before, after = items[:dots], items[dots + 1 :]
+    if len(before) + len(after) > len(shape):
+        raise IndexError(f"{name!r} has the shape {shape}, so {key!r} has too many slices")
+    ranges = []
+    for axis, item in enumerate([*before, *[slice(None)] * (len(shape) - len(before) - len(after)), *after]):
+        if not isinstance(item, slice) or item.step not in (None, 1):
+            raise IndexError(f"a part of {name!r} is given by slices without a step, not by {item!r}")
+        # Python would cut such a slice short, and a wrong shard would load without a word.
+        if any(end is not None and abs(operator.index(end)) > shape[axis] for end in (item.start, item.stop)):
+            raise IndexError(f"{name!r} has the shape {shape}, so {item!r} passes the end of axis {axis}")
+        start, stop, _ = item.indices(shape[axis])
+        ranges.append((axis, start, max(stop - start, 0)))
+    return ranges
+
+
+class Checkpoint:
+    """A .safetensors file, an index, a model's folder or a .npy file. Opening one reads only the headers.
+
+    `tensors` maps each name to a `TensorInfo`, `metadata` is that of all files, and `files` has their paths.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._files = _Files(os.fsencode(path))
+        self.tensors = {row[0]: TensorInfo(*row[1:]) for row in self._files.tensors()}
+        self.metadata = self._files.metadata()
+        self.files = [os.fsdecode(file) for file in self._files.paths()]
+
+    def __repr__(self) -> str:
+        return f"<tensorhold.Checkpoint of {len(self.tensors)} tensors in {len(self.files)} files>"
+
+    def shard(self, name: str, axis: int, index: int, count: int) -> Key:
+        """The value for `slices` that gives part `index` of `count` equal ones along `axis`."""
+        shape = self._info(name).shape
+        if not (-len(shape) <= axis < len(shape) and 0 <= index < count and shape[axis] % count == 0):
+            raise ValueError(f"{name!r}, of shape {shape}, has no part {index} of {count} equal ones along axis {axis}")
+        length = shape[axis] // count
+        return (*[slice(None)] * (axis % len(shape)), slice(index * length, (index + 1) * length))
+
+    def load(
+        self,
+        names: Iterable[str] | None = None,
+        memory: Memory = "cpu",
+        *,
+        device: int | None = None,
+        dtype: object = None,
+        slices: Mapping[str, Key] | None = None,
+        direct: bool = False,
+        progress: Progress = True,
+    ) -> dict[str, Tensor]:
+        """New tensors for `names`, or for all. They are complete on return.
+
+        `slices` maps a name to the part to take, as `np.s_[:, 64:128]`. `dtype` maps a name to the type to convert to,
+        or is one type for all floats of 16 bits or more. `direct` bypasses the page cache, for files that are not in
+        it. `progress` is called with the bytes done and in all; True shows a bar on a terminal if the load is long.
+        """
+        wanted = list(self.tensors if names is None else [names] if isinstance(names, str) else names)
+        slices = slices or {}
+        types = dtype if isinstance(dtype, Mapping) else {}
+        for name in (*slices, *types):
+            self._info(name)
+        plans = {}
+        for name in wanted:
+            info = self._info(name)
+            shape = (
+                tuple(each[2] for each in _to_ranges(name, info.shape, slices[name])) if name in slices else info.shape
+            )
+            converts = dtype is not None and dtype is not types and info.dtype in _WIDE_FLOATS
+            plans[name] = (shape, *_describe_dtype(dtype if converts else types.get(name, info.dtype)))
+        if memory == "gpu":
+            _prepare([math.prod(shape) * bits // 8 for shape, _, bits in plans.values()], device)
+        tensors = {name: empty(shape, kind, memory, device=device) for name, (shape, kind, _) in plans.items()}
+        self.load_into(tensors, slices=slices, direct=direct, progress=progress)
+        return tensors
+
+    def load_into(
+        self,
+        destinations: Mapping[str, object],
+        *,
+        slices: Mapping[str, Key] | None = None,
+        direct: bool = False,
+        progress: Progress = True,
+    ) -> None:
+        """As `load`, into DLPack tensors of the right shapes, in any memory. Converts where a type differs."""
+        ranges = {name: _to_ranges(name, self._info(name).shape, key) for name, key in (slices or {}).items()}
+        targets = [(name, ranges.get(name, []), tensor) for name, tensor in destinations.items()]
+        with _reporter(progress, "Loading") as report:
+            self._files.load_into(targets, direct, report)
+
+    def _info(self, name: str) -> TensorInfo:
+        if name not in self.tensors:
+            raise Error(f"the checkpoint has no tensor {name!r}")
+        return self.tensors[name]
+
+
+def load(path: Path, memory: Memory = "cpu", **options: Any) -> Any:
+    """A dict of tensors for safetensors, and one tensor for a .npy file. The options are those of `Checkpoint.load`."""
+    checkpoint = Checkpoint(path)
+    tensors = checkpoint.load(memory=memory, **options)
+    return tensors["array"] if checkpoint._files.is_npy() else tensors
+
+
+def save(
+    tensors: object,
+    path: Path,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    shard_bytes: int | None = None,
+    progress: Progress = True,
+) -> str:
+    """Saves a mapping of DLPack tensors as safetensors, or one tensor as .npy. Returns the file to open.
+
+    Above `shard_bytes` of data it writes shards, and the index `path + ".index.json"`. A failure or a crash leaves the
+    earlier checkpoint whole.
+    """
+    file = os.fsencode(path)
+    is_many = isinstance(tensors, Mapping)
+    if file.endswith(b".npy" if is_many else b".safetensors") or not (is_many or metadata is shard_bytes is None):
+        raise ValueError("a .npy file holds one tensor and nothing else; safetensors needs a dict that names each")
+    if shard_bytes is not None and shard_bytes <= 0:
+        raise ValueError(f"shard_bytes is above 0, not {shard_bytes}")
+    with _reporter(progress, "Saving") as report:
+        if not isinstance(tensors, Mapping):
+            _save_npy(tensors, file, report)
+            return os.fsdecode(file)
+        texts = dict(metadata or {})
+        for text in (*tensors, *texts, *texts.values()):
+            if not isinstance(text, str):
+                raise TypeError(f"names and metadata are strings, not {text!r}")
+        most = int(min(shard_bytes or sys.maxsize, sys.maxsize))
+        return os.fsdecode(_save_safetensors(list(tensors.items()), file, texts, most, report))

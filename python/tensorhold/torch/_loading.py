@@ -1,0 +1,32 @@
+"""The safetensors package's `load_file`, on Tensorhold's loader. It does not need `install`."""
+
+from typing import Any
+
+from tensorhold import Checkpoint, Error, TensorInfo
+from tensorhold._checkpoint import Path
+from tensorhold._core import _prepare
+
+
+def load_file(filename: Path, device: Any = "cpu", **options: Any) -> dict[str, Any]:
+    """A dict of PyTorch tensors on `device`. It also takes an index or a model's folder, `direct` and `progress`."""
+    import torch
+
+    checkpoint, device = Checkpoint(filename), torch.device(device)
+    place = device if device.type == "cuda" else torch.device("cpu")
+    if place.type == "cuda" and torch.cuda.get_allocator_backend() == "tensorhold":
+        torch.cuda.init()
+        _prepare([info.nbytes for info in checkpoint.tensors.values()], place.index)
+    tensors = {name: _empty(name, checkpoint.tensors[name], place) for name in sorted(checkpoint.tensors)}
+    checkpoint.load_into({name: tensor for name, tensor in tensors.items() if tensor.numel()}, **options)
+    return {name: tensor.to(device) for name, tensor in tensors.items()}
+
+
+def _empty(name: str, info: TensorInfo, device: Any) -> Any:
+    import torch
+
+    kind, shape = info.dtype, info.shape
+    if kind == "float4_e2m1fn" and shape and shape[-1] % 2 == 0:
+        kind, shape = "float4_e2m1fn_x2", (*shape[:-1], shape[-1] // 2)
+    if not isinstance(dtype := getattr(torch, kind, None), torch.dtype):
+        raise Error(f"PyTorch has no type for {name!r}, which is {info.dtype} of shape {info.shape}")
+    return torch.empty(shape, dtype=dtype, device=device)

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "io/formats/inputFile.h"
+
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+namespace tensorhold::io
+{
+
+inline constexpr std::string_view kIndexSuffix = ".index.json";
+
+//! Which file of a sharded checkpoint holds each tensor.
+struct Index
+{
+    std::vector<std::string> files; //!< Relative to the index's folder, and never out of it by their text.
+    std::unordered_map<std::string, std::size_t> fileOf;
+};
+
+[[nodiscard]] Index readIndex(InputFile const& file);
+
+//! `fileOf` maps the tensors' names to their files'.
+[[nodiscard]] std::string makeIndex(std::map<std::string, std::string> const& fileOf, std::size_t totalBytes);
+
+} // namespace tensorhold::io

@@ -1,0 +1,97 @@
+#include "io/formats/inputFile.h"
+
+#include "core/fail.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <system_error>
+
+namespace tensorhold::io
+{
+
+std::string quote(std::string_view text)
+{
+    constexpr std::size_t kLongest = 200;
+    return formatText("{:?}{}", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
+}
+
+void failWithErrno(std::string_view what)
+{
+    auto const code = errno;
+    fail("{}: {}", what, std::generic_category().message(code));
+}
+
+InputFile::InputFile(std::string path)
+    : mPath{std::move(path)}
+{
+    if (mPath.find('\0') != std::string::npos)
+    {
+        fail("a path cannot hold a null character");
+    }
+    // Without blocking, as opening a pipe would.
+    mDescriptor = Descriptor{open(mPath.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    struct stat status = {};
+    if (!mDescriptor || fstat(mDescriptor.get(), &status) != 0)
+    {
+        failWithErrno("cannot open it");
+    }
+    if (!S_ISREG(status.st_mode))
+    {
+        fail("it is not a regular file");
+    }
+    fcntl(mDescriptor.get(), F_SETFL, 0);
+    mSize = static_cast<std::size_t>(status.st_size);
+}
+
+Descriptor InputFile::reopen(bool isDirect) const
+{
+    // Not by its path, which may have passed to another file.
+    auto const link = formatText("/proc/self/fd/{}", mDescriptor.get());
+    return Descriptor{open(link.c_str(), O_RDONLY | O_CLOEXEC | (isDirect ? O_DIRECT : 0))};
+}
+
+void InputFile::read(
+    std::size_t offset, std::span<std::byte> bytes, std::size_t least, Descriptor const& descriptor) const
+{
+    auto const number = (descriptor ? descriptor : mDescriptor).get();
+    for (std::size_t done = 0; done < least;)
+    {
+        auto const count = pread(number, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
+        if (count < 0 && errno != EINTR)
+        {
+            failWithErrno(formatText("cannot read at byte {}", offset + done));
+        }
+        if (count == 0)
+        {
+            fail("it had {} bytes when it was opened, but now ends before byte {}", mSize, offset + least);
+        }
+        done += count > 0 ? static_cast<std::size_t>(count) : 0;
+    }
+}
+
+std::string InputFile::readText(std::size_t offset, std::size_t count) const
+{
+    std::string text(offset < mSize ? std::min(count, mSize - offset) : 0, '\0');
+    read(offset, std::as_writable_bytes(std::span{text}), text.size(), {});
+    return text;
+}
+
+FileStream::FileStream(InputFile const& file, std::size_t begin, std::size_t end) noexcept
+    : mFile{file}
+    , mNext{begin}
+    , mEnd{end}
+{
+}
+
+FileStream::int_type FileStream::underflow()
+{
+    constexpr std::size_t kChunk = 65536;
+    mBuffer = mFile.readText(mNext, std::min(kChunk, mEnd - mNext));
+    mNext += mBuffer.size();
+    setg(mBuffer.data(), mBuffer.data(), mBuffer.data() + mBuffer.size());
+    return mBuffer.empty() ? traits_type::eof() : traits_type::to_int_type(mBuffer.front());
+}
+
+} // namespace tensorhold::io

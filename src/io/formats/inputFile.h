@@ -1,0 +1,69 @@
+#pragma once
+
+#include "core/descriptor.h"
+
+#include <cstddef>
+#include <span>
+#include <streambuf>
+#include <string>
+#include <string_view>
+
+// Errors in this folder give the cause alone: the caller adds the file.
+
+namespace tensorhold::io
+{
+
+//! Quoted, escaped and cut short, for a message.
+[[nodiscard]] std::string quote(std::string_view text);
+
+//! Throws Error with `what` and the text of `errno`.
+[[noreturn]] void failWithErrno(std::string_view what);
+
+//! A regular file. It is read and never mapped, so one that shrinks gives an error and no signal. Thread-safe.
+class InputFile
+{
+public:
+    explicit InputFile(std::string path);
+
+    //! Another description of the same file, since threads that share one contend for it. With `isDirect` it bypasses
+    //! the page cache. Empty if it cannot be had.
+    [[nodiscard]] Descriptor reopen(bool isDirect) const;
+
+    //! Fills `bytes`, or at least its first `least`, through `descriptor` if that is not empty.
+    void read(std::size_t offset, std::span<std::byte> bytes, std::size_t least, Descriptor const& descriptor) const;
+    //! Up to `count` bytes.
+    [[nodiscard]] std::string readText(std::size_t offset, std::size_t count) const;
+
+    [[nodiscard]] std::string const& getPath() const noexcept
+    {
+        return mPath;
+    }
+
+    //! When it was opened.
+    [[nodiscard]] std::size_t getSize() const noexcept
+    {
+        return mSize;
+    }
+
+private:
+    std::string mPath;
+    Descriptor mDescriptor;
+    std::size_t mSize{};
+};
+
+//! A range of a file as a stream, so that a parser stops reading at the first fault.
+class FileStream final : public std::streambuf
+{
+public:
+    FileStream(InputFile const& file, std::size_t begin, std::size_t end) noexcept;
+
+private:
+    int_type underflow() override;
+
+    InputFile const& mFile;
+    std::size_t mNext;
+    std::size_t mEnd;
+    std::string mBuffer;
+};
+
+} // namespace tensorhold::io

@@ -1,0 +1,39 @@
+#include "tensorhold/io/npy.h"
+
+#include "io/formats/header.h"
+#include "io/namingFile.h"
+#include "io/outputFile.h"
+#include "tensor/refLayout.h"
+#include "tensorhold/io/save.h"
+
+namespace tensorhold
+{
+
+ITensor::UniquePtr loadNpy(BufferManager const& manager, std::string const& path, MemoryType memory)
+{
+    // First, so that another kind of file is judged as a .npy one.
+    io::namingFile(path, [&] { static_cast<void>(io::readNpyHeader(io::InputFile{path})); });
+    return std::move(Checkpoint{path}.load(std::array{LoadRequest{{"array"}}}, manager, memory).front());
+}
+
+void saveNpy(TensorRef const& tensor, std::string const& path, StreamRef stream, TransferOptions const& options)
+{
+    auto const count = static_cast<std::size_t>(checkRef("saveNpy", tensor));
+    auto const type = tensor.type == DataType::kBF16 ? DataType::kFLOAT : tensor.type;
+    auto const header = io::namingFile(path, [&] { return io::makeNpyHeader(type, tensor.shape); });
+    io::Progress progress{options, detail::toBytes(count, type)};
+    io::OutputFile file{path};
+    file.write(std::as_bytes(std::span{header}));
+    file.write(tensor, type, stream, progress);
+    file.close();
+    progress.finish();
+    file.publish();
+}
+
+void saveNpy(BufferManager const& manager, ITensor const& tensor, std::string const& path)
+{
+    auto const ref = TensorRef::of(tensor);
+    saveNpy(ref, path, ref.memory != MemoryType::kCPU ? StreamRef{manager.getStream()} : StreamRef{});
+}
+
+} // namespace tensorhold

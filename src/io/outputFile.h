@@ -1,0 +1,45 @@
+#pragma once
+
+#include "core/descriptor.h"
+#include "io/progress.h"
+
+namespace tensorhold::io
+{
+
+//! A file that is written under a hidden name, and removed unless it is published. Errors name its path.
+class OutputFile
+{
+public:
+    explicit OutputFile(std::string path);
+    OutputFile(OutputFile const&) = delete;
+    OutputFile& operator=(OutputFile const&) = delete;
+    ~OutputFile();
+
+    void write(std::span<std::byte const> bytes);
+    //! In row-major order, as `type`. Waits for `stream` unless the tensor is in pageable memory.
+    void write(TensorRef const& tensor, DataType type, StreamRef stream, Progress& progress);
+
+    //! Ends the writing, and waits for the disk.
+    void close();
+    //! After `close`: gives it its name, in place of any earlier file, and waits for the disk.
+    void publish();
+
+    [[nodiscard]] std::string const& getPath() const noexcept
+    {
+        return mPath;
+    }
+
+private:
+    [[noreturn]] void failTo(char const* action) const;
+
+    std::string mPath;
+    std::string mHidden; //!< Empty once published.
+    Descriptor mDescriptor;
+    std::size_t mBytes{};
+    std::vector<std::byte> mBuffer;
+};
+
+//! Eight random hexadecimal digits.
+[[nodiscard]] std::string makeTag();
+
+} // namespace tensorhold::io

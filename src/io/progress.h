@@ -1,0 +1,53 @@
+#pragma once
+
+#include "tensorhold/io/checkpoint.h"
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace tensorhold::io
+{
+
+//! Counts a transfer's bytes from any thread, and tells the caller on the thread that made it.
+class Progress
+{
+public:
+    Progress(TransferOptions const& options, std::size_t total)
+        : mOptions{options}
+        , mTotal{total}
+    {
+    }
+
+    //! Throws Cancelled, or what the callback does.
+    void add(std::size_t bytes)
+    {
+        auto const done = mDone += bytes;
+        if (mOptions.stop.stop_requested())
+        {
+            throw Cancelled{"cancelled after " + std::to_string(done) + " of " + std::to_string(mTotal) + " bytes"};
+        }
+        if (mOptions.progress && std::this_thread::get_id() == mCaller && Clock::now() >= mDue)
+        {
+            mOptions.progress(done, mTotal);
+            mDue = Clock::now() + std::chrono::milliseconds{50};
+        }
+    }
+
+    void finish()
+    {
+        mDue = {};
+        add(0);
+    }
+
+private:
+    using Clock = std::chrono::steady_clock;
+
+    TransferOptions const& mOptions;
+    std::size_t mTotal;
+    std::atomic<std::size_t> mDone{};
+    std::thread::id mCaller = std::this_thread::get_id();
+    Clock::time_point mDue{};
+};
+
+} // namespace tensorhold::io

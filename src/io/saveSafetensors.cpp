@@ -1,0 +1,201 @@
+#include "io/formats/header.h"
+#include "io/formats/index.h"
+#include "io/namingFile.h"
+#include "io/outputFile.h"
+#include "tensor/refLayout.h"
+#include "tensorhold/io/save.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <list>
+#include <set>
+
+namespace tensorhold
+{
+namespace
+{
+
+namespace fs = std::filesystem;
+
+struct Shard
+{
+    std::vector<NamedTensor const*> tensors{};
+    std::size_t bytes{};
+    std::string header{};
+    std::string name{};
+};
+
+std::size_t bytesOf(NamedTensor const& named)
+{
+    try
+    {
+        checkRef("saveSafetensors", named.tensor);
+        return io::countBytes(named.tensor.shape, named.tensor.type);
+    }
+    catch (Error const& error)
+    {
+        fail("in {}: {}", io::quote(named.name), error.what());
+    }
+}
+
+std::vector<Shard> divide(std::span<NamedTensor const> tensors, SaveOptions const& options)
+{
+    std::vector<Shard> shards(1);
+    std::set<std::string_view> names;
+    for (auto const& named : tensors)
+    {
+        if (!names.insert(named.name).second)
+        {
+            fail("{} is given twice", io::quote(named.name));
+        }
+        auto const bytes = bytesOf(named);
+        if (shards.back().bytes != 0 && bytes != 0 && shards.back().bytes + bytes > options.shardBytes)
+        {
+            shards.emplace_back();
+        }
+        shards.back().tensors.push_back(&named);
+        shards.back().bytes += bytes;
+    }
+    for (auto& shard : shards)
+    {
+        // Wide types first, so that every tensor is aligned for those who map the file.
+        std::ranges::stable_sort(shard.tensors, std::greater{},
+            [](NamedTensor const* named) { return common::getDTypeSizeInBits(named->tensor.type); });
+        io::Header header{.metadata = options.metadata};
+        std::size_t offset = 0;
+        for (auto const* const named : shard.tensors)
+        {
+            header.tensors.push_back({named->name, named->tensor.type, named->tensor.shape, offset, bytesOf(*named)});
+            offset += header.tensors.back().bytes;
+        }
+        shard.header = io::makeSafetensorsHeader(header);
+    }
+    return shards;
+}
+
+//! No shard takes the name of a file that exists: a crash could else leave the earlier index over a mix of two saves.
+void nameShards(std::vector<Shard>& shards, fs::path const& path)
+{
+    for (std::string tag;; tag = '.' + io::makeTag())
+    {
+        bool areFree = true;
+        for (std::size_t index = 0; index < shards.size(); ++index)
+        {
+            auto& name = shards[index].name = formatText("{}-{:05}-of-{:05}{}{}", path.stem().string(), index + 1,
+                shards.size(), tag, path.extension().string());
+            std::error_code ignored;
+            areFree = areFree && !fs::exists(fs::symlink_status(fs::path{path}.replace_filename(name), ignored));
+        }
+        if (areFree)
+        {
+            return;
+        }
+    }
+}
+
+//! Those of its index that are named after it. An index that cannot be read has none.
+std::vector<fs::path> listEarlierShards(fs::path const& path, std::string const& indexPath)
+{
+    std::vector<fs::path> shards;
+    try
+    {
+        for (auto const& name : io::readIndex(io::InputFile{indexPath}).files)
+        {
+            if (name.starts_with(path.stem().string() + "-0") && name.find("-of-") != std::string::npos
+                && name.find('/') == std::string::npos)
+            {
+                shards.push_back(fs::path{path}.replace_filename(name));
+            }
+        }
+    }
+    catch (Error const&)
+    {
+        shards.clear();
+    }
+    return shards;
+}
+
+void publishAll(std::list<io::OutputFile>& files)
+{
+    auto next = files.begin();
+    try
+    {
+        for (; next != files.end(); ++next)
+        {
+            next->publish();
+        }
+    }
+    catch (Error const&)
+    {
+        // Only the last replaces a file.
+        std::for_each(files.begin(), next, [](io::OutputFile const& file) { unlink(file.getPath().c_str()); });
+        throw;
+    }
+}
+
+} // namespace
+
+std::string saveSafetensors(
+    std::span<NamedTensor const> tensors, std::string const& path, StreamRef stream, SaveOptions const& options)
+{
+    auto shards = io::namingFile(path, [&] { return divide(tensors, options); });
+    bool const isSharded = shards.size() > 1;
+    auto const indexPath = path + std::string{io::kIndexSuffix};
+    std::size_t total = 0;
+    std::map<std::string, std::string> fileOf;
+    std::string index;
+    if (isSharded)
+    {
+        io::OutputFile const couldBeWritten{path};
+        nameShards(shards, path);
+    }
+    for (auto const& shard : shards)
+    {
+        total += shard.bytes;
+        for (auto const* const named : isSharded ? std::span{shard.tensors} : std::span<NamedTensor const* const>{})
+        {
+            fileOf.emplace(named->name, shard.name);
+        }
+    }
+    if (isSharded)
+    {
+        index = io::namingFile(path, [&] { return io::makeIndex(fileOf, total); });
+    }
+
+    io::Progress progress{options, total};
+    progress.add(0);
+    std::list<io::OutputFile> files;
+    for (auto const& shard : shards)
+    {
+        auto& file = files.emplace_back(isSharded ? fs::path{path}.replace_filename(shard.name).string() : path);
+        file.write(std::as_bytes(std::span{shard.header}));
+        for (auto const* const named : shard.tensors)
+        {
+            file.write(named->tensor, named->tensor.type, stream, progress);
+        }
+        file.close();
+    }
+    if (isSharded)
+    {
+        files.emplace_back(indexPath).write(std::as_bytes(std::span{index}));
+        files.back().close();
+    }
+    progress.finish();
+
+    auto outdated = listEarlierShards(path, indexPath);
+    std::erase_if(outdated,
+        [&](fs::path const& earlier)
+        { return std::ranges::count(shards, earlier.filename().string(), &Shard::name) != 0; });
+    publishAll(files);
+    outdated.insert(outdated.begin(), isSharded ? path : indexPath);
+    for (auto const& file : outdated)
+    {
+        if (unlink(file.c_str()) != 0 && errno != ENOENT && errno != ENAMETOOLONG)
+        {
+            io::failWithErrno(formatText("{:?} is saved, but the earlier {:?} cannot be removed", path, file.string()));
+        }
+    }
+    return files.back().getPath();
+}
+
+} // namespace tensorhold
