@@ -8,9 +8,9 @@
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
-#include <sys/resource.h>
 
 #include <chrono>
+#include <fstream>
 
 namespace tensorhold::cli
 {
@@ -48,11 +48,16 @@ std::string summarise(Checkpoint const& checkpoint)
         formatByteSize(sumBytes(checkpoint)), count(checkpoint.getFiles().size(), "file"));
 }
 
+//! Not by getrusage, whose peak includes that of the process that started this one.
 std::size_t getPeakResidentBytes()
 {
-    rusage usage{};
-    getrusage(RUSAGE_SELF, &usage);
-    return static_cast<std::size_t>(usage.ru_maxrss) * kKiB;
+    std::ifstream status{"/proc/self/status"};
+    std::size_t kibibytes = 0;
+    for (std::string word; status >> word && word != "VmHWM:";)
+    {
+    }
+    status >> kibibytes;
+    return kibibytes * kKiB;
 }
 
 } // namespace

@@ -18,6 +18,7 @@ ITensor::UniquePtr loadNpy(BufferManager const& manager, std::string const& path
 
 void saveNpy(TensorRef const& tensor, std::string const& path, StreamRef stream, TransferOptions const& options)
 {
+    io::checkNameForTensors(path);
     auto const count = static_cast<std::size_t>(checkRef("saveNpy", tensor));
     auto const type = tensor.type == DataType::kBF16 ? DataType::kFLOAT : tensor.type;
     auto const header = io::namingFile(path, [&] { return io::makeNpyHeader(type, tensor.shape); });

@@ -18,6 +18,14 @@
 namespace tensorhold::io
 {
 
+void checkNameForTensors(std::string const& path)
+{
+    if (path.ends_with(".json"))
+    {
+        fail("{:?}: that is the name of an index; save under that of the checkpoint, as model.safetensors", path);
+    }
+}
+
 std::string makeTag()
 {
     return formatText("{:08x}", std::random_device{}());

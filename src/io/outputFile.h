@@ -39,6 +39,9 @@ private:
     std::vector<std::byte> mBuffer;
 };
 
+//! Throws Error for a name that would be opened as an index.
+void checkNameForTensors(std::string const& path);
+
 //! Eight random hexadecimal digits.
 [[nodiscard]] std::string makeTag();
 

@@ -138,6 +138,7 @@ void publishAll(std::list<io::OutputFile>& files)
 std::string saveSafetensors(
     std::span<NamedTensor const> tensors, std::string const& path, StreamRef stream, SaveOptions const& options)
 {
+    io::checkNameForTensors(path);
     auto shards = io::namingFile(path, [&] { return divide(tensors, options); });
     bool const isSharded = shards.size() > 1;
     auto const indexPath = path + std::string{io::kIndexSuffix};

@@ -5,6 +5,7 @@
 #include "tensorrt_llm/runtime/bufferManager.h"
 #include "tensorrt_llm/runtime/tensorView.h"
 #include "tensorrt_llm/runtime/tllmBuffers.h"
+#include "tensorrt_llm/runtime/utils/numpyUtils.h"
 
 #include <gtest/gtest.h>
 
@@ -110,6 +111,16 @@ TEST(CompatNames, ReachViewsAndStringHelpers)
     EXPECT_EQ(
         tc::fmtstr("%s %s", tc::getDtypeString(rows.getDataType()).c_str(), MemoryTypeString<MemoryType::kCPU>::value),
         "int32 CPU");
+}
+
+TEST(CompatNames, SaveAndLoadNpy)
+{
+    BufferManager manager;
+    auto const path = testing::TempDir() + "tensorhold-" + std::to_string(getpid()) + ".npy";
+    utils::saveNpy(manager, *makeTokenIds(2, 3), path);
+    auto const ids = utils::loadNpy(manager, path, MemoryType::kCPU);
+    std::remove(path.c_str());
+    EXPECT_EQ(bufferCast<TokenIdType>(*ids)[5], 5);
 }
 
 TEST(CompatNames, ReachAllocatorsAndOwningTypes)

@@ -228,7 +228,8 @@ std::string makeNpyHeader(DataType type, Shape const& shape)
     auto text = formatText("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}", info.bits == 8 ? '|' : '<',
         info.numpyCode, extents);
     text.append(-(kMagic.size() + 4 + text.size() + 1) % kAlignment, ' ').push_back('\n');
-    return formatText("{}{}{}{}{}{}", kMagic, '\1', '\0', static_cast<char>(text.size() % 256), static_cast<char>(text.size() / 256), text);
+    return formatText("{}{}{}{}{}{}", kMagic, '\1', '\0', static_cast<char>(text.size() % 256),
+        static_cast<char>(text.size() / 256), text);
 }
 
 } // namespace tensorhold::io
