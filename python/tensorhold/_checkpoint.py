@@ -161,12 +161,15 @@ def save(
 ) -> str:
     """Saves a mapping of DLPack tensors as safetensors, or one tensor as .npy. Returns the file to open.
 
-    Above `shard_bytes` of data it writes shards, and the index `path + ".index.json"`. A failure or a crash leaves the
-    earlier checkpoint whole.
+    Above `shard_bytes` of data it writes shards, and the index `path + ".index.json"`. That index names the same
+    checkpoint as `path` does. A failure or a crash leaves the earlier checkpoint whole.
     """
-    file = os.fsencode(path)
+    file = os.fsencode(path).removesuffix(b".index.json")
+    if file.endswith(b".json"):
+        raise ValueError(f"{os.fsdecode(file)!r} would be opened as an index; name a .safetensors or .npy file")
     is_many = isinstance(tensors, Mapping)
-    if file.endswith(b".npy" if is_many else b".safetensors") or not (is_many or metadata is shard_bytes is None):
+    has_options = metadata is not None or shard_bytes is not None
+    if file.endswith(b".npy" if is_many else b".safetensors") or (has_options and not is_many):
         raise ValueError("a .npy file holds one tensor and nothing else; safetensors needs a dict that names each")
     if shard_bytes is not None and shard_bytes <= 0:
         raise ValueError(f"shard_bytes is above 0, not {shard_bytes}")
@@ -178,5 +181,6 @@ def save(
         for text in (*tensors, *texts, *texts.values()):
             if not isinstance(text, str):
                 raise TypeError(f"names and metadata are strings, not {text!r}")
+            text.encode()  # A lone surrogate would else be reported as a wrong signature, with every argument.
         most = int(min(shard_bytes or sys.maxsize, sys.maxsize))
         return os.fsdecode(_save_safetensors(list(tensors.items()), file, texts, most, report))

@@ -16,7 +16,7 @@ def load_file(filename: Path, device: Any = "cpu", **options: Any) -> dict[str, 
     if place.type == "cuda" and torch.cuda.get_allocator_backend() == "tensorhold":
         torch.cuda.init()
         _prepare([info.nbytes for info in checkpoint.tensors.values()], place.index)
-    tensors = {name: _empty(name, checkpoint.tensors[name], place) for name in sorted(checkpoint.tensors)}
+    tensors = {name: _empty(name, info, place) for name, info in checkpoint.tensors.items()}
     checkpoint.load_into({name: tensor for name, tensor in tensors.items() if tensor.numel()}, **options)
     return {name: tensor.to(device) for name, tensor in tensors.items()}
 
