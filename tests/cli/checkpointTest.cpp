@@ -3,8 +3,6 @@
 #include "support/expect.h"
 #include "tensorhold/core/byteSize.h"
 
-#include <algorithm>
-
 namespace tensorhold::test
 {
 namespace
@@ -40,7 +38,7 @@ TEST_F(CheckpointCommand, LoadReportsItsFiguresAndWhereItLoaded)
     std::vector<char> const parents(256 * kMiB, 1);
     auto const report = runCommand({"load", mFile, "--memory", "CPU", "--json"}).objects().at(0);
     EXPECT_GT(report.numbers.at("baseline_host_bytes"), kMiB);
-    EXPECT_LT(report.numbers.at("peak_host_bytes"), std::ranges::count(parents, 1));
+    EXPECT_LT(report.numbers.at("peak_host_bytes"), parents.size());
     EXPECT_EQ(report.texts.at("memory"), "cpu");
     EXPECT_EQ(report.numbers.at("bytes"), 12);
     EXPECT_GT(report.numbers.at("gb_per_second"), 0);

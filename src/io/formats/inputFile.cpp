@@ -78,20 +78,4 @@ std::string InputFile::readText(std::size_t offset, std::size_t count) const
     return text;
 }
 
-FileStream::FileStream(InputFile const& file, std::size_t begin, std::size_t end) noexcept
-    : mFile{file}
-    , mNext{begin}
-    , mEnd{end}
-{
-}
-
-FileStream::int_type FileStream::underflow()
-{
-    constexpr std::size_t kChunk = 65536;
-    mBuffer = mFile.readText(mNext, std::min(kChunk, mEnd - mNext));
-    mNext += mBuffer.size();
-    setg(mBuffer.data(), mBuffer.data(), mBuffer.data() + mBuffer.size());
-    return mBuffer.empty() ? traits_type::eof() : traits_type::to_int_type(mBuffer.front());
-}
-
 } // namespace tensorhold::io

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <span>
-#include <streambuf>
 #include <string>
 #include <string_view>
 
@@ -49,21 +48,6 @@ private:
     std::string mPath;
     Descriptor mDescriptor;
     std::size_t mSize{};
-};
-
-//! A range of a file as a stream, so that a parser stops reading at the first fault.
-class FileStream final : public std::streambuf
-{
-public:
-    FileStream(InputFile const& file, std::size_t begin, std::size_t end) noexcept;
-
-private:
-    int_type underflow() override;
-
-    InputFile const& mFile;
-    std::size_t mNext;
-    std::size_t mEnd;
-    std::string mBuffer;
 };
 
 } // namespace tensorhold::io

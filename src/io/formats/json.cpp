@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include <istream>
+#include <utility>
+#include <vector>
 
 namespace tensorhold::io
 {
@@ -14,12 +16,75 @@ namespace
 using Json = nlohmann::json;
 using Kind = JsonEvent::Kind;
 
+//! A range of a file as a stream, so that the parser stops reading at the first fault. Blank space between tokens
+//! becomes one space, since the parser keeps it all for its message. A null byte is refused: it would end the text.
+class JsonText final : public std::streambuf
+{
+public:
+    JsonText(InputFile const& file, std::size_t begin, std::size_t end) noexcept
+        : mFile{file}
+        , mNext{begin}
+        , mEnd{std::min(end, file.getSize())}
+    {
+    }
+
+    //! In the file, of the byte that was taken last.
+    [[nodiscard]] std::size_t getOffset() const
+    {
+        return gptr() != eback() ? mOffsets[static_cast<std::size_t>(gptr() - eback()) - 1] : mNext;
+    }
+
+private:
+    int_type underflow() override
+    {
+        constexpr std::size_t kChunk = 65536;
+        mKept.clear();
+        mOffsets.clear();
+        while (mKept.empty() && mNext < mEnd)
+        {
+            for (auto const byte : mFile.readText(mNext, std::min(kChunk, mEnd - mNext)))
+            {
+                add(byte);
+                ++mNext;
+            }
+        }
+        setg(mKept.data(), mKept.data(), mKept.data() + mKept.size());
+        return mKept.empty() ? traits_type::eof() : traits_type::to_int_type(mKept.front());
+    }
+
+    void add(char byte)
+    {
+        if (byte == '\0')
+        {
+            fail("it is not valid JSON in UTF-8 at byte {}, which is null", mNext);
+        }
+        bool const isBlank = !mIsInString && (byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r');
+        if (!(std::exchange(mWasBlank, isBlank) && isBlank))
+        {
+            mKept.push_back(isBlank ? ' ' : byte);
+            mOffsets.push_back(mNext);
+        }
+        mIsInString = mIsInString != (byte == '"' && !mIsEscaped);
+        mIsEscaped = byte == '\\' && !mIsEscaped;
+    }
+
+    InputFile const& mFile;
+    std::size_t mNext;
+    std::size_t mEnd;
+    std::string mKept;
+    std::vector<std::size_t> mOffsets; //!< Of each byte of mKept.
+    bool mIsInString{};
+    bool mIsEscaped{};
+    bool mWasBlank{};
+};
+
 // NOLINTBEGIN(readability-identifier-naming): the parser's names
 class Walker final : public Json::json_sax_t
 {
 public:
-    explicit Walker(std::function<void(JsonEvent const&)> const& visit)
+    Walker(std::function<void(JsonEvent const&)> const& visit, JsonText const& text)
         : mVisit{visit}
+        , mText{text}
     {
     }
 
@@ -85,13 +150,13 @@ public:
         return end_object();
     }
 
-    bool parse_error(std::size_t position, std::string const& /*token*/, Json::exception const& error) override
+    bool parse_error(std::size_t /*position*/, std::string const& /*token*/, Json::exception const& error) override
     {
         // What follows the first of these repeats the file's own bytes.
         std::string_view cause{error.what()};
         cause = cause.substr(0, cause.find("; last read"));
         cause.remove_prefix(cause.find(" - ") != std::string_view::npos ? cause.find(" - ") + 3 : 0);
-        fail("it is not valid JSON in UTF-8 at byte {} of that text: {}", position, quote(cause));
+        fail("it is not valid JSON in UTF-8 at byte {}: {}", mText.getOffset(), quote(cause));
     }
 
 private:
@@ -115,6 +180,7 @@ private:
     }
 
     std::function<void(JsonEvent const&)> const& mVisit;
+    JsonText const& mText;
     std::vector<std::string> mPath;
 };
 
@@ -125,9 +191,9 @@ private:
 void walkJson(
     InputFile const& file, std::size_t begin, std::size_t end, std::function<void(JsonEvent const&)> const& visit)
 {
-    FileStream buffer{file, begin, end};
+    JsonText buffer{file, begin, end};
     std::istream stream{&buffer};
-    Walker walker{visit};
+    Walker walker{visit, buffer};
     Json::sax_parse(stream, &walker);
 }
 

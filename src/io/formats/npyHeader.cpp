@@ -189,7 +189,7 @@ Header readNpyHeader(InputFile const& file)
     {
         failTruncated(12);
     }
-    int const version = start[kMagic.size()];
+    int const version = static_cast<unsigned char>(start[kMagic.size()]);
     if (version < 1 || version > 3)
     {
         fail("its version is {}, and 1 to 3 are known", version);

@@ -189,6 +189,10 @@ Header readSafetensorsHeader(InputFile const& file)
     {
         refuseLookalike(start);
     }
+    if (start.size() < kLengthBytes)
+    {
+        fail("it has only {} bytes: it is truncated, as a half-finished download is", start.size());
+    }
     if (length > kLargestJson)
     {
         fail("{} {} bytes, and the most is {}",
