@@ -112,20 +112,6 @@ def test_a_tensor_may_outlive_its_external_stream():
     assert holds(other, 2)
 
 
-def test_record_stream_reaches_a_tensor_that_tensorhold_exported():
-    side = torch.cuda.Stream()
-    source, result = fill(torch.from_dlpack(th.empty(4 * MIB, "uint8", "gpu")), 1), empty(4 * MIB)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(side):
-        delay(side.cuda_stream)
-        result.copy_(source)
-    source.record_stream(side)
-    del source
-    others = [fill(empty(4 * MIB), 2) for _ in range(4)]
-    side.synchronize()
-    assert holds(result, 1) and all(holds(other, 2) for other in others)
-
-
 def test_raw_allocations():
     before = torch.cuda.memory_allocated()
     address = torch.cuda.caching_allocator_alloc(MIB, stream=torch.cuda.Stream())

@@ -9,13 +9,16 @@ from support import delay, run_python
 import tensorhold as th
 
 
-def test_an_export_waits_for_any_stream_of_the_consumer():
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_an_export_waits_for_any_stream_of_the_consumer(is_recorded):
     side = torch.cuda.Stream()
     source, result = fill(torch.from_dlpack(th.empty(4 * MIB, "uint8", "gpu")), 1), empty(4 * MIB)
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
         delay(side.cuda_stream)
         result.copy_(source)
+    if is_recorded:
+        source.record_stream(side)
     del source
     others = [fill(empty(4 * MIB), 2) for _ in range(4)]
     side.synchronize()
