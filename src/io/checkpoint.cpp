@@ -5,8 +5,8 @@
 #include "io/formats/header.h"
 #include "io/formats/index.h"
 #include "io/loader.h"
+#include "io/messages.h"
 #include "io/modelFolder.h"
-#include "io/namingFile.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/memory/devicePool.h"
 

@@ -1,10 +1,9 @@
 #include "io/lineReader.h"
 
 #include "core/fail.h"
+#include "io/messages.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
 
 namespace tensorhold
 {
@@ -15,7 +14,7 @@ LineReader::LineReader(std::string const& path)
     mFile.reset(gzopen(path.c_str(), "rbe"));
     if (!mFile)
     {
-        fail("cannot open it: {}", std::generic_category().message(errno));
+        io::failWithErrno("cannot open it");
     }
     fill();
 }
@@ -39,7 +38,7 @@ bool LineReader::fill()
     case Z_OK:
         return false;
     case Z_ERRNO:
-        fail("cannot read it: {}", std::generic_category().message(errno));
+        io::failWithErrno("cannot read it");
     case Z_BUF_ERROR:
         fail("the gzip data ends early, so the file was cut short");
     default:

@@ -5,7 +5,7 @@
 #include "copy/staging/stagedCopy.h"
 #include "copy/staging/stagingRing.h"
 #include "core/workers.h"
-#include "io/namingFile.h"
+#include "io/messages.h"
 #include "io/progress.h"
 #include "tensorhold/core/threads.h"
 

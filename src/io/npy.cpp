@@ -1,7 +1,7 @@
 #include "tensorhold/io/npy.h"
 
 #include "io/formats/header.h"
-#include "io/namingFile.h"
+#include "io/messages.h"
 #include "io/outputFile.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/io/save.h"

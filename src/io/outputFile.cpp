@@ -2,7 +2,7 @@
 
 #include "copy/host/hostCopy.h"
 #include "copy/staging/stagedCopy.h"
-#include "io/namingFile.h"
+#include "io/messages.h"
 #include "io/readPlan.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/core/byteSize.h"

@@ -1,6 +1,6 @@
 #include "io/formats/header.h"
 #include "io/formats/index.h"
-#include "io/namingFile.h"
+#include "io/messages.h"
 #include "io/outputFile.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/io/save.h"

@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "io/lineReader.h"
+#include "io/messages.h"
 #include "io/traceBuilder.h"
 #include "io/traceCells.h"
 
@@ -221,23 +222,20 @@ private:
 
 Trace readTrace(std::string const& path)
 {
-    try
-    {
-        TraceParser parser{path};
-        try
+    return io::namingFile(path,
+        [&]
         {
-            parser.readRows();
-        }
-        catch (Error const& error)
-        {
-            fail("line {}: {}", parser.lineNumber(), error.what());
-        }
-        return std::move(parser).finish();
-    }
-    catch (Error const& error)
-    {
-        fail("{:?}: {}", path, error.what());
-    }
+            TraceParser parser{path};
+            try
+            {
+                parser.readRows();
+            }
+            catch (Error const& error)
+            {
+                fail("line {}: {}", parser.lineNumber(), error.what());
+            }
+            return std::move(parser).finish();
+        });
 }
 
 } // namespace tensorhold

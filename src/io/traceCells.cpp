@@ -1,6 +1,7 @@
 #include "io/traceCells.h"
 
 #include "core/fail.h"
+#include "io/messages.h"
 
 #include <algorithm>
 #include <array>
@@ -149,7 +150,7 @@ bool isWord(std::string_view cell, std::string_view word) noexcept
 std::string excerpt(std::string_view text)
 {
     constexpr std::size_t kLongest = 80;
-    return formatText("{:?}{}", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
+    return io::quote(text, kLongest);
 }
 
 std::uint64_t parseHandle(std::string_view cell, std::string_view column)

@@ -6,22 +6,9 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <system_error>
 
 namespace tensorhold::io
 {
-
-std::string quote(std::string_view text)
-{
-    constexpr std::size_t kLongest = 200;
-    return formatText("{:?}{}", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
-}
-
-void failWithErrno(std::string_view what)
-{
-    auto const code = errno;
-    fail("{}: {}", what, std::generic_category().message(code));
-}
 
 InputFile::InputFile(std::string path)
     : mPath{std::move(path)}

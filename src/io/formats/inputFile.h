@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/descriptor.h"
+#include "io/messages.h"
 
 #include <cstddef>
 #include <span>
@@ -11,12 +12,6 @@
 
 namespace tensorhold::io
 {
-
-//! Quoted, escaped and cut short, for a message.
-[[nodiscard]] std::string quote(std::string_view text);
-
-//! Throws Error with `what` and the text of `errno`.
-[[noreturn]] void failWithErrno(std::string_view what);
 
 //! A regular file. It is read and never mapped, so one that shrinks gives an error and no signal. Thread-safe.
 class InputFile
