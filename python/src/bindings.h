@@ -37,6 +37,18 @@ template <typename... Args>
     throw nb::python_error{};
 }
 
+//! For a callback, under Relocked.
+template <typename... Args>
+nb::object callBack(nb::handle callable, Args const&... args)
+{
+    auto result = nb::steal(callObject(callable.ptr(), nb::make_tuple(args...).ptr()));
+    if (!result.is_valid())
+    {
+        throw nb::python_error{};
+    }
+    return result;
+}
+
 //! Runs `action`, and turns an Error into a Python exception of `type`.
 template <typename Action>
 auto raisingAs(PyObject* type, Action const& action)

@@ -30,12 +30,12 @@ TransferOptions reportingTo(nb::handle progress)
 {
     return {[progress](std::size_t done, std::size_t total)
         {
-            nb::gil_scoped_acquire const locked;
+            Relocked const locked;
             if (PyErr_CheckSignals() != 0)
             {
                 throw nb::python_error{};
             }
-            progress(done, total);
+            callBack(progress, done, total);
         }};
 }
 
@@ -52,6 +52,18 @@ StreamRef settle(std::vector<Tensor> const& tensors)
         }
     }
     return stream;
+}
+
+Tensor toNamedTensor(std::string const& name, nb::handle object)
+{
+    try
+    {
+        return toTensor(object);
+    }
+    catch (nb::python_error& error)
+    {
+        nb::raise_from(error, error.type(), "%R: %S", nb::cast(name).ptr(), error.value().ptr());
+    }
 }
 
 nb::list listTensors(Checkpoint const& self)
@@ -71,7 +83,7 @@ void loadInto(Checkpoint const& self, std::vector<std::tuple<std::string, Slices
     std::vector<LoadTarget> targets;
     for (auto const& [name, slices, object] : wanted)
     {
-        if (tensors.emplace_back(toTensor(object)).isReadOnly)
+        if (tensors.emplace_back(toNamedTensor(name, object)).isReadOnly)
         {
             raise(PyExc_ValueError, "the destination of %R is read-only", nb::cast(name).ptr());
         }
@@ -94,7 +106,7 @@ nb::bytes saveAll(std::vector<std::tuple<std::string, nb::object>> const& given,
     named.reserve(given.size());
     for (auto const& [name, object] : given)
     {
-        named.push_back({name, tensors.emplace_back(toTensor(object)).ref});
+        named.push_back({name, tensors.emplace_back(toNamedTensor(name, object)).ref});
     }
     auto const stream = settle(tensors);
     auto const path = toPath(file);

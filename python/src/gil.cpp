@@ -7,6 +7,9 @@ namespace tensorhold::python
 namespace
 {
 
+//! What this thread's latest Unlocked released. PyGILState_Ensure would look for it in an interpreter that may be gone.
+thread_local PyThreadState* released = nullptr;
+
 //! PyGILState_Check says yes to every thread once there has been a second interpreter.
 bool holdsGil() noexcept
 {
@@ -55,6 +58,7 @@ void drop(PyObject* object) noexcept
 Unlocked::Unlocked() noexcept
     : mState{holdsGil() ? PyEval_SaveThread() : nullptr}
 {
+    released = mState != nullptr ? mState : released;
 }
 
 Unlocked::~Unlocked()
@@ -63,6 +67,30 @@ Unlocked::~Unlocked()
     {
         parkIfTooLate([this] { PyEval_RestoreThread(mState); });
     }
+}
+
+Relocked::Relocked() noexcept
+    : mState{holdsGil() ? nullptr : released}
+{
+    if (mState != nullptr)
+    {
+        parkIfTooLate([this] { PyEval_RestoreThread(mState); });
+    }
+}
+
+Relocked::~Relocked()
+{
+    if (mState != nullptr)
+    {
+        released = PyEval_SaveThread();
+    }
+}
+
+PyObject* callObject(PyObject* callable, PyObject* arguments) noexcept
+{
+    PyObject* result = nullptr;
+    parkIfTooLate([&] { result = PyObject_CallObject(callable, arguments); });
+    return result;
 }
 
 std::shared_ptr<void const> share(PyObject* object)

@@ -21,6 +21,23 @@ private:
     PyThreadState* mState;
 };
 
+//! Takes the GIL back for a callback, if an Unlocked of this thread released it. It is as safe at the interpreter's
+//! end.
+class Relocked
+{
+public:
+    Relocked() noexcept;
+    Relocked(Relocked const&) = delete;
+    Relocked& operator=(Relocked const&) = delete;
+    ~Relocked();
+
+private:
+    PyThreadState* mState;
+};
+
+//! PyObject_CallObject for a callback, which may release the GIL and come back after the interpreter's end.
+[[nodiscard]] PyObject* callObject(PyObject* callable, PyObject* arguments) noexcept;
+
 //! For an object whose end may wait for the GPU, whose work may need a Python thread.
 template <typename T>
 [[nodiscard]] std::shared_ptr<T> unlockingAtEnd(std::shared_ptr<T> object)

@@ -74,8 +74,8 @@ std::set<int> parseRanks(Group const& group, nb::handle ranks)
 
 void gather(nb::handle allGather, std::span<std::byte const> mine, std::span<std::byte> all, double seconds)
 {
-    nb::gil_scoped_acquire const locked;
-    nb::list const parts{allGather(nb::bytes{mine.data(), mine.size()}, seconds)};
+    Relocked const locked;
+    nb::list const parts{callBack(allGather, nb::bytes{mine.data(), mine.size()}, seconds)};
     if (parts.size() * mine.size() != all.size())
     {
         raise(PyExc_ValueError, "all_gather gave %zu parts for %zu ranks", parts.size(), all.size() / mine.size());

@@ -184,3 +184,17 @@ def test_ranks_meet_through_mpi4py():
     )
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("[0, 1] True" if ON_STAND_IN else "[0, 1]") == 2
+
+
+def test_exits_cleanly_while_a_daemon_thread_gathers():
+    run_python("""
+        import threading, time, tensorhold as th
+        def gather(mine, _seconds):
+            time.sleep(0.001)
+            return [mine]
+        def work():
+            while True:
+                th.Group(0, 1, gather, memory="cpu").barrier()
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+    """)
