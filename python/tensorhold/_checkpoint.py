@@ -15,6 +15,7 @@ Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Memory = Literal["cpu", "pinned", "managed", "gpu"]
 Progress = Callable[[int, int], object] | bool
 Key = slice | EllipsisType | tuple[slice | EllipsisType, ...]
+_Ranges = list[tuple[int, int, int]]
 
 _BAR_DELAY_SECONDS = 1.0
 _WIDE_FLOATS = ("float64", "float32", "float16", "bfloat16")
@@ -46,7 +47,7 @@ def _reporter(progress: Progress, title: str) -> Iterator[Callable[[int, int], o
             yield show
 
 
-def _to_ranges(name: str, shape: tuple[int, ...], key: Key) -> list[tuple[int, int, int]]:
+def _to_ranges(name: str, shape: tuple[int, ...], key: Key) -> _Ranges:
     """The axis, start and length for every axis."""
     items = list(key) if isinstance(key, tuple) else [key]
     dots = next((place for place, item in enumerate(items) if item is ...), len(items))
@@ -106,22 +107,20 @@ class Checkpoint:
         it. `progress` is called with the bytes done and in all; True shows a bar on a terminal if the load is long.
         """
         wanted = list(self.tensors if names is None else [names] if isinstance(names, str) else names)
-        slices = slices or {}
+        ranges = self._ranges(slices)
         types = dtype if isinstance(dtype, Mapping) else {}
-        for name in (*slices, *types):
+        for name in types:
             self._info(name)
         plans = {}
         for name in wanted:
             info = self._info(name)
-            shape = (
-                tuple(each[2] for each in _to_ranges(name, info.shape, slices[name])) if name in slices else info.shape
-            )
+            shape = tuple(length for _, _, length in ranges[name]) if name in ranges else info.shape
             converts = dtype is not None and dtype is not types and info.dtype in _WIDE_FLOATS
             plans[name] = (shape, *_describe_dtype(dtype if converts else types.get(name, info.dtype)))
         if memory == "gpu":
             _prepare([math.prod(shape) * bits // 8 for shape, _, bits in plans.values()], device)
         tensors = {name: empty(shape, kind, memory, device=device) for name, (shape, kind, _) in plans.items()}
-        self.load_into(tensors, slices=slices, direct=direct, progress=progress)
+        self._read(tensors, ranges, direct, progress)
         return tensors
 
     def load_into(
@@ -133,10 +132,19 @@ class Checkpoint:
         progress: Progress = True,
     ) -> None:
         """As `load`, into DLPack tensors of the right shapes, in any memory. Converts where a type differs."""
-        ranges = {name: _to_ranges(name, self._info(name).shape, key) for name, key in (slices or {}).items()}
+        self._read(destinations, self._ranges(slices), direct, progress)
+
+    def _read(
+        self, destinations: Mapping[str, object], ranges: dict[str, _Ranges], direct: bool, progress: Progress
+    ) -> None:
         targets = [(name, ranges.get(name, []), tensor) for name, tensor in destinations.items()]
         with _reporter(progress, "Loading") as report:
-            self._files.load_into(targets, direct, report)
+            self._files.load_into(targets, bool(direct), report)
+
+    def _ranges(self, slices: Mapping[str, Key] | None) -> dict[str, _Ranges]:
+        if slices is not None and not isinstance(slices, Mapping):
+            raise TypeError(f"slices maps names to parts, as {{{next(iter(self.tensors), 'name')!r}: {slices!r}}}")
+        return {name: _to_ranges(name, self._info(name).shape, key) for name, key in (slices or {}).items()}
 
     def _info(self, name: str) -> TensorInfo:
         if name not in self.tensors:
@@ -164,7 +172,9 @@ def save(
     Above `shard_bytes` of data it writes shards, and the index `path + ".index.json"`. That index names the same
     checkpoint as `path` does. A failure or a crash leaves the earlier checkpoint whole.
     """
-    file = os.fsencode(path).removesuffix(b".index.json")
+    file = os.fsencode(path)
+    if file.endswith(b".safetensors.index.json"):
+        file = file.removesuffix(b".index.json")
     if file.endswith(b".json"):
         raise ValueError(f"{os.fsdecode(file)!r} would be opened as an index; name a .safetensors or .npy file")
     is_many = isinstance(tensors, Mapping)

@@ -3,6 +3,8 @@
 #include "core/fail.h"
 #include "io/formats/index.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -13,8 +15,6 @@ namespace
 {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kSuffix = ".safetensors";
 
 std::vector<std::string> listNames(fs::path const& folder)
 {
@@ -36,28 +36,32 @@ std::vector<std::string> listNames(fs::path const& folder)
     return names;
 }
 
-std::vector<std::string> endingIn(std::vector<std::string> names, std::string_view suffix)
+std::vector<std::string> matching(std::vector<std::string> names, char const* pattern)
 {
-    std::erase_if(names, [suffix](std::string const& name) { return !name.ends_with(suffix); });
+    std::erase_if(names, [pattern](auto const& name) { return fnmatch(pattern, name.c_str(), FNM_EXTMATCH) != 0; });
     return names;
 }
 
-[[noreturn]] void failWithoutCheckpoint(std::vector<std::string> const& names)
+[[noreturn]] void failWithoutCheckpoint(fs::path const& folder, std::vector<std::string> names)
 {
-    for (auto const* const suffix : {".incomplete", ".part", ".crdownload"})
+    if (auto const found = matching(names, "*.gguf"); !found.empty())
     {
-        if (auto const found = endingIn(names, suffix); !found.empty())
-        {
-            fail("it has no checkpoint, only the half-finished download {}", quote(found.front()));
-        }
+        fail("it has no safetensors file. {} is in the GGUF format, which is not read", quote(found.front()));
     }
-    for (auto const* const suffix : {".bin", ".pt", ".pth", ".ckpt"})
+    // Hugging Face's cache links a file into its snapshot only once it is whole.
+    if (std::error_code ignored; fs::equivalent(folder / "..", folder / "../../snapshots", ignored)
+        && fs::is_directory(folder / "../../blobs", ignored))
     {
-        if (auto const found = endingIn(names, suffix); !found.empty())
-        {
-            fail("it has no safetensors file. {} is a pickle, which can run code and is never read; convert it",
-                quote(found.front()));
-        }
+        std::ranges::move(listNames(folder / "../../blobs"), std::back_inserter(names));
+    }
+    if (auto const found = matching(names, "*.@(incomplete|part|crdownload)"); !found.empty())
+    {
+        fail("it has no checkpoint, only the half-finished download {}", quote(found.front()));
+    }
+    if (auto const found = matching(names, "*.@(bin|pt|pth|ckpt)"); !found.empty())
+    {
+        fail("it has no safetensors file. {} is a pickle, which can run code and is never read; convert it",
+            quote(found.front()));
     }
     fail("it has no safetensors file or index");
 }
@@ -66,29 +70,44 @@ std::vector<std::string> endingIn(std::vector<std::string> names, std::string_vi
 std::string chooseIn(fs::path const& folder)
 {
     auto const names = listNames(folder);
-    auto const indexSuffix = std::string{kSuffix}.append(kIndexSuffix);
-    for (auto const& usual : {std::string{"model"}.append(kSuffix), "model" + indexSuffix})
+    for (auto const* const pattern : {"model.safetensors", "model.safetensors.index.json", "*.safetensors.index.json",
+             "*.safetensors.index.*.json", "*.safetensors"})
     {
-        if (std::ranges::binary_search(names, usual))
+        auto const found = matching(names, pattern);
+        // The first of one is whole.
+        if (auto const shards = matching(found, "*-+([0-9])-of-*(0)@([2-9]|[1-9]+([0-9]))?([!0-9]*).safetensors");
+            !shards.empty())
         {
-            return folder / usual;
+            fail("it has the shard {}, but no index; download the file that ends in .safetensors.index.json",
+                quote(shards.front()));
+        }
+        if (found.size() > 1)
+        {
+            fail("it has {} checkpoints, such as {} and {}; name one", found.size(), quote(found[0]), quote(found[1]));
+        }
+        if (!found.empty())
+        {
+            return folder / found.front();
         }
     }
-    auto found = endingIn(names, indexSuffix);
-    found = found.empty() ? endingIn(names, kSuffix) : found;
-    if (found.empty())
+    failWithoutCheckpoint(folder, names);
+}
+
+//! For a model's folder in Hugging Face's cache. A download by commit leaves no refs/main.
+fs::path chooseSnapshot(fs::path const& folder)
+{
+    std::string revision;
+    if (std::ifstream{folder / "refs/main"} >> revision)
     {
-        failWithoutCheckpoint(names);
+        return folder / "snapshots" / revision;
     }
-    if (found.front().ends_with(kSuffix) && found.front().find("-of-0") != std::string::npos)
+    auto const names = listNames(folder / "snapshots");
+    if (names.size() > 1)
     {
-        fail("it has the shard {}, but no index; download the file that ends in {}", quote(found.front()), indexSuffix);
+        fail("it has {} snapshots and no refs/main; name one, such as {}", names.size(),
+            quote("snapshots/" + names.front()));
     }
-    if (found.size() > 1)
-    {
-        fail("it has {} checkpoints, such as {} and {}; name one", found.size(), quote(found[0]), quote(found[1]));
-    }
-    return folder / found.front();
+    return names.empty() ? folder : folder / "snapshots" / names.front();
 }
 
 } // namespace
@@ -101,13 +120,10 @@ std::string findCheckpoint(std::string const& path)
         auto index = path + std::string{kIndexSuffix};
         return !fs::exists(path, ignored) && fs::exists(index, ignored) ? index : path;
     }
-    // A model's folder in Hugging Face's cache holds its snapshots.
     fs::path const folder{path};
-    std::string revision;
-    std::ifstream{folder / "refs/main"} >> revision;
-    return chooseIn(!revision.empty() && fs::is_directory(folder / "snapshots", ignored)
-            ? folder / "snapshots" / revision
-            : folder);
+    bool const isCached = fs::is_directory(folder / "snapshots", ignored)
+        && (fs::exists(folder / "refs", ignored) || fs::exists(folder / "blobs", ignored));
+    return chooseIn(isCached ? chooseSnapshot(folder) : folder);
 }
 
 } // namespace tensorhold::io

@@ -31,7 +31,7 @@ std::string makeTag()
     return formatText("{:08x}", std::random_device{}());
 }
 
-OutputFile::OutputFile(std::string path)
+OutputFile::OutputFile(std::string path, std::string const& predecessor)
     : mPath{std::move(path)}
     , mHidden{std::filesystem::path{mPath}.replace_filename(".tensorhold-" + makeTag() + ".tmp")}
 {
@@ -41,14 +41,16 @@ OutputFile::OutputFile(std::string path)
     {
         fail("{:?}: a save needs the name of a regular file", mPath);
     }
-    mDescriptor = Descriptor{open(mHidden.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
+    bool const inherits = exists || stat(predecessor.c_str(), &earlier) == 0;
+    mode_t const mode = inherits ? earlier.st_mode & 0777 : 0666;
+    mDescriptor = Descriptor{open(mHidden.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)};
     if (!mDescriptor)
     {
         failTo("create it");
     }
-    if (exists)
+    if (inherits)
     {
-        fchmod(mDescriptor.get(), earlier.st_mode & 0777);
+        fchmod(mDescriptor.get(), mode); // Whatever the umask.
     }
 }
 

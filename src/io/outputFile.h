@@ -10,7 +10,8 @@ namespace tensorhold::io
 class OutputFile
 {
 public:
-    explicit OutputFile(std::string path);
+    //! It gets the permissions of the file at `path`, or else of `predecessor`, if either exists.
+    explicit OutputFile(std::string path, std::string const& predecessor = {});
     OutputFile(OutputFile const&) = delete;
     OutputFile& operator=(OutputFile const&) = delete;
     ~OutputFile();

@@ -5,7 +5,10 @@
 #include "tensor/refLayout.h"
 #include "tensorhold/io/save.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
+#include <climits>
 #include <filesystem>
 #include <list>
 #include <set>
@@ -93,26 +96,38 @@ void nameShards(std::vector<Shard>& shards, fs::path const& path)
     }
 }
 
-//! Those of its index that are named after it. An index that cannot be read has none.
-std::vector<fs::path> listEarlierShards(fs::path const& path, std::string const& indexPath)
+bool isShardOf(std::string const& name, fs::path const& path)
 {
-    std::vector<fs::path> shards;
+    auto const stem = path.stem().string();
+    auto const extension = path.extension().string();
+    if (name.size() > NAME_MAX || name.size() <= stem.size() + extension.size() || !name.starts_with(stem)
+        || !name.ends_with(extension))
+    {
+        return false;
+    }
+    auto const numbers = name.substr(stem.size(), name.size() - stem.size() - extension.size());
+    return fnmatch("-+([0-9])-of-+([0-9])?(.+([0-9a-f]))", numbers.c_str(), FNM_EXTMATCH) == 0;
+}
+
+//! The index, and those of its shards that are named after `path`. Nothing if it is no index.
+std::vector<fs::path> listShardedFiles(fs::path const& path, std::string const& indexPath)
+{
+    std::vector<fs::path> files{indexPath};
     try
     {
         for (auto const& name : io::readIndex(io::InputFile{indexPath}).files)
         {
-            if (name.starts_with(path.stem().string() + "-0") && name.find("-of-") != std::string::npos
-                && name.find('/') == std::string::npos)
+            if (isShardOf(name, path))
             {
-                shards.push_back(fs::path{path}.replace_filename(name));
+                files.push_back(fs::path{path}.replace_filename(name));
             }
         }
     }
     catch (Error const&)
     {
-        shards.clear();
+        files.clear();
     }
-    return shards;
+    return files;
 }
 
 void publishAll(std::list<io::OutputFile>& files)
@@ -163,12 +178,18 @@ std::string saveSafetensors(
         index = io::namingFile(path, [&] { return io::makeIndex(fileOf, total); });
     }
 
+    auto outdated = listShardedFiles(path, indexPath);
+    std::error_code ignored;
+    auto const predecessor = fs::exists(path, ignored) || outdated.empty() ? path : outdated.back().string();
+    outdated.insert(outdated.begin(), path);
+
     io::Progress progress{options, total};
     progress.add(0);
     std::list<io::OutputFile> files;
     for (auto const& shard : shards)
     {
-        auto& file = files.emplace_back(isSharded ? fs::path{path}.replace_filename(shard.name).string() : path);
+        auto& file
+            = files.emplace_back(isSharded ? fs::path{path}.replace_filename(shard.name).string() : path, predecessor);
         file.write(std::as_bytes(std::span{shard.header}));
         for (auto const* const named : shard.tensors)
         {
@@ -178,17 +199,15 @@ std::string saveSafetensors(
     }
     if (isSharded)
     {
-        files.emplace_back(indexPath).write(std::as_bytes(std::span{index}));
+        files.emplace_back(indexPath, predecessor).write(std::as_bytes(std::span{index}));
         files.back().close();
     }
     progress.finish();
 
-    auto outdated = listEarlierShards(path, indexPath);
     std::erase_if(outdated,
         [&](fs::path const& earlier)
-        { return std::ranges::count(shards, earlier.filename().string(), &Shard::name) != 0; });
+        { return std::ranges::count(files, earlier.string(), &io::OutputFile::getPath) != 0; });
     publishAll(files);
-    outdated.insert(outdated.begin(), isSharded ? path : indexPath);
     for (auto const& file : outdated)
     {
         if (unlink(file.c_str()) != 0 && errno != ENOENT && errno != ENAMETOOLONG)

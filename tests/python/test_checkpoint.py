@@ -5,6 +5,7 @@ import io
 import json
 import math
 import os
+import shutil
 import sys
 
 import numpy as np
@@ -262,6 +263,27 @@ def test_a_save_replaces_the_earlier_one_and_nothing_else(path, earlier, later):
     assert_holds(opened.load(), weights())
 
 
+@pytest.mark.parametrize("earlier", [None, 1])
+@pytest.mark.parametrize("later", [None, 256])
+@pytest.mark.parametrize("mode", [0o600, 0o666])
+def test_a_save_keeps_the_earlier_ones_permissions(path, earlier, later, mode):
+    th.save(weights(), path, shard_bytes=earlier)
+    for file in path.parent.iterdir():
+        file.chmod(mode)
+    th.save(weights(), path, shard_bytes=later)
+    assert {file.stat().st_mode & 0o777 for file in path.parent.iterdir()} == {mode}
+
+
+def test_a_save_leaves_shards_of_another_name_and_a_file_that_is_no_index(path):
+    other, index = path.with_name("model-0.5B.safetensors"), path.with_name(f"{path.name}.index.json")
+    shutil.copy(th.save(weights(), other, shard_bytes=1), index)
+    th.save(weights(10), path)
+    assert_holds(th.load(other), weights())
+    index.write_text('{"my": "labels"}')
+    th.save(weights(10), path)
+    assert index.read_text() == '{"my": "labels"}'
+
+
 @pytest.mark.parametrize("later", [None, 256])
 def test_the_index_that_a_save_returns_can_be_saved_to(path, later):
     th.save(weights(10), th.save(weights(), path, shard_bytes=1), shard_bytes=later)
@@ -276,6 +298,16 @@ def test_a_folder_with_one_checkpoint_of_any_name_opens(tmp_path, shard_bytes):
     assert_holds(th.load(f"{tmp_path}/"), weights())
 
 
+def test_a_folder_with_a_variants_index_opens(path):
+    os.rename(th.save(weights(), path, shard_bytes=1), f"{path}.index.fp16.json")
+    assert_holds(th.load(path.parent), weights())
+
+
+def test_the_first_shard_of_one_needs_no_index(tmp_path):
+    th.save(weights(), tmp_path / "model-00001-of-00001.safetensors")
+    assert_holds(th.load(tmp_path), weights())
+
+
 @pytest.mark.parametrize("shard_bytes", [None, 256])
 def test_a_hugging_face_cache_opens_through_its_links(tmp_path, shard_bytes):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots/5ca1ab1e"
@@ -288,6 +320,9 @@ def test_a_hugging_face_cache_opens_through_its_links(tmp_path, shard_bytes):
         file.symlink_to(f"../../blobs/{number:064x}")
     for place in (tmp_path, snapshot, saved):
         assert_holds(th.load(place), weights())
+    for name in ("refs", "snapshots/01d"):
+        shutil.rmtree(tmp_path / name)
+    assert_holds(th.load(tmp_path), weights())
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
@@ -348,6 +383,13 @@ def test_load_file_gives_what_the_safetensors_function_does(path, torch):
     assert {tensor.device.type for tensor in tensorhold.torch.load_file(path, "meta").values()} == {"meta"}
     with pytest.raises(th.Error, match="PyTorch has no type for 'F6_E2M3"):
         tensorhold.torch.load_file(write_random(path, 4, ["F6_E2M3"]))
+
+
+def test_load_file_takes_the_arguments_and_raises_the_error_of_the_safetensors_function(path, torch):
+    with pytest.raises(FileNotFoundError, match=path.name):
+        tensorhold.torch.load_file(path)
+    th.save(weights(), path, shard_bytes=1)
+    assert_holds(tensorhold.torch.load_file(filename=path, device=None, backend="pread", direct=1), weights())
 
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:0", 0])

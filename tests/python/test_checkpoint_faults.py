@@ -171,11 +171,17 @@ def test_a_bad_shard_is_named(path):
         (["pytorch_model.bin"], 'pytorch_model.bin" is a pickle'),
         (["model.safetensors.incomplete"], "half-finished download"),
         (["model-00001-of-00002.safetensors"], "no index"),
+        (["model-1-of-2.safetensors"], "no index"),
+        (["model-00001-of-00010.5f3a9c1e.safetensors"], "no index"),
+        (["model.gguf"], "GGUF"),
+        (["blobs/0a.incomplete", "snapshots/1b/config.json"], "half-finished download"),
+        (["blobs/0a", "snapshots/1b/config.json", "snapshots/2c/config.json"], "2 snapshots and no refs/main"),
         (["a.safetensors", "b.safetensors"], "name one"),
     ],
 )
 def test_a_folder_without_one_checkpoint_says_what_it_has(tmp_path, names, cause):
     for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     with refused(tmp_path, cause):
         th.load(tmp_path)
@@ -207,6 +213,8 @@ def test_a_file_that_shrinks_during_a_load_gives_an_error(path, memory, direct):
         (lambda c: c.load(slices={"a": np.s_[::2]}), IndexError, "without a step"),
         (lambda c: c.load(slices={"a": 1}), IndexError, "by slices"),
         (lambda c: c.load(slices={"a": np.s_[:, :, :]}), IndexError, "too many"),
+        (lambda c: c.load(slices=np.s_[:1]), TypeError, "maps names to parts, as {'a': slice"),
+        (lambda c: c.load_into({"a": [1]}), TypeError, "^'a': "),
         (lambda c: c.shard("a", 1, 0, 4), ValueError, "no part 0 of 4"),
         (lambda c: c.shard("a", 2, 0, 1), ValueError, "along axis 2"),
         (lambda c: c.shard("a", 0, 0, 0), ValueError, "no part 0 of 0"),
@@ -235,6 +243,7 @@ def test_a_failed_save_leaves_the_earlier_files_and_no_others(path, earlier, lat
         ({"z": sample("complex128")}, {}, th.Error, 'cannot hold "z"'),
         ({"__metadata__": sample()}, {}, th.Error, "cannot hold"),
         ({"\udc80": sample()}, {}, UnicodeError, "surrogate"),
+        ({"z": [1]}, {}, TypeError, "^'z': "),
         ({1: sample()}, {}, TypeError, "strings"),
         ({}, {"metadata": {"step": 1}}, TypeError, "strings"),
     ]:
@@ -271,6 +280,8 @@ def test_a_save_refuses_what_the_format_or_the_place_cannot_take(path):
         (sample(), path, {}, "one tensor"),
         (sample(), npy_path, {"metadata": {}}, "nothing else"),
         (WEIGHTS, path.with_suffix(".json"), {}, "as an index"),
+        (WEIGHTS, path.with_name("notes.index.json"), {"shard_bytes": 1}, "as an index"),
+        (sample(), f"{npy_path}.index.json", {}, "as an index"),
         (WEIGHTS, path, {"shard_bytes": 0}, "above 0"),
     ]:
         with pytest.raises(ValueError, match=cause):
@@ -280,3 +291,18 @@ def test_a_save_refuses_what_the_format_or_the_place_cannot_take(path):
     with refused(path / "a.safetensors", "No such file"):
         th.save(WEIGHTS, path / "a.safetensors")
     assert contents(path.parent) == {}
+
+
+@pytest.mark.parametrize("call", ["load(path, progress=%s)", "save(tensors, path, progress=%s)"])
+@pytest.mark.parametrize("progress", ["False", "lambda *_: time.sleep(0.001)"], ids=["silent", "sleeping"])
+def test_exits_cleanly_while_a_daemon_thread_transfers(path, call, progress):
+    run_python(f"""
+        import threading, time, tensorhold as th
+        path, tensors = {str(path)!r}, dict(a=th.zeros(1 << 22))
+        def work():
+            while True:
+                th.{call % progress}
+        th.save(tensors, path)
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+    """)

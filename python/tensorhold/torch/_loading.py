@@ -1,23 +1,32 @@
 """The safetensors package's `load_file`, on Tensorhold's loader. It does not need `install`."""
 
+import os
 from typing import Any
 
 from tensorhold import Checkpoint, Error, TensorInfo
-from tensorhold._checkpoint import Path
+from tensorhold._checkpoint import Path, Progress
 from tensorhold._core import _prepare
 
 
-def load_file(filename: Path, device: Any = "cpu", **options: Any) -> dict[str, Any]:
-    """A dict of PyTorch tensors on `device`. It also takes an index or a model's folder, `direct` and `progress`."""
+def load_file(
+    filename: Path, device: Any = "cpu", *, backend: str = "mmap", direct: bool = False, progress: Progress = True
+) -> dict[str, Any]:
+    """A dict of PyTorch tensors on `device`. It also takes an index or a model's folder.
+
+    `backend` changes nothing, since files are always read. `direct` and `progress` are as in `Checkpoint.load`.
+    """
     import torch
 
-    checkpoint, device = Checkpoint(filename), torch.device(device)
+    if not os.path.exists(os.fsencode(filename) + b".index.json"):
+        os.stat(filename)  # Callers of the safetensors function expect FileNotFoundError.
+    checkpoint, device = Checkpoint(filename), torch.device("cpu" if device is None else device)
     place = device if device.type == "cuda" else torch.device("cpu")
     if place.type == "cuda" and torch.cuda.get_allocator_backend() == "tensorhold":
         torch.cuda.init()
         _prepare([info.nbytes for info in checkpoint.tensors.values()], place.index)
     tensors = {name: _empty(name, info, place) for name, info in checkpoint.tensors.items()}
-    checkpoint.load_into({name: tensor for name, tensor in tensors.items() if tensor.numel()}, **options)
+    filled = {name: tensor for name, tensor in tensors.items() if tensor.numel()}
+    checkpoint.load_into(filled, direct=direct, progress=progress)
     return {name: tensor.to(device) for name, tensor in tensors.items()}
 
 
