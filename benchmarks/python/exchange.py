@@ -4,6 +4,8 @@ import importlib.util
 import sys
 import timeit
 
+from report import print_table, verdict
+
 import tensorhold
 
 CALLS = 20_000
@@ -34,12 +36,12 @@ def main() -> int:
         "ours_from_dlpack": tensorhold.from_dlpack,
         "torch_from_dlpack": torch.from_dlpack,
     }
-    print(f"\n| From Python, on {device}, in µs | Tensorhold | PyTorch {torch.__version__} | Required |")
-    print("|---|---|---|---|")
+    rows = []
     for title, statement, peer, most in MEASURES:
         time = microseconds(statement, names)
-        verdict = "met" if time <= most else "MISSED"
-        print(f"| {title} | {time:.2f} | {microseconds(peer, names):.2f} | at most {most:g}: {verdict} |")
+        required = f"at most {most:g}: {verdict(time <= most)}"
+        rows.append([title, f"{time:.2f}", f"{microseconds(peer, names):.2f}", required])
+    print_table([f"From Python, on {device}, in µs", "Tensorhold", f"PyTorch {torch.__version__}", "Required"], rows)
     return 0
 
 

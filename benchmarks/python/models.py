@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from report import phase, print_table, verdict
+
 Reply = dict[str, Any]
 
 MIB = 1 << 20
@@ -138,24 +140,6 @@ class Team:
         for allocator, worker in workers.items():
             if status := worker.wait():
                 self.fail(f"{allocator}, exit", f"the worker ended with status {status}")
-
-
-@contextlib.contextmanager
-def phase(name: str) -> Iterator[None]:
-    start = time.monotonic()
-    yield
-    print(f"[{name}: {time.monotonic() - start:.1f} s]", file=sys.stderr, flush=True)
-
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    if rows:
-        print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
-        for row in rows:
-            print(f"| {' | '.join(row)} |", flush=True)
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "short"
 
 
 def footprint(measured: Reply) -> float:
