@@ -152,6 +152,15 @@ def test_a_bad_index_is_named_with_the_cause(tmp_path, case):
         th.load(tmp_path)
 
 
+@pytest.mark.parametrize("blank", [0, 1, 2, 65_520, 65_526, 200_000])
+@pytest.mark.parametrize("bad", [b"?", b"\0"])
+def test_an_error_in_json_names_its_byte(path, blank, bad):
+    start = b'{  "a  \\" "\r\n\t:' + b" " * blank
+    path.write_bytes(stored(start + bad + b"   }"))
+    with refused(path, rf"at byte {8 + len(start)}\b"):
+        th.load(path)
+
+
 def test_a_bad_shard_is_named(path):
     shard = path.with_name("model-00002-of-00003.safetensors")
     index = th.save(WEIGHTS, path, shard_bytes=1)

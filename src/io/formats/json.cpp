@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <istream>
 #include <utility>
 #include <vector>
@@ -31,51 +32,67 @@ public:
     //! In the file, of the byte that was taken last.
     [[nodiscard]] std::size_t getOffset() const
     {
-        return gptr() != eback() ? mOffsets[static_cast<std::size_t>(gptr() - eback()) - 1] : mNext;
+        auto const taken = static_cast<std::size_t>(gptr() - eback());
+        auto const skipped = static_cast<std::size_t>(std::ranges::lower_bound(mSkips, taken) - mSkips.begin());
+        return taken != 0 ? mBegin + taken - 1 + skipped : mNext;
     }
 
 private:
     int_type underflow() override
     {
         constexpr std::size_t kChunk = 65536;
-        mKept.clear();
-        mOffsets.clear();
-        while (mKept.empty() && mNext < mEnd)
+        for (mChunk.clear(); mChunk.empty() && mNext < mEnd;)
         {
-            for (auto const byte : mFile.readText(mNext, std::min(kChunk, mEnd - mNext)))
-            {
-                add(byte);
-                ++mNext;
-            }
+            mBegin = mNext;
+            mChunk = mFile.readText(mBegin, std::min(kChunk, mEnd - mBegin));
+            mNext += mChunk.size();
+            squeeze();
         }
-        setg(mKept.data(), mKept.data(), mKept.data() + mKept.size());
-        return mKept.empty() ? traits_type::eof() : traits_type::to_int_type(mKept.front());
+        setg(mChunk.data(), mChunk.data(), mChunk.data() + mChunk.size());
+        return mChunk.empty() ? traits_type::eof() : traits_type::to_int_type(mChunk.front());
     }
 
-    void add(char byte)
+    void squeeze()
     {
-        if (byte == '\0')
+        if (auto const null = mChunk.find('\0'); null != std::string::npos)
         {
-            fail("it is not valid JSON in UTF-8 at byte {}, which is null", mNext);
+            fail("it is not valid JSON in UTF-8 at byte {}, which is null", mBegin + null);
         }
-        bool const isBlank = !mIsInString && (byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r');
-        if (!(std::exchange(mWasBlank, isBlank) && isBlank))
+        mSkips.clear();
+        // Locals, since a store of a char would make every member be read again.
+        auto [isInString, isEscaped, wasBlank] = mState;
+        auto* const kept = mChunk.data();
+        std::size_t count = 0;
+        for (auto const byte : mChunk)
         {
-            mKept.push_back(isBlank ? ' ' : byte);
-            mOffsets.push_back(mNext);
+            bool const isBlank = (byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r') && !isInString;
+            if (std::exchange(wasBlank, isBlank) && isBlank)
+            {
+                mSkips.push_back(std::size_t{count});
+                continue;
+            }
+            kept[count++] = isBlank ? ' ' : byte;
+            isInString = isInString != (byte == '"' && !isEscaped);
+            isEscaped = byte == '\\' && !isEscaped;
         }
-        mIsInString = mIsInString != (byte == '"' && !mIsEscaped);
-        mIsEscaped = byte == '\\' && !mIsEscaped;
+        mState = {isInString, isEscaped, wasBlank};
+        mChunk.resize(count);
     }
+
+    struct State
+    {
+        bool isInString;
+        bool isEscaped;
+        bool wasBlank;
+    };
 
     InputFile const& mFile;
+    std::size_t mBegin{}; //!< Of mChunk in the file.
     std::size_t mNext;
     std::size_t mEnd;
-    std::string mKept;
-    std::vector<std::size_t> mOffsets; //!< Of each byte of mKept.
-    bool mIsInString{};
-    bool mIsEscaped{};
-    bool mWasBlank{};
+    std::string mChunk;
+    std::vector<std::size_t> mSkips; //!< For each byte that mChunk lost, how many it kept before.
+    State mState{};
 };
 
 // NOLINTBEGIN(readability-identifier-naming): the parser's names

@@ -148,8 +148,12 @@ Header parse(InputFile const& file, std::size_t end)
 //! The ranges must cover the data without a gap or an overlap. Makes the offsets count from the file's start.
 void place(std::vector<StoredTensor>& tensors, std::size_t dataBegin, std::size_t fileBytes)
 {
-    std::ranges::stable_sort(tensors, {}, [](StoredTensor const& each) { return std::pair{each.offset, each.bytes}; });
-    std::unordered_set<std::string_view> names;
+    auto const range = [](StoredTensor const& each) { return std::pair{each.offset, each.bytes}; };
+    if (!std::ranges::is_sorted(tensors, {}, range))
+    {
+        std::ranges::stable_sort(tensors, {}, range);
+    }
+    std::unordered_set<std::string_view> names(tensors.size());
     std::size_t end = 0;
     std::string_view previous = "the header";
     for (auto& tensor : tensors)
