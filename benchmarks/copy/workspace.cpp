@@ -2,6 +2,8 @@
 
 #include "data.h"
 
+#include <cstdlib>
+
 namespace tensorhold::bench
 {
 namespace
@@ -16,6 +18,15 @@ std::shared_ptr<CudaStream> makeStream()
 Buffers allocateIn(BufferManager const& manager, MemoryType memory)
 {
     return {manager.allocate(memory, Workspace::kBytes), manager.allocate(memory, Workspace::kBytes)};
+}
+
+//! As other libraries' tensors are: without the huge pages that BufferManager::cpu asks for.
+IBuffer::SharedPtr allocatePageable()
+{
+    constexpr std::size_t kAlignment = 256;
+    std::shared_ptr<void> const memory{std::aligned_alloc(kAlignment, Workspace::kBytes), std::free};
+    return {IBuffer::wrap(memory.get(), DataType::kUINT8, Workspace::kBytes).release(),
+        [memory](IBuffer* buffer) { delete buffer; }};
 }
 
 bool isOnGpu(IBuffer const& buffer)
@@ -36,7 +47,7 @@ Workspace::Workspace()
     , manager{stream}
     , gpu{allocateIn(manager, MemoryType::kGPU)}
     , pinned{allocateIn(manager, MemoryType::kPINNED)}
-    , pageable{allocateIn(manager, MemoryType::kCPU)}
+    , pageable{allocatePageable(), allocatePageable()}
     , plainGpu{BufferManager::gpuSync(kBytes), BufferManager::gpuSync(kBytes)}
     , mCudaHostMemory{allocateWithCudaHostAlloc(kBytes), cudaFreeHost}
 {

@@ -2,7 +2,11 @@
 
 #include "core/fail.h"
 #include "device/context.h"
+#include "memory/hostPages.h"
 #include "memory/uses.h"
+#include "tensorhold/core/byteSize.h"
+
+#include <sys/mman.h>
 
 #include <cstdlib>
 #include <limits>
@@ -138,11 +142,18 @@ void HostAllocator::allocateImpl(PointerType* block, std::size_t bytes)
 {
     constexpr std::size_t kAlignment = 256;
     constexpr std::size_t kLargest = std::numeric_limits<std::ptrdiff_t>::max();
+    constexpr std::size_t kLeastForHugePages = 4 * kMiB; // It holds a whole one wherever it starts.
     *block = nullptr;
     auto const alignment = bytes < kAlignment ? alignof(std::max_align_t) : kAlignment;
     if (bytes > kLargest || (bytes > 0 && posix_memalign(block, alignment, bytes) != 0))
     {
         throw std::bad_alloc{};
+    }
+    if (bytes >= kLeastForHugePages)
+    {
+        // From the start of its first page, so that the kernel merges neighbouring blocks into one mapping.
+        auto const lead = toDevicePointer(*block) % hostPageSize();
+        madvise(toPointer(toDevicePointer(*block) - lead), lead + bytes, MADV_HUGEPAGE);
     }
 }
 

@@ -1,11 +1,13 @@
 #include "tensorhold/memory/allocators.h"
 
+#include "mappings.h"
 #include "support/expect.h"
 #include "support/graph.h"
 #include "support/standIn.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/devicePool.h"
 
+#include <filesystem>
 #include <limits>
 #include <thread>
 #include <utility>
@@ -90,6 +92,18 @@ TEST(Allocators, RefuseABlockOfAnotherKind)
     auto* const block = UVMAllocator{}.allocate(64);
     EXPECT_THROW_WITH(CudaAllocator{}.deallocate(block, 64), Error, "CudaAllocator", "not a live block");
     UVMAllocator{}.deallocate(block, 64);
+}
+
+TEST(Allocators, ALargeHeapBlockAsksForHugePages)
+{
+    if (!std::filesystem::exists("/sys/kernel/mm/transparent_hugepage"))
+    {
+        GTEST_SKIP() << "this kernel has no transparent huge pages";
+    }
+    auto const before = mappedBytesWith("hg");
+    auto* const block = HostAllocator{}.allocate(kGiB);
+    EXPECT_GT(mappedBytesWith("hg"), before + kGiB / 2);
+    HostAllocator{}.deallocate(block, kGiB);
 }
 
 TEST(Allocators, TheHeapThrowsBadAllocAndCountsNothing)

@@ -1,5 +1,6 @@
 #include "tensorhold/memory/pinned.h"
 
+#include "mappings.h"
 #include "support/blockedStream.h"
 #include "support/expect.h"
 #include "support/graph.h"
@@ -14,7 +15,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 #include <limits>
 #include <thread>
 
@@ -31,18 +31,10 @@ bool isPinned(void const* address)
     return getPointerInfo(address).type == MemoryType::kPINNED;
 }
 
-//! The bytes of the mappings that a fork leaves out, as it does pinned blocks.
+//! A fork leaves out pinned blocks.
 std::size_t unforkedBytes()
 {
-    std::size_t total = 0;
-    std::size_t size = 0;
-    std::ifstream file{"/proc/self/smaps"};
-    for (std::string line; std::getline(file, line);)
-    {
-        size = line.starts_with("Size:") ? std::stoull(line.substr(5)) * kKiB : size;
-        total += line.starts_with("VmFlags:") && line.find(" dc") != std::string::npos ? size : 0;
-    }
-    return total;
+    return mappedBytesWith("dc");
 }
 
 class Pinned : public testing::Test
