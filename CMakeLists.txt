@@ -27,13 +27,19 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 include(cmake/Dependencies.cmake)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
+# Clang has this warning too, but not for the sources that a unity build includes.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wunused-const-variable=1>)
+if(CMAKE_UNITY_BUILD)
+    # GCC would take the included sources for headers.
+    add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endif()
 if(TENSORHOLD_SANITIZE)
     set(sanitize -fsanitize=${TENSORHOLD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitize}>")
     add_link_options(${sanitize})
 endif()
 
-# Most of a source's compile time goes to these. The preset `lint` goes without, so it finds a missing include.
+# Most of a source's compile time goes to these.
 set(TENSORHOLD_COMMON_HEADERS <algorithm> <array> <atomic> <chrono> <cmath> <functional> <map> <memory> <mutex>
     <optional> <span> <sstream> <string> <thread> <unordered_map> <vector>)
 

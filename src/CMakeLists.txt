@@ -12,7 +12,14 @@ target_compile_options(tensorhold_objects PRIVATE -fno-semantic-interposition)
 set_target_properties(tensorhold_objects PROPERTIES
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden
-    VISIBILITY_INLINES_HIDDEN ON)
+    VISIBILITY_INLINES_HIDDEN ON
+    UNITY_BUILD_MODE GROUP)
+# A unity build compiles each layer in one piece.
+foreach(source IN LISTS sources)
+    file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
+    string(REGEX MATCH "^[^/]+" layer ${path})
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${layer})
+endforeach()
 
 # Embeds the kernels of `source` as `symbol`, for the driver to load. They are compiled for compute capability `oldest`,
 # whose PTX serves every later GPU, and for the others that are named.
@@ -31,7 +38,7 @@ function(tensorhold_embed_kernels symbol source oldest)
     # A target of its own, or every source would wait for the kernels.
     set(embedder ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.cpp)
     configure_file(device/fatbin.cpp.in ${embedder} @ONLY)
-    set_source_files_properties(${embedder} PROPERTIES OBJECT_DEPENDS ${fatbin})
+    set_source_files_properties(${embedder} PROPERTIES OBJECT_DEPENDS ${fatbin} SKIP_UNITY_BUILD_INCLUSION ON)
     add_library(${symbol} OBJECT ${embedder})
     target_sources(tensorhold_objects INTERFACE $<TARGET_OBJECTS:${symbol}>)
 endfunction()

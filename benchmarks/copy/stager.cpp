@@ -13,7 +13,7 @@ namespace
 
 //! The 32-bit values in each input: 34 KiB in all.
 constexpr std::array<std::size_t, 12> kCounts{16, 64, 64, 64, 64, 128, 128, 256, 256, 1024, 2560, 4096};
-constexpr std::size_t kWidth = sizeof(std::int32_t);
+constexpr std::size_t kInputWidth = sizeof(std::int32_t);
 //! Between the places of the inputs in the workspace's buffers.
 constexpr std::size_t kSpacing = 32 * kKiB;
 
@@ -26,13 +26,13 @@ void checkUpload(Workspace const& space, InputStager& stager)
 {
     for (std::size_t input = 0; input < kCounts.size(); ++input)
     {
-        std::memcpy(stager.onHost(input).data(), placeOf(*space.pinned.source, input), kCounts[input] * kWidth);
+        std::memcpy(stager.onHost(input).data(), placeOf(*space.pinned.source, input), kCounts[input] * kInputWidth);
     }
     stager.upload();
     for (std::size_t input = 0; input < kCounts.size(); ++input)
     {
-        checkElements(space.read(stager.onGpu(input), kCounts[input] * kWidth), kCounts[input], kWidth,
-            [&](std::size_t index) { return elementAt(placeOf(*space.pinned.source, input), index, kWidth); });
+        checkElements(space.read(stager.onGpu(input), kCounts[input] * kInputWidth), kCounts[input], kInputWidth,
+            [&](std::size_t index) { return elementAt(placeOf(*space.pinned.source, input), index, kInputWidth); });
     }
 }
 
@@ -55,7 +55,7 @@ void measureStager(Harness& harness)
         for (std::size_t input = 0; input < kCounts.size(); ++input)
         {
             checkCuda(cudaMemcpyAsync(placeOf(*space.gpu.destination, input), placeOf(*space.pinned.source, input),
-                          kCounts[input] * kWidth, cudaMemcpyHostToDevice, stream),
+                          kCounts[input] * kInputWidth, cudaMemcpyHostToDevice, stream),
                 "cudaMemcpyAsync");
         }
     };

@@ -147,7 +147,7 @@ nb::object exportDLPack(Tensor tensor, std::optional<std::int64_t> stream, Pair 
 }
 
 //! What NumPy's array interface and CUDA's have in common.
-nb::dict describe(Tensor const& tensor, PyObject* refusal)
+nb::dict toArrayInterface(Tensor const& tensor, PyObject* refusal)
 {
     auto const& ref = tensor.ref;
     auto const& info = getDataTypeInfo(ref.type);
@@ -176,7 +176,7 @@ nb::dict exportCudaArray(Tensor const& tensor)
     {
         raise(PyExc_BufferError, "PyTorch may be the consumer, and cannot take %s; use DLPack", hazard);
     }
-    auto result = describe(tensor, PyExc_AttributeError);
+    auto result = toArrayInterface(tensor, PyExc_AttributeError);
     // PyTorch ignores the stream, and goes on with its current one.
     auto const queue = currentQueue(toDLDevice(tensor.ref).device_id);
     awaitOn(tensor, queue);
@@ -198,7 +198,7 @@ nb::object exportArray(Tensor tensor, nb::handle type, std::optional<bool> copy)
         }
         tensor = copyOf(tensor, MemoryType::kCPU, tensor.ref.type);
     }
-    auto interface = describe(tensor, PyExc_TypeError);
+    auto interface = toArrayInterface(tensor, PyExc_TypeError);
     awaitOnHost(tensor);
     tensor.storage->isLent = true;
     if (tensor.ref.getSize() == 0)

@@ -44,7 +44,7 @@ nb::bytes toBytes(T const& value)
     return nb::bytes{&value, sizeof(value)};
 }
 
-nb::tuple toTuple(std::set<int> const& ranks)
+nb::tuple toRankTuple(std::set<int> const& ranks)
 {
     return nb::tuple{nb::cast(std::vector(ranks.begin(), ranks.end()))};
 }
@@ -136,7 +136,7 @@ void bindMulticastTensor(nb::module_& module)
         .def_prop_ro(
             "peers", [](Self self) { return self.peers; }, "Each rank's tensor, in the order of `ranks`.")
         .def_prop_ro(
-            "ranks", [](Self self) { return toTuple(self.value->getRanks()); }, "In rising order.")
+            "ranks", [](Self self) { return toRankTuple(self.value->getRanks()); }, "In rising order.")
         .def_prop_ro(
             "multicast_ptr",
             [](Self self)
@@ -181,7 +181,7 @@ void bindGroup(nb::module_& module)
         .def_prop_ro(
             "size", [](Self self) { return self.value->getSize(); }, "The number of ranks on all hosts.")
         .def_prop_ro(
-            "domain", [](Self self) { return toTuple(self.value->getDomain()); }, "The ranks on this host.")
+            "domain", [](Self self) { return toRankTuple(self.value->getDomain()); }, "The ranks on this host.")
         .def_prop_ro(
             "shares_gpu", [](Self self) { return self.value->sharesGpu(); },
             "Whether two ranks of the domain are on one GPU, where a wait in a kernel is slow.")

@@ -90,7 +90,7 @@ void OutputFile::write(std::span<std::byte const> bytes)
 
 void OutputFile::write(TensorRef const& tensor, DataType type, StreamRef stream, Progress& progress)
 {
-    constexpr std::int64_t kPieceBytes = 32 * kMiB;
+    constexpr std::int64_t kGatheredBytes = 32 * kMiB;
     if (tensor.getSize() == 0)
     {
         return;
@@ -110,7 +110,7 @@ void OutputFile::write(TensorRef const& tensor, DataType type, StreamRef stream,
         scope->synchronize();
     }
     // The pieces follow the destination, so each is the file's next bytes.
-    Pieces const pieces{plan, kPieceBytes / plan.destinationUnit};
+    Pieces const pieces{plan, kGatheredBytes / plan.destinationUnit};
     for (std::size_t index = 0; index < pieces.size(); ++index)
     {
         auto piece = pieces[index];

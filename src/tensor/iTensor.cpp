@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "core/shapeText.h"
 #include "tensor/extentProduct.h"
+#include "tensor/refLayout.h"
 
 #include <algorithm>
 #include <limits>
@@ -13,14 +14,6 @@ namespace
 {
 
 constexpr auto kMaxVolume = std::numeric_limits<std::int64_t>::max();
-
-void checkRank(char const* operation, Shape const& shape)
-{
-    if (shape.nbDims < 0 || shape.nbDims > Shape::MAX_DIMS)
-    {
-        fail("{}: rank {} is outside 0 to {}", operation, shape.nbDims, Shape::MAX_DIMS);
-    }
-}
 
 //! The rank must be valid.
 std::int64_t multiplyExtents(char const* operation, Shape const& shape)

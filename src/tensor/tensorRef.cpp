@@ -88,7 +88,7 @@ void checkRank(char const* operation, Shape const& shape)
 {
     if (!hasValidRank(shape))
     {
-        fail("{}: a shape has 0 to {} axes, not {}", operation, Shape::MAX_DIMS, shape.nbDims);
+        fail("{}: rank {} is outside 0 to {}", operation, shape.nbDims, Shape::MAX_DIMS);
     }
 }
 

@@ -1,3 +1,9 @@
+tensorhold_add_test(compatTests SOURCES macrosTest.cpp namesTest.cpp LIBRARIES tensorhold::compat)
+
+if(CMAKE_UNITY_BUILD)
+    return()
+endif()
+
 # Each header is also compiled alone.
 set(root ${PROJECT_SOURCE_DIR}/compat/include)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${root} ${root}/*.h)
@@ -10,6 +16,3 @@ foreach(header IN LISTS headers)
 endforeach()
 add_library(compatHeaders OBJECT ${alone})
 target_link_libraries(compatHeaders PRIVATE tensorhold::compat)
-set_target_properties(compatHeaders PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-
-tensorhold_add_test(compatTests SOURCES macrosTest.cpp namesTest.cpp LIBRARIES tensorhold::compat)

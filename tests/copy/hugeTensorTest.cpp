@@ -10,11 +10,11 @@ namespace tensorhold::test
 namespace
 {
 
-constexpr std::int64_t kRows = 65'543;
+constexpr std::int64_t kHugeRows = 65'543;
 constexpr std::int64_t kPeriod = Region::kPeriod;
 constexpr std::int64_t kWindow = 4096;
 constexpr std::uint8_t kUntouched = 0xFF;
-constexpr auto kType = DataType::kFP8;
+constexpr auto kHugeType = DataType::kFP8;
 
 //! The parameter is the number of columns.
 class HugeTensor : public WithCopyStream, public testing::WithParamInterface<std::int64_t>
@@ -26,11 +26,11 @@ protected:
         {
             GTEST_SKIP() << "needs a GPU: the stand-in would take minutes and many GiB of host memory";
         }
-        tile.scramble(kType);
+        tile.scramble(kHugeType);
         mSource = BufferManager::gpuSync(count);
         mDestination = BufferManager::gpuSync(count + kWindow);
-        source = TensorRef::of(mSource->data(), kType, dims({kRows, columns}));
-        destination = TensorRef::of(mDestination->data(), kType, source.shape);
+        source = TensorRef::of(mSource->data(), kHugeType, dims({kHugeRows, columns}));
+        destination = TensorRef::of(mDestination->data(), kHugeType, source.shape);
 
         auto const first = devicePointer(source.data);
         writeDevice(source.data, tile.model());
@@ -70,7 +70,7 @@ protected:
     }
 
     std::int64_t const columns = GetParam();
-    std::int64_t const count = kRows * columns;
+    std::int64_t const count = kHugeRows * columns;
     std::int64_t const tileBytes = 256 * kPeriod;
     Region tile{Place::kCPU, static_cast<std::size_t>(tileBytes)};
     TensorRef source;
@@ -83,7 +83,7 @@ private:
 
 TEST_P(HugeTensor, GoesToPageableMemoryAndBack)
 {
-    auto const host = BufferManager::cpu(source.shape, kType);
+    auto const host = BufferManager::cpu(source.shape, kHugeType);
     copy(source, TensorRef::of(*host), stream);
     for (std::int64_t start = 0; start < count; start += tileBytes)
     {
@@ -96,8 +96,8 @@ TEST_P(HugeTensor, GoesToPageableMemoryAndBack)
 
 TEST_P(HugeTensor, IsTransposed)
 {
-    copy(source.permute({1, 0}), destination.reshape(dims({columns, kRows})), stream);
-    expectDestination([&](std::int64_t index) { return sourceAt(index % kRows * columns + index / kRows); });
+    copy(source.permute({1, 0}), destination.reshape(dims({columns, kHugeRows})), stream);
+    expectDestination([&](std::int64_t index) { return sourceAt(index % kHugeRows * columns + index / kHugeRows); });
 }
 
 TEST_P(HugeTensor, IsFlippedWholeOrByRows)
@@ -106,13 +106,14 @@ TEST_P(HugeTensor, IsFlippedWholeOrByRows)
     expectDestination([&](std::int64_t index) { return sourceAt(count - 1 - index); });
     copy(source, destination.flip(0), stream);
     expectDestination(
-        [&](std::int64_t index) { return sourceAt((kRows - 1 - index / columns) * columns + index % columns); });
+        [&](std::int64_t index) { return sourceAt((kHugeRows - 1 - index / columns) * columns + index % columns); });
 }
 
 TEST_P(HugeTensor, IsConverted)
 {
     copy(source, destination.reinterpret(DataType::kFP8_E5M2), stream, Conversion::kALLOWED);
-    expectDestination([&](std::int64_t index) { return convertExact(sourceAt(index), kType, DataType::kFP8_E5M2); });
+    expectDestination(
+        [&](std::int64_t index) { return convertExact(sourceAt(index), kHugeType, DataType::kFP8_E5M2); });
 }
 
 TEST_P(HugeTensor, IsFilledWholeOrInPart)

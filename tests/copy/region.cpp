@@ -26,7 +26,7 @@ struct FloatFormat
     }
 };
 
-FloatFormat formatOf(DataType type)
+FloatFormat floatFormatOf(DataType type)
 {
     switch (type)
     {
@@ -185,8 +185,8 @@ std::vector<Route> mainRoutes()
 
 std::uint64_t convertExact(std::uint64_t bits, DataType from, DataType to)
 {
-    auto const in = formatOf(from);
-    auto const out = formatOf(to);
+    auto const in = floatFormatOf(from);
+    auto const out = floatFormatOf(to);
     if (out.fractionBits == 0)
     {
         return bits;
@@ -250,7 +250,7 @@ void Region::scramble()
 void Region::scramble(DataType type, std::size_t offset)
 {
     auto const size = common::getDTypeSize(type);
-    auto const isInteger = formatOf(type).fractionBits == 0;
+    auto const isInteger = floatFormatOf(type).fractionBits == 0;
     Bytes period(std::min(kPeriod, mModel.size() / size + 1) * size);
     for (auto *element = period.data(), *const end = element + period.size(); element != end; element += size)
     {

@@ -12,8 +12,6 @@ namespace tensorhold::test
 namespace
 {
 
-constexpr auto kByte = DataType::kUINT8;
-
 std::ptrdiff_t distance(void const* from, void const* to)
 {
     return static_cast<std::byte const*>(to) - static_cast<std::byte const*>(from);

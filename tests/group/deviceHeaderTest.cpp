@@ -11,8 +11,6 @@ namespace tensorhold::test
 namespace
 {
 
-GroupOptions const kOnHost{.memory = MemoryType::kCPU};
-
 //! Rank r has `first` if r is 0, and else `other`.
 template <typename T>
 void expectSum(Group const& group, float first, float other, float sum)

@@ -16,8 +16,6 @@ namespace tensorhold::test
 namespace
 {
 
-GroupOptions const kOnHost{.memory = MemoryType::kCPU};
-
 TEST(Group, SplitsIntoADomainForEachHost)
 {
     runRanks(5,

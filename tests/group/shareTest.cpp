@@ -15,8 +15,6 @@ namespace tensorhold::test
 namespace
 {
 
-constexpr auto kByte = DataType::kUINT8;
-
 ITensor::SharedPtr makeShareable(MemoryType memory, std::int64_t bytes, std::uint8_t byte)
 {
     Shape const shape{1, {bytes}};

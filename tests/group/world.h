@@ -21,6 +21,8 @@ using Bytes = std::vector<std::uint8_t>;
 
 inline constexpr std::array kBothMemories{MemoryType::kCPU, MemoryType::kGPU};
 inline constexpr std::size_t kArenaBytes = 4 * kMiB;
+inline constexpr auto kByte = DataType::kUINT8;
+inline GroupOptions const kOnHost{.memory = MemoryType::kCPU};
 
 struct Board;
 

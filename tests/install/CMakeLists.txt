@@ -14,3 +14,4 @@ endif()
 # Never built: this gives clang-tidy the consumer's compile commands.
 add_library(consumerSources OBJECT EXCLUDE_FROM_ALL consumer/plain.cpp consumer/compat.cpp)
 target_link_libraries(consumerSources PRIVATE tensorhold_compat)
+set_target_properties(consumerSources PROPERTIES UNITY_BUILD OFF)

@@ -23,7 +23,7 @@ namespace tensorhold::test
 namespace
 {
 
-constexpr auto kHuge = std::numeric_limits<std::size_t>::max();
+constexpr auto kMostBytes = std::numeric_limits<std::size_t>::max();
 auto const kPage = static_cast<std::size_t>(getpagesize());
 
 bool isPinned(void const* address)
@@ -106,7 +106,7 @@ TEST_F(Pinned, MoreThanTheMachineHasIsRefusedAndLeavesNoTrace)
 {
     auto const peak = getPinnedStats().peakBytes;
     EXPECT_THROW_WITH(PinnedAllocator{}.allocate(kGiB << 20), OutOfMemory, "1125899906842624 bytes", "available");
-    EXPECT_THROW_WITH(PinnedAllocator{}.allocate(kHuge), OutOfMemory, "18446744073709551615 bytes");
+    EXPECT_THROW_WITH(PinnedAllocator{}.allocate(kMostBytes), OutOfMemory, "18446744073709551615 bytes");
     EXPECT_EQ(getPinnedStats().peakBytes, peak);
 }
 
@@ -206,7 +206,7 @@ TEST_F(Pinned, AGuardPinsAnUnalignedRangeUntilItsLastOwnerEnds)
 TEST_F(Pinned, AGuardRefusesWhatCannotBePinned)
 {
     EXPECT_THROW_WITH(PinGuard(nullptr, 8), Error, "8 bytes", "no range");
-    EXPECT_THROW_WITH(PinGuard(mOwn.data(), kHuge), Error, "no range");
+    EXPECT_THROW_WITH(PinGuard(mOwn.data(), kMostBytes), Error, "no range");
     PinGuard const guard{mOwn.data() + 20000, 20000};
     EXPECT_THROW_WITH(PinGuard(mOwn.data(), 30000), Error, "30000 bytes", "pinned already");
     EXPECT_THROW_WITH(PinGuard(BufferManager::pinned(8)->data(), 8), Error, "pinned already");

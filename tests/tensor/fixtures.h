@@ -13,6 +13,8 @@
 namespace tensorhold::test
 {
 
+inline constexpr std::int64_t kHuge = std::int64_t{1} << 40;
+
 //! A host tensor of int32 that holds 0, 1, 2 and so on.
 inline ITensor::SharedPtr makeIota(std::initializer_list<std::int64_t> extents)
 {

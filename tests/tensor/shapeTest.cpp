@@ -7,7 +7,6 @@ namespace tensorhold::test
 namespace
 {
 
-constexpr std::int64_t kHuge = std::int64_t{1} << 40;
 constexpr Shape kInvalid{-1, {}};
 constexpr Shape kRankNine{9, {1, 1, 1, 1, 1, 1, 1, 1}};
 

@@ -1,5 +1,6 @@
 //! Applies random operations to a TensorRef, and to a model that lists the first bit of each element.
 
+#include "extents.h"
 #include "tensorhold/core/error.h"
 #include "tensorhold/tensor/tensorRef.h"
 
@@ -24,7 +25,7 @@ using Numbers = std::vector<std::int64_t>;
 constexpr std::array kTypes{DataType::kFP4, DataType::kINT4, DataType::kFP6_E2M3, DataType::kINT8, DataType::kHALF,
     DataType::kBF16, DataType::kFLOAT, DataType::kCOMPLEX128};
 
-std::byte memory[1 << 16];
+std::byte modelledMemory[1 << 16];
 
 std::int64_t widthOf(DataType type)
 {
@@ -36,23 +37,11 @@ std::int64_t dot(Numbers const& index, std::int64_t const* strides)
     return std::inner_product(index.begin(), index.end(), strides, std::int64_t{0});
 }
 
-std::int64_t product(Numbers const& extents)
-{
-    return std::accumulate(extents.begin(), extents.end(), std::int64_t{1}, std::multiplies{});
-}
-
-Shape toShape(Numbers const& extents)
-{
-    Shape shape{static_cast<int>(extents.size()), {}};
-    std::ranges::copy(extents, shape.d);
-    return shape;
-}
-
 struct Model
 {
     DataType type;
     Numbers extents;
-    Numbers bits{}; //!< From the start of `memory`, in row-major order.
+    Numbers bits{}; //!< From the start of `modelledMemory`, in row-major order.
 
     bool operator==(Model const&) const = default;
 
@@ -73,7 +62,7 @@ struct Model
 
     static Model of(TensorRef const& ref)
     {
-        auto const first = (static_cast<std::byte*>(ref.data) - memory) * 8;
+        auto const first = (static_cast<std::byte*>(ref.data) - modelledMemory) * 8;
         return tabulate(ref.type, {ref.shape.d, ref.shape.d + ref.shape.nbDims},
             [&](Numbers const& index) { return first + dot(index, ref.strides.d) * widthOf(ref.type); });
     }
@@ -290,7 +279,7 @@ TEST_F(TensorRefModel, AgreesOnEveryResultAndEveryRefusal)
     {
         Numbers extents(draw(0, 3));
         std::ranges::generate(extents, [&] { return draw(1, 4); });
-        auto ref = TensorRef::of(memory, kTypes[draw(0, kTypes.size() - 1)], toShape(extents));
+        auto ref = TensorRef::of(modelledMemory, kTypes[draw(0, kTypes.size() - 1)], toShape(extents));
         std::int64_t next = 0;
         model = Model::tabulate(ref.type, extents, [&](Numbers const&) { return widthOf(ref.type) * next++; });
         for (int turn = 0; turn < 10 && model.bits.size() < 200; ++turn)

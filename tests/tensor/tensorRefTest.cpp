@@ -12,7 +12,6 @@ namespace
 
 constexpr auto kMax = std::numeric_limits<std::int64_t>::max();
 constexpr auto kMin = std::numeric_limits<std::int64_t>::min();
-constexpr std::int64_t kHuge = std::int64_t{1} << 40;
 
 std::byte memory[256];
 
@@ -68,8 +67,8 @@ TEST(TensorRef, RefusesAnInvalidDescription)
     auto const validate = [](Shape const& shape, Shape const& strides, void* data = memory) {
         TensorRef{data, DataType::kINT8, MemoryType::kCPU, -1, shape, strides}.validate();
     };
-    EXPECT_THROW_WITH(validate({9, {}}, {9, {}}), Error, "TensorRef::validate", "0 to 8 axes, not 9");
-    EXPECT_THROW_WITH(validate({-1, {}}, {-1, {}}), Error, "not -1");
+    EXPECT_THROW_WITH(validate({9, {}}, {9, {}}), Error, "TensorRef::validate", "rank 9 is outside 0 to 8");
+    EXPECT_THROW_WITH(validate({-1, {}}, {-1, {}}), Error, "rank -1");
     EXPECT_THROW_WITH(validate({2, {2, 3}}, {1, {1}}), Error, "1 strides", "(2, 3)");
     EXPECT_THROW_WITH(validate({2, {0, -3}}, {2, {}}), Error, "(0, -3)", "negative");
     EXPECT_THROW_WITH(validate({1, {5}}, {1, {1}}, nullptr), Error, "null", "5 elements");
@@ -81,7 +80,7 @@ TEST(TensorRef, RefusesAnInvalidDescription)
     EXPECT_NO_THROW(validate({1, {2}}, {1, {kMax / 8 - 1}}));
     EXPECT_THROW_WITH((TensorRef{memory, DataType{40}}.validate()), Error, "40 is not an element type");
     EXPECT_THROW_WITH((TensorRef{memory, {}, MemoryType{7}}.validate()), Error, "7 is not a memory type");
-    EXPECT_THROW_WITH(TensorRef::of(memory, DataType::kINT8, {12, {}}), Error, "TensorRef::of", "not 12");
+    EXPECT_THROW_WITH(TensorRef::of(memory, DataType::kINT8, {12, {}}), Error, "TensorRef::of", "rank 12");
 }
 
 TEST(TensorRef, NamesTheValuesThatDoNotFit)

@@ -1,5 +1,6 @@
 //! Applies random operations to a root and its views, and to a model in which a view is an offset and some extents.
 
+#include "extents.h"
 #include "fixtures.h"
 
 #include <algorithm>
@@ -14,8 +15,6 @@ namespace tensorhold::test
 {
 namespace
 {
-
-using Extents = std::vector<std::int64_t>;
 
 enum class Outcome
 {
@@ -39,19 +38,6 @@ Outcome run(std::function<void()> const& action)
     {
         return Outcome::kOutOfRange;
     }
-}
-
-Shape toShape(Extents const& extents)
-{
-    Shape shape{static_cast<std::int32_t>(extents.size()), {}};
-    std::copy(extents.begin(), extents.end(), shape.d);
-    return shape;
-}
-
-std::int64_t product(Extents const& extents, std::size_t first = 0)
-{
-    return std::accumulate(
-        extents.begin() + static_cast<std::ptrdiff_t>(first), extents.end(), std::int64_t{1}, std::multiplies{});
 }
 
 //! A root, a tensor view or, without `tensor`, a buffer view, beside what the model says of it.

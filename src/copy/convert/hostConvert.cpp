@@ -32,7 +32,7 @@ struct Route
             first(source, destination, count);
             return;
         }
-        alignas(kLine) std::byte hub[kPiece * sizeof(float)];
+        alignas(kCacheLine) std::byte hub[kPiece * sizeof(float)];
         for (std::size_t done = 0; done < count; done += kPiece)
         {
             auto const size = std::min(kPiece, count - done);
@@ -128,9 +128,9 @@ private:
 //! Writes whole cache lines with non-temporal stores, which spare the read of each. Needs aligned elements.
 void runPastCache(Route const& route, std::byte const* source, std::byte* destination, std::size_t count)
 {
-    auto done = std::min(count, -reinterpret_cast<std::uintptr_t>(destination) % kLine / route.destinationWidth);
+    auto done = std::min(count, -reinterpret_cast<std::uintptr_t>(destination) % kCacheLine / route.destinationWidth);
     route.run(source, destination, done);
-    alignas(kLine) std::byte piece[kPiece * sizeof(std::int64_t)];
+    alignas(kCacheLine) std::byte piece[kPiece * sizeof(std::int64_t)];
     for (; count - done >= kPiece; done += kPiece)
     {
         route.run(source + done * route.sourceWidth, piece, kPiece);

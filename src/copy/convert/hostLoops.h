@@ -1,6 +1,7 @@
 #pragma once
 
 #include "copy/convert/element.h"
+#include "copy/host/longRun.h"
 
 #include <cstddef>
 #include <cstdint>
@@ -15,8 +16,6 @@
 
 namespace tensorhold::element
 {
-
-inline constexpr std::size_t kLine = 64;
 
 template <typename From, typename To>
 [[gnu::always_inline]] inline void convertEach(
@@ -67,7 +66,7 @@ struct Avx2Loops
         {
             // An integer, since it may lie past the end.
             auto const ahead = reinterpret_cast<std::uintptr_t>(source) + kPrefetchDistance;
-            for (std::size_t offset = 0; offset < kRead; offset += kLine)
+            for (std::size_t offset = 0; offset < kRead; offset += kCacheLine)
             {
                 __builtin_prefetch(reinterpret_cast<void const*>(ahead + offset));
             }

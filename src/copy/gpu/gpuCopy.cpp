@@ -17,7 +17,7 @@ namespace
 constexpr std::int64_t kLeastDmaRow = 256;
 constexpr std::int64_t kLeastDmaTransfer = 2 * kMiB;
 //! Scratch for a relay that can go piece by piece.
-constexpr std::int64_t kPieceBytes = 8 * kMiB;
+constexpr std::int64_t kScratchBytes = 8 * kMiB;
 
 void checkTransfer(CUresult result, void const* source, void const* destination, std::size_t bytes)
 {
@@ -102,7 +102,7 @@ void queueOverlapping(CopyPlan const& plan, Place from, Place to, StreamScope co
         return;
     }
     auto const distance = std::abs(plan.destination - plan.source);
-    Pieces const pieces{plan, std::max(distance, kPieceBytes)};
+    Pieces const pieces{plan, std::max(distance, kScratchBytes)};
     for (std::size_t done = 0; done < pieces.size(); ++done)
     {
         auto const piece = pieces[plan.destination < plan.source ? done : pieces.size() - 1 - done];
@@ -148,7 +148,7 @@ void queueCopy(CopyPlan const& plan, Place from, Place to, StreamScope const& sc
             fail("copy: a graph can capture only a contiguous copy of one type from device {} to device {}",
                 from.device, to.device);
         }
-        constexpr auto kBytesBetweenDevices = 8 * kPieceBytes;
+        constexpr auto kBytesBetweenDevices = 8 * kScratchBytes;
         Pieces const pieces{plan, kBytesBetweenDevices / plan.destinationUnit};
         scope.onStreamOf(from.device,
             [&](StreamScope const& sender)

@@ -18,7 +18,6 @@ using Axis = CopyPlan::Axis;
 //! Worth waking a thread for.
 constexpr std::int64_t kPieceBytes = kMiB;
 constexpr std::int64_t kLeastUncachedBytes = 32 * kMiB;
-constexpr std::int64_t kCacheLine = 64;
 
 //! Calls `visit(source, destination)` at each position along `axes`.
 template <typename Visit>
@@ -44,14 +43,14 @@ void copyShortRuns(CopyPlan plan) noexcept
 {
     auto const axes = std::span{plan.axes.data(), plan.rank};
     auto const densest = std::ranges::min_element(axes, {}, [](Axis const& axis) { return std::abs(axis.source); });
-    bool const isTiled = densest != axes.begin() && std::abs(axes[0].source) >= kCacheLine;
+    bool const isTiled = densest != axes.begin() && std::abs(axes[0].source) >= std::int64_t{kCacheLine};
     if (isTiled)
     {
         std::iter_swap(axes.begin() + 1, densest);
     }
     auto const inner = axes[0];
     auto const outer = isTiled ? axes[1] : Axis{1, 0, 0};
-    auto const tile = isTiled ? std::max<std::int64_t>(16, kCacheLine / kBytes) : inner.extent;
+    auto const tile = isTiled ? std::max<std::int64_t>(16, std::int64_t{kCacheLine} / kBytes) : inner.extent;
     forEach(axes.subspan(isTiled ? 2 : 1), plan.source, plan.destination,
         [=](std::byte const* source, std::byte* destination)
         {

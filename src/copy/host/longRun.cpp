@@ -15,7 +15,6 @@ namespace tensorhold
 namespace
 {
 
-constexpr std::size_t kLine = 64;
 constexpr std::size_t kAhead = 2048;
 
 //! The processor's own prefetching stops at each page's end.
@@ -23,7 +22,7 @@ template <Cache kCache>
 [[gnu::target("avx2,prfchw")]] void copyLines(
     std::byte const* source, std::byte* destination, std::size_t bytes) noexcept
 {
-    for (std::size_t done = 0; done < bytes; done += kLine)
+    for (std::size_t done = 0; done < bytes; done += kCacheLine)
     {
         if (done + kAhead < bytes)
         {
@@ -51,8 +50,8 @@ void copyRun(std::byte const* source, std::byte* destination, std::size_t bytes,
         std::memcpy(destination, source, bytes);
         return;
     }
-    auto const head = -reinterpret_cast<std::uintptr_t>(destination) % kLine;
-    auto const body = (bytes - head) / kLine * kLine;
+    auto const head = -reinterpret_cast<std::uintptr_t>(destination) % kCacheLine;
+    auto const body = (bytes - head) / kCacheLine * kCacheLine;
     std::memcpy(destination, source, head);
     (cache == Cache::kBYPASS ? copyLines<Cache::kBYPASS> : copyLines<Cache::kPREFETCH>)(source + head,
         destination + head, body);

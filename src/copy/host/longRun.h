@@ -6,6 +6,8 @@
 namespace tensorhold
 {
 
+inline constexpr std::size_t kCacheLine = 64;
+
 //! How a copy on the host treats the caches.
 enum class Cache : std::uint8_t
 {

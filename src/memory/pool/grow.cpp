@@ -22,7 +22,7 @@ public:
     using OutOfMemory::OutOfMemory;
 };
 
-Address beginOf(SparePage const& spare) noexcept
+Address startOf(SparePage const& spare) noexcept
 {
     return spare.addresses.begin;
 }
@@ -99,7 +99,7 @@ std::vector<SparePage> PoolCore::listSpares(Timeline const* user)
             add(stock, zone.sizeClass, lane);
         }
     }
-    std::ranges::sort(spares, {}, beginOf);
+    std::ranges::sort(spares, {}, startOf);
     return spares;
 }
 
@@ -212,7 +212,7 @@ void PoolCore::placePages(Lane& lane, Zone& zone, std::span<Placement> placement
     {
         if (placement.page != nullptr)
         {
-            taken.push_back(*std::ranges::lower_bound(spares, placement.page->at, {}, beginOf));
+            taken.push_back(*std::ranges::lower_bound(spares, placement.page->at, {}, startOf));
         }
     }
     mPages.place(zone, placements, lastUse);
@@ -279,7 +279,7 @@ Address PoolCore::growByAllocating(Miss& miss)
         spares.push_back({addresses, &page, &stock, lane.isBusy(kLARGE, addresses)});
         placements.push_back({{page.home, page.home + page.size}, &page, true, spares.back().isBusy});
     }
-    std::ranges::sort(spares, {}, beginOf);
+    std::ranges::sort(spares, {}, startOf);
     placePages(lane, zone, placements, spares);
     mLowTide = someStay ? mLowTide : 0;
 }

@@ -43,10 +43,10 @@ std::string& History::userMetadata()
     return labels().userMetadata;
 }
 
-void History::configure(bool isEnabled, caching::CreateContextFn gather, std::size_t mostEntries,
+void History::configure(bool isEnabled, caching::CreateContextFn recorder, std::size_t mostEntries,
     caching::RecordContext when, bool clear, std::vector<std::string> const& skipped)
 {
-    TORCH_CHECK(when == caching::RecordContext::NEVER || gather != nullptr, "recording stacks needs a recorder");
+    TORCH_CHECK(when == caching::RecordContext::NEVER || recorder != nullptr, "recording stacks needs a recorder");
     std::set<Action> actions;
     for (auto const& name : skipped)
     {
@@ -55,7 +55,7 @@ void History::configure(bool isEnabled, caching::CreateContextFn gather, std::si
     auto const guard = pause();
     mSkipped = std::move(actions);
     mMostEntries = std::max<std::size_t>(mostEntries, 1);
-    mGather = isEnabled ? gather : nullptr;
+    mGather = isEnabled ? recorder : nullptr;
     mWhen = isEnabled ? when : caching::RecordContext::NEVER;
     mIsEnabled = isEnabled;
     if (!isEnabled || clear)

@@ -18,7 +18,7 @@ public:
     using Action = caching::TraceEntry::Action;
     using Context = std::shared_ptr<c10::GatheredContext>;
 
-    void configure(bool isEnabled, caching::CreateContextFn gather, std::size_t mostEntries,
+    void configure(bool isEnabled, caching::CreateContextFn recorder, std::size_t mostEntries,
         caching::RecordContext when, bool clear, std::vector<std::string> const& skipped);
 
     [[nodiscard]] bool isEnabled() const noexcept
