@@ -69,6 +69,7 @@ TEST(DeviceHeader, TheBarrierOrdersRanksAcrossAWrapOfItsEpoch)
             MulticastBuffer const counts{1, DataType::kINT64, group.getDomain(), group};
             DeviceBarrier const barrier{group.getDomain(), 2, group};
             std::fill_n(barrier.getRef().words.peers[rank.index], 2 * BarrierRef::kChannelWords, UINT32_MAX - 50);
+            barrier.getRef().words.peers[rank.index][BarrierRef::kFailedWord] = 0;
             group.barrier();
             countInRounds(counts.getTeamPointer<std::int64_t>(), barrier.getRef());
             barrier.check();
@@ -130,6 +131,32 @@ TEST(DeviceHeader, AFailedWaitNamesItsCauseAndBreaksTheGroup)
                 }
                 EXPECT_THROW_WITH(group.barrier(), Error, cause);
                 EXPECT_THROW_WITH(barrier.check(), Error, cause);
+            }
+        });
+}
+
+TEST(DeviceHeader, ALateRankDoesNotPassTheEndOfWorkThatAPeerHasSkipped)
+{
+    runRanks(2,
+        [](Rank const& rank)
+        {
+            for (int const exitChannel : {0, 1})
+            {
+                auto const group = rank.join(kOnHost);
+                DeviceBarrier const barrier{group.getDomain(), 2, group, 50ms};
+                if (rank.index == 0)
+                {
+                    EXPECT_FALSE(arriveAndWait(barrier.getRef()));
+                    EXPECT_FALSE(arriveAndWait(barrier.getRef(), exitChannel));
+                }
+                rank.meet();
+                if (rank.index == 1)
+                {
+                    EXPECT_TRUE(arriveAndWait(barrier.getRef()));
+                    EXPECT_FALSE(arriveAndWait(barrier.getRef(), exitChannel));
+                    EXPECT_THROW_WITH(barrier.check(), Error, "rank 0 did not arrive");
+                }
+                rank.meet();
             }
         });
 }

@@ -161,53 +161,66 @@ TENSORHOLD_TEAM_FUNCTION std::uint64_t nanosecondsWhileWaiting()
 #endif
 }
 
-} // namespace detail
-
-//! For one thread of each rank: returns true once all have arrived, with their earlier writes visible. Returns false
-//! at the barrier's timeout, or once the group is broken; DeviceBarrier::check then says why.
-//!
-//! A channel serves one caller at a time on each rank. Its count lies in the team's memory, so a graph can be replayed.
-[[nodiscard]] TENSORHOLD_TEAM_FUNCTION bool arriveAndWait(BarrierRef const& barrier, int channel = 0)
+TENSORHOLD_TEAM_FUNCTION bool meetPeers(BarrierRef const& barrier, int channel)
 {
     if (channel < 0 || channel >= barrier.channels)
     {
-        detail::storeRelease(barrier.status, BarrierRef::kNoSuchChannel);
+        storeRelease(barrier.status, BarrierRef::kNoSuchChannel);
         return false;
     }
     auto const& team = barrier.words;
     auto const first = channel * BarrierRef::kChannelWords;
     auto* const own = team.peers[team.index] + first;
     auto const epoch = ++own[kMostTeamRanks];
-    detail::fenceAliases();
+    fenceAliases();
     for (int peer = 0; peer < team.size; ++peer)
     {
-        detail::storeRelease(team.peers[peer] + first + team.index, epoch);
+        storeRelease(team.peers[peer] + first + team.index, epoch);
     }
     std::uint64_t start = 0;
     for (int peer = 0; peer < team.size; ++peer)
     {
         // The difference stays right when the epoch wraps. The status is across the link, so it is read seldom.
-        for (unsigned spins = 1; static_cast<std::int32_t>(detail::loadAcquire(own + peer) - epoch) < 0; ++spins)
+        for (unsigned spins = 1; static_cast<std::int32_t>(loadAcquire(own + peer) - epoch) < 0; ++spins)
         {
             if (spins % 64 != 0)
             {
                 continue;
             }
-            auto const now = detail::nanosecondsWhileWaiting();
+            auto const now = nanosecondsWhileWaiting();
             start = start != 0 ? start : now;
-            if (detail::loadAcquire(barrier.status) != 0)
+            if (loadAcquire(barrier.status) != 0)
             {
                 return false;
             }
             if (now - start > barrier.timeoutNanoseconds)
             {
-                detail::storeRelease(barrier.status, 1 + peer);
+                storeRelease(barrier.status, 1 + peer);
                 return false;
             }
         }
     }
-    detail::fenceAliases();
+    fenceAliases();
     return true;
+}
+
+} // namespace detail
+
+//! For one thread of each rank: returns true once all have arrived, with their earlier writes visible. Returns false
+//! at the barrier's timeout, or if the group breaks before all have arrived; DeviceBarrier::check then says why. After
+//! that, this rank's waits return false at once, on every channel.
+//!
+//! A channel serves one caller at a time on each rank. Its count lies in the team's memory, so a graph can be replayed.
+[[nodiscard]] TENSORHOLD_TEAM_FUNCTION bool arriveAndWait(BarrierRef const& barrier, int channel = 0)
+{
+    // A rank that has skipped work must not arrive again: a late peer would take that for the end of the work.
+    auto* const hasFailed = barrier.words.peers[barrier.words.index] + BarrierRef::kFailedWord;
+    if (detail::loadAcquire(hasFailed) == 0 && detail::meetPeers(barrier, channel))
+    {
+        return true;
+    }
+    detail::storeRelease(hasFailed, 1);
+    return false;
 }
 
 #ifdef __CUDACC__

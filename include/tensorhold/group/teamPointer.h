@@ -32,6 +32,8 @@ struct BarrierRef
 {
     //! A channel has a word for each sender's latest epoch, then one for this rank's own count.
     static constexpr int kChannelWords = 2 * kMostTeamRanks;
+    //! In the first channel: not 0 once a wait of this rank has failed. It is quicker to read than `status`.
+    static constexpr int kFailedWord = kMostTeamRanks + 1;
     // Values of `status` beside 0. A wait that timed out leaves 1 plus the place of the rank that it waited for.
     static constexpr std::uint32_t kGroupBroken = 0x100;
     static constexpr std::uint32_t kNoSuchChannel = 0x101;
