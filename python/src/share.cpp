@@ -1,4 +1,4 @@
-//! `share`, `open_shared` and `revoke`.
+//! `share`, `open_shared`, `revoke` and `revoke_all`.
 
 #include "tensorhold/group/share.h"
 
@@ -98,6 +98,14 @@ void bindShare(nb::module_& module)
             return revokeTicket(bytes);
         },
         "ticket"_a, "Refuses further importers of a ticket. False if it was of no use already.");
+    module.def(
+        "revoke_all",
+        []
+        {
+            Unlocked const unlocked;
+            return revokeAllTickets();
+        },
+        "Revokes every ticket of this process, those of multiprocessing too. Returns how many awaited an importer.");
     module.def("_decline",
         [](nb::bytes const& ticket)
         {

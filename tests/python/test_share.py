@@ -82,6 +82,23 @@ def test_scalars_and_empty_tensors_and_a_revoked_ticket(memory):
     assert eventually(lambda: live_bytes() == before)
 
 
+def test_revoke_all_frees_what_was_sent_to_no_one_and_spares_what_is_open(memory):
+    th.revoke_all()
+    opened = th.open_shared(th.share(th.zeros(4, memory=memory, shareable=True)))
+    before = live_bytes()
+    unread = [ForkingPickler.dumps(th.zeros(4, memory=memory, shareable=True)) for _ in range(3)]
+    assert memory == "gpu" or live_bytes() == before + 48
+    assert (th.revoke_all(), th.revoke_all()) == (3, 0)
+    assert live_bytes() == before
+    with pytest.raises(th.Error, match="revoked"):
+        ForkingPickler.loads(unread[0])
+    assert_same(opened, np.zeros(4, "float32"))
+    with pytest.raises(th.Error, match="not allocated by this process"):
+        th.share(opened)
+    del opened
+    assert eventually(lambda: live_bytes() == before - (16 if memory == "cpu" else 0))
+
+
 def test_refusals():
     with pytest.raises(th.Error, match="shareable"):
         th.share(np.zeros(3))

@@ -33,6 +33,8 @@ struct ShareOptions
 
 //! Refuses further importers, and stops keeping the memory for them. False if the ticket was of no use already.
 TENSORHOLD_API bool revokeTicket(std::string_view ticket);
+//! Revokes every ticket of this process, and returns how many still awaited an importer. Open tensors stay valid.
+TENSORHOLD_API std::size_t revokeAllTickets();
 
 //! The result stays valid even if the exporter ends. Dropping it waits for this process's work on its GPU, and not for
 //! the exporter. Throws Error if the ticket is spent, or if the exporter is gone or silent for `timeout`.

@@ -1,4 +1,4 @@
-// `shareTensor` and `revokeTicket`.
+// `shareTensor`, and revoking its tickets.
 
 #include "copy/streamScope.h"
 #include "group/share/server.h"
@@ -18,8 +18,7 @@ using sharing::Export;
 [[noreturn]] void failNeighbours()
 {
     fail("shareTensor: the tensor's pages hold other tensors too, which the importer could read and write; allocate it "
-         "as "
-         "shareable, or ask to expose its neighbours");
+         "as shareable, or ask to expose its neighbours");
 }
 
 //! These two return where the pages begin.
@@ -80,9 +79,8 @@ int describePages(Export& offer, TensorRef const& tensor, bool exposeNeighbours)
     }
     else
     {
-        fail("shareTensor: this {} memory was not allocated as shareable, and is not from a GPU pool of Tensorhold's; "
-             "copy "
-             "it to a shareable tensor",
+        fail("shareTensor: this {} memory was not allocated by this process as shareable, or from a GPU pool of "
+             "Tensorhold's; copy it to a shareable tensor",
             getMemoryTypeName(tensor.memory));
     }
     offer.description.offset = toDevicePointer(tensor.data) - toDevicePointer(begin);
@@ -144,6 +142,11 @@ std::string shareTensor(ITensor::SharedPtr const& tensor, ShareOptions const& op
 bool revokeTicket(std::string_view ticket)
 {
     return sharing::Server::instance().revoke(sharing::Ticket::parse("revokeTicket", ticket));
+}
+
+std::size_t revokeAllTickets()
+{
+    return sharing::Server::instance().revokeAll();
 }
 
 } // namespace tensorhold

@@ -2,10 +2,12 @@
 
 #include "tensorhold/core/log.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <list>
 #include <thread>
+#include <utility>
 
 namespace tensorhold::sharing
 {
@@ -67,6 +69,14 @@ bool Server::revoke(Ticket const& ticket)
     auto const offer = mOffers.extract(ticket.tensor);
     lock.unlock();
     return !offer.empty();
+}
+
+std::size_t Server::revokeAll()
+{
+    std::unique_lock lock{mMutex};
+    auto const offers = std::exchange(mOffers, {});
+    lock.unlock();
+    return std::ranges::count_if(offers, [](auto const& entry) { return entry.second.awaiting != nullptr; });
 }
 
 std::shared_ptr<Export const> Server::find(Token const& tensor)

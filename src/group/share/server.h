@@ -29,6 +29,7 @@ public:
 
     [[nodiscard]] Ticket offer(Export tensor, int importers);
     bool revoke(Ticket const& ticket);
+    std::size_t revokeAll();
 
 private:
     struct Offer
