@@ -1,6 +1,8 @@
 // Every step of the protocol, on every rank, with a driver error, a kill and a stop.
 
 #include "group/world.h"
+#include "support/blockedStream.h"
+#include "support/internal.h"
 
 #include <dlfcn.h>
 #include <sys/socket.h>
@@ -14,6 +16,8 @@ namespace
 //! The message at which this process gets gSignal, counting from 1.
 std::atomic<int> gCountdown{0};
 int gSignal = 0;
+//! If not empty, only the messages of this step count.
+std::string_view gStep;
 
 } // namespace
 
@@ -21,7 +25,8 @@ int gSignal = 0;
 extern "C" ssize_t sendmsg(int socket, msghdr const* message, int flags)
 {
     static auto* const next = reinterpret_cast<decltype(&sendmsg)>(dlsym(RTLD_NEXT, "sendmsg"));
-    if (--gCountdown == 0)
+    std::string_view const bytes{static_cast<char const*>(message->msg_iov->iov_base), message->msg_iov->iov_len};
+    if (bytes.find(gStep) != std::string_view::npos && --gCountdown == 0)
     {
         std::raise(gSignal);
     }
@@ -133,6 +138,26 @@ TEST(GroupFaults, ADriverErrorAnywhereGivesEveryRankTheSameVerdict)
         });
 }
 
+//! The kernel is loaded once in a process, so each of these needs new ones.
+TEST(GroupFaults, ARankThatCannotLoadTheMulticastCheckIsNamed)
+{
+    SKIP_UNLESS_STAND_IN("it fails driver calls");
+    for (auto const* const function : {"cuModuleLoadData", "cuModuleGetFunction"})
+    {
+        for (int victim = 0; victim < kRanks; ++victim)
+        {
+            runRanks(kRanks,
+                [=](Rank const& rank)
+                {
+                    setLogLevel(LogLevel::kOFF);
+                    auto const options = optionsFor(rank, MemoryType::kGPU);
+                    InjectedFault fault{rank.index == victim ? 1U : 0U, function};
+                    EXPECT_TRUE(containsAll(live(rank, options, &fault).multicastProblem, {nameOf(victim), function}));
+                });
+        }
+    }
+}
+
 //! Makes each rank fall at each of its messages. Many worlds run at once, since most only wait for their timeout.
 void sweep(MemoryType memory, int signal, int steps)
 {
@@ -204,6 +229,51 @@ TEST(GroupFaults, SurvivorsNameARankThatIsKilledOrStoppedAtAnyMessage)
     EXPECT_EQ(steps, onStandIn() ? 15 : 8);
     sweep(memory, SIGKILL, steps);
     sweep(memory, SIGSTOP, steps);
+}
+
+//! Passes the steps that an ordinary life does not.
+void takeRareSteps(Group const& group)
+{
+    InjectedFault const noMulticast{1, "cuMulticastGetGranularity"};
+    std::optional<MulticastBuffer> whole{std::in_place, kArenaBytes, kByte, group.getDomain(), group};
+    {
+        BlockedStream const busy;
+        whole.reset();
+        whole.emplace(kArenaBytes, kByte, group.getDomain(), group);
+    }
+    DeviceBarrier const barrier{group.getDomain(), 1, group};
+    group.barrier();
+}
+
+TEST(GroupFaults, SurvivorsNameARankThatIsKilledOrStoppedInARareStep)
+{
+    SKIP_UNLESS_STAND_IN("it fails a driver call");
+    std::vector<std::pair<std::unique_ptr<World>, int>> running;
+    for (auto const* const step : {"fall back", "reclaim", "clear"})
+    {
+        for (int const signal : {SIGKILL, SIGSTOP})
+        {
+            for (int victim = 0; victim < kRanks; ++victim)
+            {
+                auto const body = [=](Rank const& rank)
+                {
+                    setLogLevel(LogLevel::kOFF);
+                    rank.takeGpu();
+                    prepareGates();
+                    gStep = step;
+                    gSignal = signal;
+                    gCountdown = rank.index == victim ? 1 : 0;
+                    EXPECT_THROW_WITH(takeRareSteps(rank.join({.timeout = 4s})), Error, nameOf(victim), step);
+                };
+                running.emplace_back(std::make_unique<World>(kRanks, body, false), victim);
+                std::this_thread::sleep_for(50ms);
+            }
+        }
+    }
+    for (auto const& [world, victim] : running)
+    {
+        EXPECT_TRUE(world->endsWell(victim));
+    }
 }
 
 TEST(GroupFaults, SurvivorsKeepTheMemoryOfAKilledRank)

@@ -214,6 +214,29 @@ TEST(Share, AStoppedExporterHoldsUpNoDestructorAndLaterHearsOfEach)
         });
 }
 
+//! That it can be exported is shown by every other test here.
+TEST(Share, ShareableAndGroupMemoryIsAlignedAndCapableOfRdmaAsNcclAsks)
+{
+    runRanks(2,
+        [](Rank const& rank)
+        {
+            auto const group = rank.join();
+            MulticastBuffer const ofGroup{kKiB, kByte, group.getDomain(), group};
+            auto const shareable = makeShareable(MemoryType::kGPU, kKiB, 0);
+            int hasRdma{};
+            require(cuDeviceGetAttribute(
+                &hasRdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, common::getDevice()));
+            for (auto const* const data : std::array<void const*, 2>{ofGroup.data(), shareable->data()})
+            {
+                auto const address = reinterpret_cast<CUdeviceptr>(data);
+                EXPECT_EQ(address % (2 * kMiB), 0U);
+                int isCapable{};
+                require(cuPointerGetAttribute(&isCapable, CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, address));
+                EXPECT_EQ(isCapable, hasRdma);
+            }
+        });
+}
+
 TEST(Share, ATicketWithAnyByteWrongGetsNothingAndARevokedOneNoMore)
 {
     runRanks(2,

@@ -1,6 +1,7 @@
 #include "standin/memory.h"
 
 #include "standin/capture.h"
+#include "standin/pages.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -106,6 +107,9 @@ void getAttribute(Region const* region, CUdeviceptr address, CUpointer_attribute
         return store<std::size_t>(value, known ? region->bytes : 0);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return store(value, known && region->kind == Kind::kPOOLED ? poolHandleOf(*region) : nullptr);
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+        need(known && region->kind == Kind::kMAPPING, CUDA_ERROR_NOT_SUPPORTED);
+        return store<unsigned int>(value, static_cast<Page*>(region->owner.get())->isRdmaCapable ? 1 : 0);
     default:
         violate(CUDA_ERROR_NOT_SUPPORTED, "the stand-in lacks pointer attribute " + std::to_string(attribute));
     }

@@ -71,6 +71,7 @@ struct Page
     std::size_t bytes{};
     unsigned int teamSize{};
     bool isExportable = true;
+    bool isRdmaCapable{};
     bool isImported{};
     bool hasRecord{};
     int bindings{}; //!< Those of this process that name it, as the memory or as the object.

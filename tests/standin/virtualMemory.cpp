@@ -139,8 +139,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes, CU
             auto& device = deviceFor(properties);
             need(flags == 0);
             rule(bytes > 0 && bytes % kGranularity == 0, 0, bytes, "are not a multiple of the granularity");
-            out(handle) = pages().add(
-                std::make_shared<Page>(device, bytes, properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE));
+            auto page
+                = std::make_shared<Page>(device, bytes, properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE);
+            page->isRdmaCapable = properties->allocFlags.gpuDirectRDMACapable != 0;
+            out(handle) = pages().add(std::move(page));
         });
 }
 
