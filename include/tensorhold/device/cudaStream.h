@@ -7,6 +7,12 @@
 
 #include <memory>
 
+// A source compiled with `--default-stream per-thread` means its thread's stream by null, and the library means the
+// legacy one, so constructors translate there. Their tag keeps the linker from taking them for those of other sources.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+#include "tensorhold/device/device.h"
+#endif
+
 namespace tensorhold
 {
 
@@ -21,10 +27,17 @@ public:
     //! Adopts or borrows `stream`, which must not be null.
     explicit CudaStream(cudaStream_t stream, int device, bool ownsStream = true);
     //! Borrows `stream` on the current device. Null is the default stream.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    [[gnu::abi_tag("perThread")]] explicit CudaStream(cudaStream_t stream)
+        : CudaStream{stream != nullptr ? stream : cudaStreamPerThread, common::getDevice(), false}
+    {
+    }
+#else
     explicit CudaStream(cudaStream_t stream);
+#endif
 
     //! Borrows `stream`, with the caller's promise that it outlives the result. Pools then treat it like a stream of
-    //! our own, and record no event at each free.
+    //! our own, and record no event at each free. Null is the legacy stream.
     [[nodiscard]] static CudaStream vouchFor(cudaStream_t stream, int device);
 
     CudaStream(CudaStream&& other) noexcept;
@@ -65,6 +78,12 @@ private:
 class StreamRef
 {
 public:
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    [[gnu::abi_tag("perThread")]] StreamRef(cudaStream_t stream = nullptr) noexcept
+        : mStream{stream != nullptr ? stream : cudaStreamPerThread}
+    {
+    }
+#else
     //! The default stream.
     StreamRef() = default;
 
@@ -72,6 +91,7 @@ public:
         : mStream{stream}
     {
     }
+#endif
 
     StreamRef(CudaStream const& stream) noexcept
         : mStream{stream.mStream}
