@@ -1,5 +1,4 @@
-#include "tensorhold/interop/cccl.h"
-
+#include "support/resourceRef.h"
 #include "tensorhold/tensorhold.h"
 
 #include <cub/device/device_reduce.cuh>
@@ -60,12 +59,11 @@ TEST(Cccl, CubReducesWithScratchFromTheResource)
     };
 
     DevicePoolResource resource;
-    cuda::mr::async_resource_ref<cuda::mr::device_accessible> ref{resource};
     ASSERT_EQ(reduce(nullptr), cudaSuccess);
-    auto* const scratch = ref.allocate_async(bytes, DevicePool::kAlignment, stream);
+    auto* const scratch = allocateThrough(resource, bytes, stream);
     EXPECT_NE(DevicePool::owning(scratch), nullptr);
     EXPECT_EQ(reduce(scratch), cudaSuccess);
-    ref.deallocate_async(scratch, bytes, DevicePool::kAlignment, stream);
+    freeThrough(resource, scratch, bytes, stream);
 
     std::int32_t sum = 0;
     manager.copy(*output, &sum);

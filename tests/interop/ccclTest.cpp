@@ -3,6 +3,7 @@
 #include "support/blockedStream.h"
 #include "support/expect.h"
 #include "support/gpu.h"
+#include "support/resourceRef.h"
 #include "tensorhold/core/byteSize.h"
 
 namespace tensorhold::test
@@ -10,21 +11,19 @@ namespace tensorhold::test
 namespace
 {
 
-static_assert(cuda::mr::async_resource_with<DevicePoolResource, cuda::mr::device_accessible>);
 static_assert(!cuda::has_property<DevicePoolResource, cuda::mr::host_accessible>);
 
 TEST(DevicePoolResource, AllocatesAndFreesInStreamOrderThroughAResourceRef)
 {
     DevicePool pool;
     DevicePoolResource resource{pool};
-    cuda::mr::async_resource_ref<cuda::mr::device_accessible> ref{resource};
     BlockedStream busy;
     CudaStream const other;
-    auto* const block = ref.allocate_async(kMiB, 256, busy.get());
+    auto* const block = allocateThrough(resource, kMiB, busy.get());
     EXPECT_EQ(pool.getStats().liveBytes, kMiB);
-    ref.deallocate_async(block, kMiB, 256, busy.get());
+    freeThrough(resource, block, kMiB, busy.get());
     EXPECT_EQ(pool.getStats().liveBytes, 0U);
-    EXPECT_NE(ref.allocate_async(kMiB, 256, other.get()), block);
+    EXPECT_NE(allocateThrough(resource, kMiB, other.get()), block);
 }
 
 TEST(DevicePoolResource, ABlockAllocatedWithoutAStreamIsReadyForAny)
@@ -37,6 +36,20 @@ TEST(DevicePoolResource, ABlockAllocatedWithoutAStreamIsReadyForAny)
     gate.releaseAfter();
     EXPECT_NE(resource.allocate(64), nullptr);
     EXPECT_TRUE(gate.isReleased());
+}
+
+TEST(DevicePoolResource, HasTheLaterNamesUnderEveryVersion)
+{
+    DevicePool pool;
+    DevicePoolResource resource{pool};
+    BlockedStream busy;
+    auto* const ready = resource.allocate_sync(kKiB);
+    auto* const ordered = resource.allocate(busy.get(), kMiB);
+    EXPECT_EQ(pool.getStats().liveBytes, kMiB + kKiB);
+    resource.deallocate(busy.get(), ordered, kMiB);
+    resource.deallocate_sync(ready, kKiB);
+    EXPECT_EQ(pool.getStats().liveBytes, 0U);
+    EXPECT_NE(resource.allocate_sync(kMiB), ordered);
 }
 
 TEST(DevicePoolResource, RefusesAnAlignmentThatItCannotGive)

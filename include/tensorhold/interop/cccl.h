@@ -12,7 +12,6 @@
 #include "tensorhold/memory/devicePool.h"
 
 #include <cuda/memory_resource>
-#include <cuda/stream_ref>
 
 #include <cstddef>
 #include <string>
@@ -33,7 +32,7 @@ inline DevicePool& deviceAccessible(DevicePool& pool, std::string const& user)
 
 } // namespace detail
 
-//! A DevicePool as a `cuda::mr::async_resource_with<device_accessible>`. It refers to the pool, and is cheap to copy.
+//! A DevicePool as a stream-ordered, device-accessible memory resource. It refers to the pool, and is cheap to copy.
 //! An alignment must be a power of two up to DevicePool::kAlignment, or Error is thrown.
 class DevicePoolResource
 {
@@ -86,6 +85,30 @@ public:
     void deallocate(void* block, std::size_t bytes, std::size_t alignment = DevicePool::kAlignment) noexcept
     {
         deallocate_async(block, bytes, alignment, cudaStreamLegacy);
+    }
+
+    // The same four, as CCCL 3.1 and later name them.
+
+    [[nodiscard]] void* allocate(
+        cuda::stream_ref stream, std::size_t bytes, std::size_t alignment = DevicePool::kAlignment)
+    {
+        return allocate_async(bytes, alignment, stream);
+    }
+
+    void deallocate(cuda::stream_ref stream, void* block, std::size_t bytes,
+        std::size_t alignment = DevicePool::kAlignment) noexcept
+    {
+        deallocate_async(block, bytes, alignment, stream);
+    }
+
+    [[nodiscard]] void* allocate_sync(std::size_t bytes, std::size_t alignment = DevicePool::kAlignment)
+    {
+        return allocate(bytes, alignment);
+    }
+
+    void deallocate_sync(void* block, std::size_t bytes, std::size_t alignment = DevicePool::kAlignment) noexcept
+    {
+        deallocate(block, bytes, alignment);
     }
 
     bool operator==(DevicePoolResource const&) const = default;
