@@ -5,7 +5,7 @@ target_compile_definitions(tensorhold_cli PRIVATE TENSORHOLD_VERSION="${PROJECT_
 set_target_properties(tensorhold_cli PROPERTIES OUTPUT_NAME tensorhold)
 
 # A program of its own, so that the command runs where there is no MPI.
-if(TARGET MPI::MPI_CXX)
+if(MPI_CXX_FOUND)
     add_executable(tensorhold_doctor_group doctorGroup.cpp terminal.cpp)
     target_link_libraries(tensorhold_doctor_group PRIVATE tensorhold fmt::fmt-header-only MPI::MPI_CXX)
     set_target_properties(tensorhold_doctor_group PROPERTIES OUTPUT_NAME tensorhold-doctor-group)

@@ -1,7 +1,7 @@
 add_executable(quickstart quickstart/quickstart.cpp)
 target_link_libraries(quickstart PRIVATE tensorhold::tensorhold)
 
-if(TARGET MPI::MPI_CXX)
+if(MPI_CXX_FOUND)
     enable_language(CUDA)
     add_executable(all_reduce all_reduce/allReduce.cu)
     target_link_libraries(all_reduce PRIVATE tensorhold::tensorhold MPI::MPI_CXX)

@@ -16,7 +16,7 @@ tensorhold_add_test(groupKernelTests GPU_ONLY
 tensorhold_register_test(multimemForms HOST_ONLY
     COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/kernels/forms.sh ${CUDAToolkit_NVCC_EXECUTABLE} ${CMAKE_CXX_COMPILER})
 
-if(NOT TARGET MPI::MPI_CXX OR NOT MPIEXEC_EXECUTABLE)
+if(NOT MPI_CXX_FOUND OR NOT MPIEXEC_EXECUTABLE)
     add_test(NAME mpi.host COMMAND ${CMAKE_COMMAND} -E echo "Skipped: needs libopenmpi-dev and openmpi-bin")
     set_tests_properties(mpi.host PROPERTIES LABELS host SKIP_REGULAR_EXPRESSION Skipped)
     return()

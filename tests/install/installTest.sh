@@ -56,3 +56,9 @@ fi
 
 # Configuring shows that the targets exist. Building would compile the whole library again.
 "$cmake" -S "$consumer" -B "$scratch/subproject" -DTENSORHOLD_SOURCE="$source" "$@"
+
+# FindMPI defines its target even where it finds nothing.
+"$cmake" -S "$source" -B "$scratch/withoutMpi" -DMPI_SKIP_COMPILER_WRAPPER=ON -DMPI_SKIP_GUESSING=ON \
+    -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON "$@"
+expect_output quickstart.cpp cat "$scratch/withoutMpi/compile_commands.json"
+! grep -E 'allReduce|doctorGroup' "$scratch/withoutMpi/compile_commands.json" || fail "without MPI, its programs are built"
