@@ -18,17 +18,17 @@ find_package(Threads REQUIRED)
 
 include(FetchContent)
 
-# Finds `package`, or else fetches the release `tag` of a repository on GitHub and builds it with the given NAME=VALUE
-# options. Nothing fetched is installed with Tensorhold, so it is built static. Does nothing where an enclosing project
-# already has `target`.
+# Finds `package`, in the version `oldest_<package>` or later, or else fetches the release `tag` of a repository on GitHub
+# and builds it with the given NAME=VALUE options. Nothing fetched is installed with Tensorhold, so it is built static.
+# Does nothing where an enclosing project already has `target`.
 function(tensorhold_require package target repository tag)
     if(NOT TARGET ${target})
-        find_package(${package} QUIET)
+        find_package(${package} ${oldest_${package}} QUIET)
     endif()
     if(TARGET ${target})
         return()
     endif()
-    message(STATUS "${package} is not installed: fetching ${repository} ${tag}")
+    message(STATUS "${package} is missing or too old: fetching ${repository} ${tag}")
     # The subfolder does not exist, which leaves adding the project to us.
     FetchContent_Declare(${package}
         GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW ON SOURCE_SUBDIR none
@@ -51,6 +51,7 @@ function(tensorhold_require package target repository tag)
     endif()
 endfunction()
 
+set(oldest_fmt 9) # For {:?}.
 tensorhold_require(fmt fmt::fmt-header-only fmtlib/fmt 9.1.0)
 tensorhold_require(ZLIB ZLIB::ZLIB madler/zlib v1.3.1 ZLIB_BUILD_EXAMPLES=OFF)
 tensorhold_require(nlohmann_json nlohmann_json::nlohmann_json nlohmann/json v3.11.3)

@@ -139,9 +139,15 @@ provide_libraries() {
     ((${#missing[@]} == 0)) || die "CMake cannot find what was just installed: ${missing[*]}"
 }
 
+# CMake fetches fmt where the system's is too old, as in Ubuntu 22.04.
+provide_git() {
+    have git || [[ ! -e $scratch/probe/fetches_fmt ]] || install_packages git
+}
+
 provide_commands
 provide_recent_cmake
 provide_libraries
+provide_git
 [[ " $* " != *' test '* && " $* " != *' bench '* ]] || provide_python
 [[ " $* " != *' test '* ]] || provide_mpi
 [[ " $* " != *' torch '* ]] || provide_torch

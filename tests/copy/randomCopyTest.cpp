@@ -141,7 +141,7 @@ protected:
 
 private:
     //! `--gtest_shuffle --gtest_repeat=N` tries other seeds.
-    std::mt19937_64 mRandom{GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() : 0U};
+    std::mt19937_64 mRandom{testing::GTEST_FLAG(shuffle) ? testing::UnitTest::GetInstance()->random_seed() : 0U};
 };
 
 TEST_F(RandomCopy, MatchesALoopBetweenAnyTwoMemories)

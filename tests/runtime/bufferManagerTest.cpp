@@ -188,7 +188,6 @@ std::vector<IBuffer::UniquePtr> gEarlyBuffers;
 
 TEST_F(BufferManagerTest, StaticBuffersOfEveryKindDieQuietlyAtExit)
 {
-    GTEST_FLAG_SET(death_test_style, "threadsafe");
     EXPECT_EXIT(exitWithStaticBuffers(), testing::ExitedWithCode(0), "^$");
 }
 

@@ -6,9 +6,9 @@
 #include <initializer_list>
 #include <string_view>
 
-// Clang 14 applies a pragma in a macro's argument too early to cover the statement below.
-#ifdef __clang__
-#pragma clang diagnostic ignored "-Wunused-result"
+// Clang 14 and GCC 11 apply a pragma in a macro's argument too early to cover the statement below.
+#if defined(__clang__) || __GNUC__ < 12
+#pragma GCC diagnostic ignored "-Wunused-result"
 #endif
 
 //! Expects `statement` to throw `Exception` with each of the texts in its message. The statement may discard a result.

@@ -81,7 +81,7 @@ int main(int argc, char** argv)
         return EXIT_FAILURE;
     }
     // A plain fork would leave the child without the driver's threads.
-    GTEST_FLAG_SET(death_test_style, "threadsafe");
+    testing::GTEST_FLAG(death_test_style) = "threadsafe";
     testing::UnitTest::GetInstance()->listeners().Append(new tensorhold::test::DriverListener);
     return RUN_ALL_TESTS();
 }

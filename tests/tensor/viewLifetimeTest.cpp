@@ -93,7 +93,6 @@ TEST(ViewLifetime, ViewsWorkWhileAThreadExits)
 
 TEST(ViewLifetime, ViewsWorkWhileTheProcessExits)
 {
-    GTEST_FLAG_SET(death_test_style, "threadsafe");
     EXPECT_EXIT(exitWithStaticViews(), testing::ExitedWithCode(7), "");
 }
 
