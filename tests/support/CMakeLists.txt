@@ -13,6 +13,8 @@ target_link_libraries(tensorhold_test_formatter PRIVATE tensorhold_test_base)
 # The helpers, and `main`.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(tensorhold_test_support STATIC ${sources})
+# `main` stays an object of its own, which the linker leaves out of a program that brings another.
+set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(tensorhold_test_support PUBLIC tensorhold_test_base tensorhold_test_driver)
 target_precompile_headers(tensorhold_test_support PRIVATE
     ${TENSORHOLD_COMMON_HEADERS} <random> <gtest/gtest.h> <cuda.h> <cuda_bf16.h> <cuda_fp16.h> <cuda_fp8.h>)
