@@ -133,7 +133,11 @@ def run_cached(contest: Contest, folder: Path) -> Iterator[list[str]]:
     shard = Entrant("Tensorhold, one shard of 8", "shard")
     drop_in = Entrant("Tensorhold's `load_file`, on PyTorch's allocator", "load_file", needs=("torch",))
     buffers = [{"buffer_mib": size, "block_mib": block} for size, block in ((16, 16384), (16, 128), (128, 128))]
-    streams = [{"owned": True}, {"owned": False}]
+    streams = [
+        {"owned": True, "readers": "sync_buffered"},
+        {"owned": False, "readers": "sync_buffered"},
+        {"owned": False, "readers": "io_uring_buffered,sync_buffered"},
+    ]
     peers = [
         Entrant("safetensors", "safetensors", needs=("torch", "safetensors")),
         Entrant("fastsafetensors", "fastsafetensors", buffers, ("torch", "fastsafetensors")),
@@ -144,7 +148,9 @@ def run_cached(contest: Contest, folder: Path) -> Iterator[list[str]]:
         return
     if link.samples:
         yield at_least("Share of the pinned rate", ours.rate() / link.rate(), LEAST_SHARE_OF_LINK)
-    if any(peer.samples for peer in peers[1:]):
+    if cold := [each.title for each in peers if each.samples and each.median("disk_bytes") > each.median("bytes") / 20]:
+        yield ["Lead over the quickest peer", "-", f"not judged: {' and '.join(cold)} read from the disk"]
+    elif any(peer.samples for peer in peers[1:]):
         quickest = max((peer for peer in peers if peer.samples), key=Entrant.rate)
         yield at_least(f"Lead over the quickest peer, {quickest.title}", ours.rate() / quickest.rate(), LEAST_LEAD)
     else:

@@ -103,6 +103,7 @@ class Job:
         )
 
     def fastsafetensors(self, buffer_mib: int, block_mib: int) -> Sample:
+        os.environ["FASTSAFETENSORS_ODIRECT"] = "0"  # Its default bypasses the page cache.
         from fastsafetensors import SafeTensorsFileLoader
 
         def load() -> Tensors:
@@ -113,7 +114,8 @@ class Job:
 
         return self._measure_torch(load)
 
-    def runai_model_streamer(self, owned: bool) -> Sample:
+    def runai_model_streamer(self, owned: bool, readers: str) -> Sample:
+        os.environ["RUNAI_STREAMER_FS_STRATEGY"] = readers  # Its default bypasses the page cache.
         from runai_model_streamer import SafetensorsStreamer
 
         def load() -> Tensors:
