@@ -9,7 +9,7 @@ source "$(dirname "$0")/common.sh"
 cd "$repository"
 seconds=$1 jobs=${JOBS:-$(nproc)} folder=build/fuzz
 parsers=(safetensors index npy trace)
-sources=(src/io/formats/*.cpp src/io/{trace,traceBuilder,traceCells,lineReader}.cpp src/core/{dataType,error,shape}.cpp
+sources=(src/io/formats/*.cpp src/io/{trace*,lineReader}.cpp src/core/{dataType,error,shape}.cpp
     tests/fuzz/target.cpp)
 compile=(clang++-14 -std=c++20 -g1 -DFMT_HEADER_ONLY -Iinclude -Isrc -idirafter "$unpacked/usr/include"
     '-fsanitize=fuzzer,address,undefined' -fno-sanitize-recover=all)

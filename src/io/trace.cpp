@@ -5,6 +5,7 @@
 #include "io/messages.h"
 #include "io/traceBuilder.h"
 #include "io/traceCells.h"
+#include "io/traceHistory.h"
 
 #include <algorithm>
 #include <array>
@@ -25,12 +26,19 @@ enum Column : std::size_t
     kACTION,
     kPOINTER,
     kSIZE,
-    kSTREAM
+    kSTREAM,
+    // A log may lack the rest. A replay reads none of them, so any damage to them is harmless to it.
+    kTIME,
+    kTAG,
+    kRESERVED
 };
 
-constexpr std::array<std::string_view, 4> kColumnNames{"action", "pointer", "size", "stream"};
+constexpr std::array<std::string_view, 7> kColumnNames{
+    "action", "pointer", "size", "stream", "time", "tag", "reserved"};
+constexpr std::size_t kRequiredColumns = kTIME;
+constexpr auto kAbsent = std::string_view::npos;
 
-//! Where a row has the columns that matter. Threads and times are not read, so any damage to them is harmless.
+//! Where a row has the columns that matter.
 struct Layout
 {
     char delimiter;
@@ -41,8 +49,10 @@ struct Layout
 class TraceParser
 {
 public:
-    explicit TraceParser(std::string const& path)
+    //! Gives each row to `history` too, unless that is null.
+    TraceParser(std::string const& path, HistoryBuilder* history)
         : mLines{path}
+        , mHistory{history}
     {
     }
 
@@ -107,21 +117,26 @@ private:
             {
                 return false;
             }
-            // The tail of a log has no header, and RMM's columns.
-            if (mCells.size() > 3 && (isWord(mCells[2], "allocate") || isWord(mCells[2], "free"))
-                && isWord(mCells[3].substr(0, 2), "0x"))
+            // The tail of a log has no header, and RMM's columns or the recorder's.
+            auto const isHandle = [&](std::size_t index) { return isWord(mCells[index].substr(0, 2), "0x"); };
+            if (mCells.size() > 3
+                && (isWord(mCells[2], "allocate failure")
+                    || ((isWord(mCells[2], "allocate") || isWord(mCells[2], "free")) && isHandle(3))))
             {
-                mLayout = Layout{delimiter, 6, {2, 3, 4, 5}};
+                // An unquoted 1,048,576 makes eight cells too, but moves the stream.
+                mLayout = mCells.size() == 8 && isHandle(5) ? Layout{delimiter, 8, {2, 3, 4, 5, 1, 6, 7}}
+                                                            : Layout{delimiter, 6, {2, 3, 4, 5, 1, kAbsent, kAbsent}};
                 return true;
             }
         }
         return false;
     }
 
-    //! Returns whether the cells are a header, which a row is if it names two of the columns.
+    //! Returns whether the cells are a header, which a row is if it names two of the required columns.
     bool readHeader(char delimiter)
     {
         Layout layout{delimiter, mCells.size(), {}};
+        layout.columns.fill(kAbsent);
         std::array<std::size_t, kColumnNames.size()> counts{};
         for (std::size_t index = 0; index < mCells.size(); ++index)
         {
@@ -129,16 +144,18 @@ private:
             {
                 if (isWord(mCells[index], kColumnNames[column]))
                 {
-                    layout.columns[column] = index;
+                    layout.columns[column] = std::min(layout.columns[column], index);
                     ++counts[column];
                 }
             }
         }
-        if (std::count_if(counts.begin(), counts.end(), [](std::size_t count) { return count > 0; }) < 2)
+        if (std::count_if(
+                counts.begin(), counts.begin() + kRequiredColumns, [](std::size_t count) { return count > 0; })
+            < 2)
         {
             return false;
         }
-        for (std::size_t column = 0; column < kColumnNames.size(); ++column)
+        for (std::size_t column = 0; column < kRequiredColumns; ++column)
         {
             if (counts[column] != 1)
             {
@@ -201,11 +218,31 @@ private:
                 fail("the action {} is none of allocate, free and allocate failure", excerpt(action));
             }
             mBuilder.failToAllocate();
+            addToHistory(layout, line, 0);
             return;
         }
         TraceBuilder::Row const row{line, parseHandle(filledCellIn(layout, kPOINTER), "pointer"),
             mSizes.parse(filledCellIn(layout, kSIZE)), parseHandle(filledCellIn(layout, kSTREAM), "stream")};
-        isFree ? mBuilder.free(row) : mBuilder.allocate(row);
+        bool const onlyMarksReserved
+            = isFree && row.pointer == 0 && row.bytes == 0 && layout.columns[kRESERVED] != kAbsent;
+        if (!onlyMarksReserved)
+        {
+            isFree ? mBuilder.free(row) : mBuilder.allocate(row);
+        }
+        addToHistory(layout, line, row.stream);
+    }
+
+    void addToHistory(Layout const& layout, std::size_t line, std::uint64_t stream)
+    {
+        if (mHistory == nullptr)
+        {
+            return;
+        }
+        auto const ifPresent = [&](Column column)
+        { return layout.columns[column] == kAbsent ? std::nullopt : std::optional{cellIn(layout, column)}; };
+        auto const tag = layout.columns[kTAG] == kAbsent ? "" : readName(mRow, layout.delimiter, layout.columns[kTAG]);
+        mHistory->add(
+            {line, stream, cellIn(layout, kSIZE), tag, ifPresent(kTIME), ifPresent(kRESERVED)}, mBuilder.soFar());
     }
 
     LineReader mLines;
@@ -216,16 +253,15 @@ private:
     std::optional<Layout> mLayout;
     SizeParser mSizes;
     TraceBuilder mBuilder;
+    HistoryBuilder* mHistory;
 };
 
-} // namespace
-
-Trace readTrace(std::string const& path)
+Trace parseTrace(std::string const& path, HistoryBuilder* history)
 {
     return io::namingFile(path,
         [&]
         {
-            TraceParser parser{path};
+            TraceParser parser{path, history};
             try
             {
                 parser.readRows();
@@ -236,6 +272,20 @@ Trace readTrace(std::string const& path)
             }
             return std::move(parser).finish();
         });
+}
+
+} // namespace
+
+Trace readTrace(std::string const& path)
+{
+    return parseTrace(path, nullptr);
+}
+
+TraceHistory readTraceHistory(std::string const& path)
+{
+    HistoryBuilder history;
+    auto trace = parseTrace(path, &history);
+    return std::move(history).finish(std::move(trace));
 }
 
 } // namespace tensorhold

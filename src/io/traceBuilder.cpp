@@ -84,7 +84,7 @@ Trace TraceBuilder::finish() &&
 {
     if (mTrace.calls.empty())
     {
-        fail("the log allocates nothing, so there is nothing to replay");
+        fail("the log allocates nothing, so there is nothing to replay or draw");
     }
     for (auto const& block : mLive)
     {

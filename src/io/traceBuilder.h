@@ -29,6 +29,11 @@ public:
         ++mTrace.failedAllocations;
     }
 
+    [[nodiscard]] Trace const& soFar() const noexcept
+    {
+        return mTrace;
+    }
+
     [[nodiscard]] Trace finish() &&;
 
 private:

@@ -7,6 +7,7 @@
 #include <array>
 #include <charconv>
 #include <limits>
+#include <optional>
 
 namespace tensorhold
 {
@@ -104,6 +105,34 @@ std::string ungrouped(std::string_view text)
     return digits;
 }
 
+//! The cell at `start`, with its quotes, or nothing if they stay open. Moves `start` to the next cell.
+std::optional<std::string_view> takeCell(std::string_view row, char delimiter, std::size_t& start) noexcept
+{
+    auto end = row.find(delimiter, start);
+    auto cell = trimmed(row.substr(start, end - start));
+    if (cell.starts_with('"'))
+    {
+        auto close = row.find('"', row.find('"', start) + 1);
+        while (close != kNone && row.substr(close).starts_with("\"\""))
+        {
+            close = row.find('"', close + 2);
+        }
+        if (close == kNone)
+        {
+            return std::nullopt;
+        }
+        end = row.find(delimiter, close);
+        cell = trimmed(row.substr(start, end - start));
+    }
+    start = std::min(end, row.size()) + 1;
+    return cell;
+}
+
+bool isQuoted(std::string_view cell) noexcept
+{
+    return cell.starts_with('"') && cell.ends_with('"');
+}
+
 } // namespace
 
 bool splitCells(std::string_view row, char delimiter, std::vector<std::string_view>& cells)
@@ -111,34 +140,41 @@ bool splitCells(std::string_view row, char delimiter, std::vector<std::string_vi
     cells.clear();
     for (std::size_t start = 0; start <= row.size();)
     {
-        auto end = row.find(delimiter, start);
-        auto cell = trimmed(row.substr(start, end - start));
-        if (cell.starts_with('"'))
+        auto const cell = takeCell(row, delimiter, start);
+        if (!cell)
         {
-            auto close = row.find('"', row.find('"', start) + 1);
-            while (close != kNone && row.substr(close).starts_with("\"\""))
-            {
-                close = row.find('"', close + 2);
-            }
-            if (close == kNone)
-            {
-                return false;
-            }
-            end = row.find(delimiter, close);
-            cell = trimmed(row.substr(start, end - start));
-            if (cell.ends_with('"'))
-            {
-                cell = trimmed(cell.substr(1, cell.size() - 2));
-            }
+            return false;
         }
-        cells.push_back(cell);
-        start = std::min(end, row.size()) + 1;
+        cells.push_back(isQuoted(*cell) ? trimmed(cell->substr(1, cell->size() - 2)) : *cell);
     }
     while (!cells.empty() && cells.back().empty())
     {
         cells.pop_back();
     }
     return true;
+}
+
+std::string readName(std::string_view row, char delimiter, std::size_t index)
+{
+    std::string_view cell;
+    for (std::size_t start = 0, taken = 0; taken <= index; ++taken)
+    {
+        if (start > row.size())
+        {
+            return {};
+        }
+        cell = takeCell(row, delimiter, start).value();
+    }
+    if (!isQuoted(cell))
+    {
+        return std::string{cell};
+    }
+    std::string name;
+    for (std::size_t at = 1; at + 1 < cell.size(); at += cell[at] == '"' ? 2 : 1)
+    {
+        name += cell[at];
+    }
+    return name;
 }
 
 bool isWord(std::string_view cell, std::string_view word) noexcept
@@ -163,6 +199,32 @@ std::uint64_t parseHandle(std::string_view cell, std::string_view column)
             column, excerpt(cell));
     }
     return handle;
+}
+
+std::uint64_t parseTime(std::string_view cell)
+{
+    auto rest = cell;
+    auto const take = [&](std::string_view ends, std::uint64_t limit)
+    {
+        auto const field = rest.substr(0, rest.find_first_of(ends));
+        std::uint64_t value = 0;
+        bool const isRead = parseWhole(field, value) && value < limit;
+        rest.remove_prefix(std::min(field.size() + 1, rest.size()));
+        return isRead ? std::optional{value} : std::nullopt;
+    };
+    auto const hours = take(":", 24);
+    auto const minutes = take(":", 60);
+    auto const seconds = take(".,:", 60); // Some versions of RMM put a colon before the fraction.
+    if (!hours || !minutes || !seconds || !(rest.empty() || isDigits(rest)))
+    {
+        fail("the time {} is not like 13:05:09.123456", excerpt(cell));
+    }
+    auto time = (*hours * 60 + *minutes) * 60 + *seconds;
+    for (std::size_t place = 0; place < 6; ++place)
+    {
+        time = time * 10 + (place < rest.size() ? rest[place] - '0' : 0);
+    }
+    return time;
 }
 
 std::string SizeParser::plainDigits(std::string_view cell)

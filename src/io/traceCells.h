@@ -15,6 +15,9 @@ namespace tensorhold
 //! end. False if a quote is still open, so that the row goes on in the next line.
 bool splitCells(std::string_view row, char delimiter, std::vector<std::string_view>& cells);
 
+//! A cell of a row that splitCells accepts, as a name: what is in quotes keeps its spaces, and `""` there is one quote.
+[[nodiscard]] std::string readName(std::string_view row, char delimiter, std::size_t index);
+
 //! `word` is in lower case.
 [[nodiscard]] bool isWord(std::string_view cell, std::string_view word) noexcept;
 
@@ -23,6 +26,9 @@ bool splitCells(std::string_view row, char delimiter, std::vector<std::string_vi
 
 //! Reads a pointer or a stream: hexadecimal with or without 0x, or `(nil)`.
 [[nodiscard]] std::uint64_t parseHandle(std::string_view cell, std::string_view column);
+
+//! Reads a time of day, such as 13:05:09.123456, in microseconds.
+[[nodiscard]] std::uint64_t parseTime(std::string_view cell);
 
 //! Reads one file's sizes as programs and spreadsheets write them, wherever the exact number is certain.
 class SizeParser

@@ -41,6 +41,8 @@ SAMPLES = {
     "trace": [
         TRACE,
         gzip.compress(TRACE, mtime=0),
+        b'1,23:59:59.5,allocate,0x10,8,0x7,"a, ""b""",64\n1,00:00:00.25,allocate failure,0x0,9,0x0,c,64\n'
+        b"1,00:00:01,free,0x10,8,0x0,,64\n1,00:00:02,free,0x0,0,0x0,,0\n",
         b'\xef\xbb\xbftitle\r\nAction;Size;Pointer;Stream\r\n"allocate";1.048.576,00;a;0\r\nallocate;1.024E+03;b;7\r\n',
     ],
 }

@@ -33,6 +33,28 @@ void check(io::Header const& header, std::size_t fileBytes)
     }
 }
 
+//! A file's bytes must reach a terminal as text.
+void checkMessage(std::string_view text)
+{
+    require(std::ranges::none_of(text, [](char each) { return each >= 0 && each < ' '; }));
+}
+
+void check(TraceHistory const& history)
+{
+    checkMessage(history.timeProblem + history.reservedProblem);
+    require(!history.timeProblem.empty() || std::ranges::is_sorted(history.events, {}, &TraceEvent::microseconds));
+    std::size_t calls = 0;
+    for (auto const& event : history.events)
+    {
+        require(event.tag < history.tags.size() && event.stream < history.streams.size());
+        if (event.kind == TraceEvent::Kind::kALLOCATE || event.kind == TraceEvent::Kind::kFREE)
+        {
+            require(event.bytes == history.trace.calls.at(calls++).bytes);
+        }
+    }
+    require(calls == history.trace.calls.size());
+}
+
 void parse(std::string_view parser, std::string const& path, std::size_t bytes)
 {
     if (parser == "safetensors" || parser == "npy")
@@ -54,6 +76,8 @@ void parse(std::string_view parser, std::string const& path, std::size_t bytes)
         require(std::ranges::all_of(trace.calls,
             [&](TraceCall call)
             { return call.bytes != 0 && call.slot < trace.slotCount && call.stream < trace.streamCount; }));
+        // What can be replayed can be drawn, so an Error from here on is a finding.
+        [&]() noexcept { check(readTraceHistory(path)); }();
     }
 }
 
@@ -71,9 +95,7 @@ extern "C" int LLVMFuzzerTestOneInput(std::uint8_t const* data, std::size_t size
     }
     catch (Error const& error)
     {
-        // A file's bytes must reach a terminal as text.
-        require(
-            std::ranges::none_of(std::string_view{error.what()}, [](char each) { return each >= 0 && each < ' '; }));
+        checkMessage(error.what());
     }
     return 0;
 }

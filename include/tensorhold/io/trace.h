@@ -41,4 +41,40 @@ struct Trace
 //! file, the line, the value and the cause for whatever it cannot read with certainty, and if nothing is allocated.
 [[nodiscard]] TENSORHOLD_API Trace readTrace(std::string const& path);
 
+//! One row of a log.
+struct TraceEvent
+{
+    enum class Kind : std::uint8_t
+    {
+        kALLOCATE,
+        kFREE,
+        kFAILURE,
+        kOTHER, //!< Changes no live block: a change of Reserved alone, an unknown free, or a call for no bytes.
+    };
+
+    std::size_t line{};
+    std::uint64_t microseconds{}; //!< Since the midnight before the first row. Never decreases.
+    std::size_t reservedBytes{};  //!< After the call.
+    std::size_t bytes{};          //!< 0 for kOTHER, and for a failure whose size cannot be read.
+    std::uint32_t tag{};          //!< In TraceHistory::tags. A free has that of its allocation.
+    std::uint16_t stream{};       //!< In TraceHistory::streams, for a block only. A free has that of its allocation.
+    Kind kind{};
+};
+
+//! A log with what a replay leaves out.
+struct TraceHistory
+{
+    Trace trace;
+    std::vector<TraceEvent> events;     //!< Those of kALLOCATE and kFREE match `trace.calls`, one for one.
+    std::vector<std::string> tags;      //!< Any bytes. The first is empty, for untagged memory.
+    std::vector<std::uint64_t> streams; //!< The recorded handles.
+
+    // Unless empty, why that field of the events means nothing. Safe to print.
+    std::string timeProblem;
+    std::string reservedProblem;
+};
+
+//! As readTrace, with the columns `Time`, `Tag` and `Reserved` too. It accepts the same files.
+[[nodiscard]] TENSORHOLD_API TraceHistory readTraceHistory(std::string const& path);
+
 } // namespace tensorhold
