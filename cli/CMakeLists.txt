@@ -1,8 +1,17 @@
-add_executable(tensorhold_cli checkpoints.cpp doctor.cpp main.cpp replay.cpp terminal.cpp)
+add_executable(tensorhold_cli
+    checkpoints.cpp doctor.cpp main.cpp replaceFile.cpp replay.cpp report.cpp reportPage.cpp terminal.cpp)
 target_link_libraries(tensorhold_cli
     PRIVATE tensorhold fmt::fmt-header-only CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tensorhold_cli PRIVATE TENSORHOLD_VERSION="${PROJECT_VERSION}")
 set_target_properties(tensorhold_cli PROPERTIES OUTPUT_NAME tensorhold)
+
+# The report's page, with its style and scripts inside it, as a string literal.
+foreach(part page.html page.css model.js chart.js page.js)
+    file(READ page/${part} ${part})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${part})
+endforeach()
+file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(${page.html})page\"\n" @ONLY)
+target_include_directories(tensorhold_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 # A program of its own, so that the command runs where there is no MPI.
 if(MPI_CXX_FOUND)

@@ -28,6 +28,9 @@ struct ReplayOptions
 //! Replays each trace on a fresh pool. A trace that fails is reported and the rest still run. True if none failed.
 [[nodiscard]] bool replay(ReplayOptions const& options);
 
+//! Draws a trace as one HTML page. If it throws, an earlier file at `output` is as it was.
+void report(std::string const& path, std::string const& output);
+
 //! Lists a checkpoint's metadata and tensors.
 void inspect(std::string const& path, bool json);
 

@@ -16,7 +16,7 @@ constexpr int kExitUsage = 2;
 
 void addReplayFlags(CLI::App& command, ReplayOptions& options)
 {
-    command.add_option("TRACE", options.traces, "Logs in RMM's format, plain or gzipped")->required();
+    command.add_option("TRACE", options.traces, "Logs from TENSORHOLD_TRACE or RMM, plain or gzipped")->required();
     command
         .add_option_function<std::string>(
             "--memory",
@@ -65,6 +65,11 @@ int run(int argc, char** argv)
     auto& replayCommand = *app.add_subcommand("replay", "Run allocation logs through the pool");
     ReplayOptions options;
     addReplayFlags(replayCommand, options);
+    auto& reportCommand = *app.add_subcommand("report", "Draw an allocation log as one HTML page");
+    std::string trace;
+    std::string page;
+    reportCommand.add_option("TRACE", trace, "A log from TENSORHOLD_TRACE or RMM, plain or gzipped")->required();
+    reportCommand.add_option("-o,--output", page, "The page to write")->type_name("FILE")->required();
     auto& inspectCommand = *app.add_subcommand("inspect", "List a checkpoint's tensors, without reading them");
     auto& loadCommand = *app.add_subcommand("load", "Load a checkpoint, and report the time and the host's memory");
     LoadCommand checkpoint;
@@ -97,6 +102,11 @@ int run(int argc, char** argv)
     if (replayCommand.parsed())
     {
         return replay(options) ? EXIT_SUCCESS : EXIT_FAILURE;
+    }
+    if (reportCommand.parsed())
+    {
+        report(trace, page);
+        return EXIT_SUCCESS;
     }
     if (inspectCommand.parsed() || loadCommand.parsed())
     {

@@ -1,0 +1,86 @@
+#include "reportPage.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <map>
+#include <tuple>
+
+namespace tensorhold::cli
+{
+namespace
+{
+
+constexpr std::string_view kPage =
+#include "page.inc"
+    ;
+constexpr std::string_view kPlaceOfData = "{{data}}";
+static_assert(kPage.find(kPlaceOfData) != std::string_view::npos);
+
+//! The format is described in page/model.js, which reads it.
+nlohmann::json encodeEvents(TraceHistory const& history)
+{
+    using enum TraceEvent::Kind;
+    std::map<std::tuple<std::size_t, std::uint32_t, std::uint16_t>, std::int64_t> numbers;
+    nlohmann::json::array_t kinds;
+    nlohmann::json::array_t reserved;
+    nlohmann::json::array_t failures;
+    std::vector<std::int64_t> calls;
+    std::vector<std::uint64_t> steps;
+    TraceEvent last;
+    for (auto const& event : history.events)
+    {
+        std::int64_t call = 0;
+        if (event.kind == kALLOCATE || event.kind == kFREE)
+        {
+            auto const [entry, isNew] = numbers.try_emplace({event.bytes, event.tag, event.stream}, kinds.size() + 1);
+            if (isNew)
+            {
+                kinds.emplace_back(entry->first);
+            }
+            call = event.kind == kFREE ? -entry->second : entry->second;
+        }
+        else if (event.kind == kFAILURE)
+        {
+            failures.push_back({calls.size(), event.line, event.bytes, event.tag});
+        }
+        if (event.reservedBytes != last.reservedBytes)
+        {
+            reserved.push_back({calls.size(), event.reservedBytes});
+        }
+        if (history.timeProblem.empty())
+        {
+            steps.push_back(event.microseconds - last.microseconds);
+        }
+        calls.push_back(call);
+        last = event;
+    }
+    return {{"kinds", std::move(kinds)}, {"calls", calls}, {"steps", steps}, {"reserved", std::move(reserved)},
+        {"failures", std::move(failures)}};
+}
+
+} // namespace
+
+std::string makeReportPage(TraceHistory const& history, std::string const& title, std::vector<std::string> const& notes)
+{
+    auto data = encodeEvents(history);
+    data["title"] = title;
+    data["notes"] = notes;
+    data["tags"] = history.tags;
+    for (auto const handle : history.streams)
+    {
+        data["streams"].push_back(fmt::format("{:#x}", handle));
+    }
+
+    auto const place = kPage.find(kPlaceOfData);
+    std::string page{kPage.substr(0, place)};
+    for (char const each : data.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace))
+    {
+        // Only markup that starts with < can end a script element, or keep it from ending.
+        each == '<' ? page += "\\u003c" : page += each;
+    }
+    page += kPage.substr(place + kPlaceOfData.size());
+    return page;
+}
+
+} // namespace tensorhold::cli
