@@ -95,6 +95,22 @@ provide_mpi() {
     fi
 }
 
+# Only the report's browser test needs it, so a failure is not final. Ubuntu has Chromium only as a snap, and the
+# package's launcher finds its parts by absolute paths.
+provide_chromium() {
+    local package=chromium-headless-shell skipped="the report's browser test will be skipped"
+    if have $package; then
+        return
+    fi
+    if ! grep -qsx ID=debian /etc/os-release; then
+        say "$skipped: $package is not on PATH, and is installed only on Debian"
+    elif ! find_root; then
+        say "$skipped. As root, run: apt-get install $package"
+    else
+        (install_packages $package) || say "$skipped"
+    fi
+}
+
 # What the Python package and its tests need.
 provide_python() {
     local headers
@@ -150,6 +166,7 @@ provide_libraries
 provide_git
 [[ " $* " != *' test '* && " $* " != *' bench '* ]] || provide_python
 [[ " $* " != *' test '* ]] || provide_mpi
+[[ " $* " != *' test '* ]] || provide_chromium
 [[ " $* " != *' torch '* ]] || provide_torch
 [[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
 [[ " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"
