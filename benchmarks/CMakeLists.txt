@@ -89,7 +89,7 @@ endforeach()
 
 set(run_python)
 if(TARGET tensorhold_python)
-    foreach(script IN ITEMS exchange.py models.py "loading.py;--folder;${CMAKE_CURRENT_BINARY_DIR}")
+    foreach(script IN ITEMS exchange.py residency.py models.py "loading.py;--folder;${CMAKE_CURRENT_BINARY_DIR}")
         list(APPEND run_python
             COMMAND ${CMAKE_COMMAND} -E env --modify PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python
                 TENSORHOLD_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache CUDA_HOME=${CUDAToolkit_BIN_DIR}/..

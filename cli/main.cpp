@@ -99,6 +99,11 @@ int run(int argc, char** argv)
         checksGroup ? doctorGroup() : doctor();
         return EXIT_SUCCESS;
     }
+    if (replayCommand.parsed() || reportCommand.parsed())
+    {
+        // The shell that recorded a log may still export its name, and the pool would record over it.
+        unsetenv("TENSORHOLD_TRACE");
+    }
     if (replayCommand.parsed())
     {
         return replay(options) ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -1,9 +1,20 @@
 add_executable(quickstart quickstart/quickstart.cpp)
 target_link_libraries(quickstart PRIVATE tensorhold::tensorhold)
 
+if(NOT CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+set(CMAKE_CUDA_STANDARD 20)
+enable_language(CUDA)
+
+# The sanitizers do not work with the CUDA runtime.
+if(NOT TENSORHOLD_SANITIZE)
+    add_executable(kv_cache kv_cache/kvCache.cu)
+    target_link_libraries(kv_cache PRIVATE tensorhold::tensorhold)
+endif()
+
 if(MPI_CXX_FOUND)
-    enable_language(CUDA)
     add_executable(all_reduce all_reduce/allReduce.cu)
     target_link_libraries(all_reduce PRIVATE tensorhold::tensorhold MPI::MPI_CXX)
-    set_target_properties(all_reduce PROPERTIES CUDA_ARCHITECTURES "80-real;90" CUDA_STANDARD 20)
 endif()

@@ -25,6 +25,9 @@ void bindImport(nb::module_& module);
 void bindExport(nb::class_<Tensor>& type);
 void bindCopy(nb::module_& module, nb::class_<Tensor>& type);
 void bindMemory(nb::module_& module);
+void bindGrowable(nb::module_& module, nb::class_<Tensor>& type);
+void bindTags(nb::module_& module);
+void bindDiagnosis(nb::module_& module);
 void bindGroup(nb::module_& module);
 void bindShare(nb::module_& module);
 void bindCheckpoint(nb::module_& module);
@@ -71,6 +74,8 @@ auto raisingAs(PyObject* type, Action const& action)
 [[nodiscard]] std::int64_t parseInteger(nb::handle value);
 [[nodiscard]] std::chrono::milliseconds parseSeconds(double seconds);
 [[nodiscard]] Shape parseShape(nb::handle shape);
+//! Raises ValueError for a negative extent.
+[[nodiscard]] Shape parseExtents(nb::handle extents);
 [[nodiscard]] nb::tuple toTuple(Shape const& shape, std::int64_t factor = 1);
 
 // stream.cpp
@@ -99,6 +104,10 @@ void releaseKeptUnlessCapturing(Queue const& queue);
 [[nodiscard]] Queue currentQueue(DLPackExchangeAPI const& exchange, int device);
 //! A Tensor, or any DLPack tensor or capsule.
 [[nodiscard]] Tensor toTensor(nb::handle object);
+
+// tags.cpp
+//! The "tags" of `stats`.
+[[nodiscard]] nb::dict describeTags(std::optional<int> device);
 
 // copy.cpp
 //! A contiguous copy. Without `device` or `stream`, GPU memory stays on its GPU.

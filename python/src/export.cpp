@@ -96,6 +96,7 @@ void noteLoan(Tensor const& tensor, std::optional<Queue> const& consumer)
 nb::object exportDLPack(Tensor tensor, std::optional<std::int64_t> stream, Pair const& maxVersion,
     Pair const& wantedDevice, std::optional<bool> copy)
 {
+    checkAwake("__dlpack__", tensor.ref.data);
     auto const own = toDLDevice(tensor.ref);
     auto const [kind, device] = wantedDevice.value_or(std::pair<int, int>{own.device_type, own.device_id});
     if ((kind != kDLCPU && kind != kDLCUDA) || device < 0)
@@ -176,6 +177,7 @@ nb::dict exportCudaArray(Tensor const& tensor)
     {
         raise(PyExc_BufferError, "PyTorch may be the consumer, and cannot take %s; use DLPack", hazard);
     }
+    checkAwake("__cuda_array_interface__", tensor.ref.data);
     auto result = toArrayInterface(tensor, PyExc_AttributeError);
     // PyTorch ignores the stream, and goes on with its current one.
     auto const queue = currentQueue(toDLDevice(tensor.ref).device_id);

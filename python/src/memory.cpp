@@ -37,6 +37,8 @@ nb::dict stats(std::optional<int> device)
     result["gpu_pages_created"] = pool.pagesCreated;
     result["gpu_pages_moved"] = pool.pagesMoved;
     result["gpu_host_waits"] = pool.hostWaits;
+    result["gpu_sleeping_bytes"] = pool.sleepingBytes;
+    result["tags"] = describeTags(found != nullptr ? std::optional{found->getDevice()} : std::nullopt);
     return result;
 }
 
@@ -59,6 +61,7 @@ struct Hold
 Hold hold(nb::handle object)
 {
     auto const tensor = toTensor(object);
+    checkAwake("hold", tensor.ref.data);
     auto token = detail::framework::GpuAllocator::hold(tensor.ref.data);
     if (!token)
     {
@@ -82,7 +85,8 @@ void bindMemory(nb::module_& module)
 {
     using namespace nb::literals;
     module.def("stats", &stats, "device"_a = nb::none(),
-        "What Tensorhold holds in this process, with the pool of `device` or the current GPU.");
+        "What Tensorhold holds in this process, with the pool of `device` or the current GPU.\n\n"
+        "\"tags\" maps each tag to its live, peak and reserved bytes in each kind of memory.");
     module.def("trim", &trim, "device"_a = nb::none(), nb::call_guard<Unlocked>(),
         "Waits for pending frees, and gives back idle pinned memory, and that of `device` or the current GPU.");
     nb::class_<Hold>(module, "Hold", "Keeps a block of the GPU pool from reuse until it is released or dropped.")

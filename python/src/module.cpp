@@ -24,6 +24,9 @@ NB_MODULE(_core, module)
     bindExport(type);
     bindCopy(module, type);
     bindMemory(module);
+    bindGrowable(module, type);
+    bindTags(module);
+    bindDiagnosis(module);
     bindGroup(module);
     bindShare(module);
     bindCheckpoint(module);

@@ -95,6 +95,16 @@ Shape parseShape(nb::handle shape)
     return result;
 }
 
+Shape parseExtents(nb::handle extents)
+{
+    auto const shape = parseShape(extents);
+    if (std::any_of(shape.d, shape.d + shape.nbDims, [](auto extent) { return extent < 0; }))
+    {
+        raise(PyExc_ValueError, "shape %R has a negative extent", extents.ptr());
+    }
+    return shape;
+}
+
 nb::tuple toTuple(Shape const& shape, std::int64_t factor)
 {
     nb::list items;

@@ -1,7 +1,6 @@
 #include "gil.h"
 #include "tensor.h"
 #include "tensorhold/group/shareable.h"
-#include "tensorhold/interop/framework/gpuAllocator.h"
 #include "tensorhold/memory/allocators.h"
 #include "tensorhold/memory/devicePool.h"
 
@@ -31,16 +30,7 @@ std::shared_ptr<void> allocateOnGpu(std::size_t bytes, Queue const& queue)
     auto const device = queue.stream.getDevice();
     auto& pool = DevicePool::forDevice(device);
     auto const freeOn = queue.isLasting ? queue : Queue::of(nullptr, device, true);
-    void* address{};
-    try
-    {
-        address = pool.allocate(bytes, queue.stream);
-    }
-    catch (OutOfMemory const&)
-    {
-        detail::framework::GpuAllocator::relieveAll(device);
-        address = pool.allocate(bytes, queue.stream);
-    }
+    auto* const address = relievingOn(device, [&] { return pool.allocate(bytes, queue.stream); });
     MemoryCounters::getInstance().allocate(MemoryType::kGPU, bytes);
     std::shared_ptr<void> block{address,
         [&pool, bytes, freeOn](void* freed)
@@ -109,18 +99,25 @@ void Storage::markUsedOn(Queue const& queue)
     ++operations;
 }
 
-Tensor Tensor::allocate(
-    Shape const& shape, DataType type, MemoryType memory, std::optional<Queue> const& queue, bool isShareable)
+Tensor Tensor::describe(Shape const& shape, DataType type, MemoryType memory, int device)
 {
-    Tensor tensor{{nullptr, type, memory, memory == MemoryType::kGPU ? queue->stream.getDevice() : -1, shape, shape},
-        std::make_shared<Storage>()};
+    Tensor tensor{{nullptr, type, memory, device, shape, shape}, nullptr};
     std::uint64_t stride = 1; // If this wraps, getBytes refuses the shape.
     for (auto axis = shape.nbDims; axis-- > 0;)
     {
         tensor.ref.strides.d[axis] = static_cast<std::int64_t>(stride);
         stride *= static_cast<std::uint64_t>(std::max<std::int64_t>(shape.d[axis], 1));
     }
-    tensor.ref.data = &tensor; // Measuring needs some address.
+    static std::byte anywhere; // Measuring needs some address.
+    tensor.ref.data = &anywhere;
+    return tensor;
+}
+
+Tensor Tensor::allocate(
+    Shape const& shape, DataType type, MemoryType memory, std::optional<Queue> const& queue, bool isShareable)
+{
+    auto tensor = describe(shape, type, memory, memory == MemoryType::kGPU ? queue->stream.getDevice() : -1);
+    tensor.storage = std::make_shared<Storage>();
     auto const bytes = tensor.getBytes();
     auto const block = isShareable      ? allocateShareable(bytes, memory, tensor.ref.device)
         : memory == MemoryType::kGPU    ? allocateOnGpu(bytes, *queue)

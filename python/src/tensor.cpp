@@ -12,13 +12,9 @@ template <bool kIsZeroed>
 Tensor create(nb::handle extents, nb::handle dtype, std::string const& memoryName, std::optional<int> device,
     nb::handle stream, bool isShareable)
 {
-    auto const shape = parseShape(extents);
+    auto const shape = parseExtents(extents);
     auto const type = parseType(dtype);
     auto const memory = parseMemory(memoryName);
-    if (std::any_of(shape.d, shape.d + shape.nbDims, [](auto extent) { return extent < 0; }))
-    {
-        raise(PyExc_ValueError, "shape %R has a negative extent", extents.ptr());
-    }
     if (isShareable && memory != MemoryType::kGPU && memory != MemoryType::kCPU)
     {
         raise(PyExc_ValueError, "only cpu and gpu memory can be shareable, not %s", nameOf(memory));

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "tensorhold/interop/dlpack.h"
+#include "tensorhold/interop/framework/gpuAllocator.h"
+#include "tensorhold/memory/growableMemory.h"
 
 #include <cstdint>
 #include <memory>
@@ -29,9 +31,10 @@ struct Queue
 };
 
 //! The memory that a tensor and its views share. Changed only under the GIL.
-struct Storage
+struct Storage : std::enable_shared_from_this<Storage>
 {
     std::shared_ptr<void const> owner;
+    std::optional<GrowableMemory> growable;
     bool isForeign{};
     //! The stream in whose order a foreign owner reuses the memory, if known.
     std::optional<Queue> home;
@@ -59,6 +62,10 @@ struct Tensor
     TensorRef ref;
     std::shared_ptr<Storage> storage;
     bool isReadOnly{};
+    bool canResize{}; //!< It is growable, and no view.
+
+    //! Row-major, and without memory.
+    [[nodiscard]] static Tensor describe(Shape const& shape, DataType type, MemoryType memory, int device);
 
     //! Row-major and uninitialised. GPU memory needs `queue`, and is that of its device.
     [[nodiscard]] static Tensor allocate(Shape const& shape, DataType type, MemoryType memory,
@@ -76,5 +83,24 @@ struct Tensor
         return (ref.getSize() * common::getDTypeSizeInBits(ref.type) + 7) / 8;
     }
 };
+
+//! Runs `action` again after an OutOfMemory, once PyTorch's side has given back what it merely keeps on `device`.
+template <typename Action>
+auto relievingOn(int device, Action const& action)
+{
+    try
+    {
+        return action();
+    }
+    catch (OutOfMemory const&)
+    {
+        if (device < 0)
+        {
+            throw;
+        }
+        detail::framework::GpuAllocator::relieveAll(device);
+    }
+    return action();
+}
 
 } // namespace tensorhold::python

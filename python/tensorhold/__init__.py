@@ -1,5 +1,6 @@
 """Tensors in CPU, pinned, managed and GPU memory, shared with other libraries through DLPack without a copy."""
 
+import atexit as _atexit
 from multiprocessing.reduction import ForkingPickler as _ForkingPickler
 
 from tensorhold._checkpoint import Checkpoint, TensorInfo, load, save
@@ -13,6 +14,12 @@ from tensorhold._core import (
     Stream,
     Tensor,
     __version__,
+    _report_at_exit,
+    check_memory,
+    growable,
+    sleep,
+    wake,
+    stop_trace,
     copy,
     copy_blocks,
     device_count,
@@ -27,6 +34,8 @@ from tensorhold._core import (
     trim,
     zeros,
 )
+from tensorhold._diagnosis import start_trace
+from tensorhold._tags import tag
 
 __all__ = [
     "Checkpoint",
@@ -40,11 +49,13 @@ __all__ = [
     "Tensor",
     "TensorInfo",
     "__version__",
+    "check_memory",
     "copy",
     "copy_blocks",
     "device_count",
     "empty",
     "from_dlpack",
+    "growable",
     "hold",
     "load",
     "open_shared",
@@ -52,8 +63,13 @@ __all__ = [
     "revoke_all",
     "save",
     "share",
+    "sleep",
+    "start_trace",
     "stats",
+    "stop_trace",
+    "tag",
     "trim",
+    "wake",
     "zeros",
 ]
 
@@ -67,3 +83,5 @@ def _open(ticket: bytes) -> Tensor:
 
 
 _ForkingPickler.register(Tensor, lambda tensor: (_open, (share(tensor),)))
+# Before the interpreter frees what is live.
+_atexit.register(_report_at_exit)

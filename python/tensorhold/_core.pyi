@@ -17,6 +17,21 @@ class _CupyStream(Protocol):
     @property
     def ptr(self) -> int: ...
 
+class _TagUsage(TypedDict):
+    live_bytes: int
+    peak_bytes: int
+    reserved_bytes: int
+
+class _TagStats(TypedDict):
+    gpu: _TagUsage
+    cpu: _TagUsage
+    pinned: _TagUsage
+    managed: _TagUsage
+    limit: int | None
+    sleepable: bool
+    asleep: bool
+    sleeping_bytes: int
+
 class _Stats(TypedDict):
     cpu_bytes: int
     pinned_bytes: int
@@ -29,6 +44,8 @@ class _Stats(TypedDict):
     gpu_pages_created: int
     gpu_pages_moved: int
     gpu_host_waits: int
+    gpu_sleeping_bytes: int
+    tags: dict[str, _TagStats]
 
 _Memory: TypeAlias = Literal["cpu", "pinned", "managed", "gpu"]
 _Layout: TypeAlias = Literal["layer_first", "block_first"]
@@ -81,6 +98,7 @@ class Tensor:
     def reshape(self, shape: Sequence[SupportsIndex], /) -> Tensor: ...
     @overload
     def reshape(self, *shape: SupportsIndex) -> Tensor: ...
+    def resize(self, shape: _Shape) -> None: ...
     def to(
         self, memory: _Memory | None = None, dtype: _DType = None, *, device: int | None = None, stream: _Stream = None
     ) -> Tensor: ...
@@ -115,6 +133,23 @@ def zeros(
     stream: _Stream = None,
     shareable: bool = False,
 ) -> Tensor: ...
+def growable(
+    shape: _Shape,
+    max_shape: _Shape,
+    dtype: _DType = "float32",
+    memory: Literal["cpu", "gpu"] = "cpu",
+    *,
+    device: int | None = None,
+) -> Tensor: ...
+def sleep(tag: str, keep: bool = True) -> None: ...
+def wake(tag: str) -> None: ...
+def stop_trace() -> None: ...
+def check_memory() -> None: ...
+def _open_tag(name: str, sleepable: bool, limit: int | None, /) -> int: ...
+def _exchange_tag(tag: int, /) -> int: ...
+def _parse_bytes(text: str, /) -> int: ...
+def _start_trace(path: bytes, /) -> bytes: ...
+def _report_at_exit() -> None: ...
 def from_dlpack(x: object, /) -> Tensor: ...
 def copy(src: _DLPack, dst: _DLPack, stream: _Stream = None) -> None: ...
 def copy_blocks(

@@ -7,6 +7,7 @@
 #include "copy/staging/stagedCopy.h"
 #include "core/fail.h"
 #include "core/shapeText.h"
+#include "tensorhold/memory/sleep.h"
 
 #include <algorithm>
 
@@ -129,6 +130,8 @@ std::size_t smallBytes(TensorRef const& source, TensorRef const& destination)
 
 void copy(TensorRef const& source, TensorRef const& destination, StreamRef stream, Conversion conversion)
 {
+    checkAwake("copy", source.data);
+    checkAwake("copy", destination.data);
     if (!trySmallCopy(source.data, statedPlace(source), destination.data, statedPlace(destination),
             smallBytes(source, destination), stream))
     {

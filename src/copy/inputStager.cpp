@@ -87,6 +87,7 @@ public:
             fail("InputStager::upload: the stream is capturing, and a graph would repeat this step's values; upload "
                  "before each launch instead");
         }
+        mGpu.checkHasElements("InputStager::upload");
         auto const bytes = mHost.getSize();
         if (bytes == 0)
         {

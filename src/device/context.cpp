@@ -9,6 +9,14 @@
 namespace tensorhold
 {
 
+namespace
+{
+
+//! Null until a context is asked for.
+std::atomic<std::vector<std::atomic<CUcontext>> const*> gContexts{nullptr};
+
+} // namespace
+
 void checkDevice(int device, std::string_view operation)
 {
     auto const& status = driverStatus();
@@ -32,8 +40,23 @@ CUcontext primaryContext(int device)
         // Racing threads retain the same context twice, which is harmless since it is never released.
         check(driver().devicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain");
         contexts[device].store(context, std::memory_order_release);
+        gContexts = &contexts;
     }
     return context;
+}
+
+std::vector<int> listUsedDevices()
+{
+    std::vector<int> devices;
+    auto const* const contexts = isDriverClosed() ? nullptr : gContexts.load();
+    for (int device = 0; contexts != nullptr && device < std::ssize(*contexts); ++device)
+    {
+        if ((*contexts)[device] != nullptr)
+        {
+            devices.push_back(device);
+        }
+    }
+    return devices;
 }
 
 int ensureContext()

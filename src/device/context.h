@@ -2,6 +2,8 @@
 
 #include "device/driver.h"
 
+#include <vector>
+
 namespace tensorhold
 {
 
@@ -10,6 +12,9 @@ void checkDevice(int device, std::string_view operation);
 
 //! The device's primary context, retained for the life of the process.
 [[nodiscard]] CUcontext primaryContext(int device);
+
+//! The devices whose primary context has been asked for. Does not load the driver, and is empty once that is closed.
+[[nodiscard]] std::vector<int> listUsedDevices();
 
 //! Gives a thread without a context device 0's, as the CUDA runtime does, and returns the current device.
 int ensureContext();

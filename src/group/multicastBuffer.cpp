@@ -1,6 +1,7 @@
 #include "tensorhold/group/multicastBuffer.h"
 
 #include "group/groupState.h"
+#include "memory/tags/ledger.h"
 
 #include <limits>
 
@@ -130,8 +131,16 @@ void MulticastBuffer::resizeTo(char const* operation, std::size_t size, Shape co
     }
     if (size > MulticastBuffer::getCapacity())
     {
-        mShare = sharing::GroupState::of(mGroup).allocate(
+        auto share = sharing::GroupState::of(mGroup).allocate(
             operation, *mRanks, {detail::toBytes(size, mType), mType, shape});
+        auto* const counted = share.get();
+        addToLedger({counted, share->getBytes(), getDevice() >= 0 ? MemoryType::kGPU : MemoryType::kCPU, getDevice()});
+        mShare = {counted,
+            [share = std::move(share)](void const* same) mutable
+            {
+                eraseFromLedger(same);
+                share.reset();
+            }};
     }
     mSize = size;
 }

@@ -4,6 +4,7 @@
 #include "copy/host/hostCopy.h"
 #include "copy/staging/stagedCopy.h"
 #include "copy/staging/stagingRing.h"
+#include "core/profilerRange.h"
 #include "core/workers.h"
 #include "io/messages.h"
 #include "io/progress.h"
@@ -141,6 +142,7 @@ ReadPlan planRead(Read const& read, bool isDirect)
 
 void runReads(std::span<Read const> reads, StreamRef stream, LoadOptions const& options)
 {
+    ProfilerRange const range{"load"};
     bool const isDirect = options.directIo && canReadDirectly(reads);
     std::vector<ReadPlan> plans;
     std::vector<std::size_t> ends; // The number of pieces up to each plan's last.

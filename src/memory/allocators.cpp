@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "device/context.h"
 #include "memory/hostPages.h"
+#include "memory/tags/ledger.h"
 #include "memory/uses.h"
 #include "tensorhold/core/byteSize.h"
 
@@ -26,8 +27,9 @@ public:
     using Allocate = CUresult (*)(void** block, std::size_t bytes);
     using Free = CUresult (*)(void* block);
 
-    DriverBlocks(char const* name, Allocate allocateBlock, Free freeBlock)
+    DriverBlocks(char const* name, MemoryType memory, Allocate allocateBlock, Free freeBlock)
         : mName{name}
+        , mMemory{memory}
         , mAllocate{allocateBlock}
         , mFree{freeBlock}
     {
@@ -42,6 +44,7 @@ public:
         }
         releaseOverdue();
         auto const device = ensureContext();
+        LedgerEntry entry{mMemory, -1, bytes};
         DeviceGuard const guard{device};
         RelaxedCapture const relaxed;
         void* block = nullptr;
@@ -52,12 +55,13 @@ public:
         std::unique_ptr<void, Free> unlisted{block, mFree};
         std::scoped_lock const lock{mMutex};
         mBlocks.insert_or_assign(block, Block{bytes, device});
-        return unlisted.release();
+        return entry.commit(unlisted.release());
     }
 
     void deallocate(void* address)
     {
         auto const block = remove(address);
+        eraseFromLedger(address);
         if (isDriverClosed())
         {
             return;
@@ -95,6 +99,7 @@ private:
     }
 
     char const* mName;
+    MemoryType mMemory;
     Allocate mAllocate;
     Free mFree;
     std::mutex mMutex;
@@ -126,13 +131,13 @@ CUresult freeDevice(void* block)
 
 DriverBlocks& managedBlocks()
 {
-    static auto& blocks = *new DriverBlocks{"UVMAllocator", allocateManaged, freeDevice};
+    static auto& blocks = *new DriverBlocks{"UVMAllocator", MemoryType::kUVM, allocateManaged, freeDevice};
     return blocks;
 }
 
 DriverBlocks& deviceBlocks()
 {
-    static auto& blocks = *new DriverBlocks{"CudaAllocator", allocateDevice, freeDevice};
+    static auto& blocks = *new DriverBlocks{"CudaAllocator", MemoryType::kGPU, allocateDevice, freeDevice};
     return blocks;
 }
 
@@ -144,11 +149,13 @@ void HostAllocator::allocateImpl(PointerType* block, std::size_t bytes)
     constexpr std::size_t kLargest = std::numeric_limits<std::ptrdiff_t>::max();
     constexpr std::size_t kLeastForHugePages = 4 * kMiB; // It holds a whole one wherever it starts.
     *block = nullptr;
+    LedgerEntry entry{MemoryType::kCPU, -1, bytes};
     auto const alignment = bytes < kAlignment ? alignof(std::max_align_t) : kAlignment;
     if (bytes > kLargest || (bytes > 0 && posix_memalign(block, alignment, bytes) != 0))
     {
         throw std::bad_alloc{};
     }
+    entry.commit(*block);
     if (bytes >= kLeastForHugePages)
     {
         // From the start of its first page, so that the kernel merges neighbouring blocks into one mapping.
@@ -159,6 +166,7 @@ void HostAllocator::allocateImpl(PointerType* block, std::size_t bytes)
 
 void HostAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
 {
+    eraseFromLedger(block);
     std::free(block);
 }
 

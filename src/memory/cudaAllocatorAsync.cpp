@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "device/capture.h"
 #include "device/context.h"
+#include "memory/tags/ledger.h"
 #include "tensorhold/memory/devicePool.h"
 
 #include <mutex>
@@ -42,6 +43,7 @@ void* allocateFrom(CudaMemPool const& pool, std::size_t bytes, CudaStream const&
     {
         return nullptr;
     }
+    LedgerEntry entry{MemoryType::kGPU, stream.getDevice(), bytes};
     DeviceGuard const guard{stream.getDevice()};
     RelaxedCapture const relaxed;
     CUdeviceptr address{};
@@ -53,7 +55,7 @@ void* allocateFrom(CudaMemPool const& pool, std::size_t bytes, CudaStream const&
     }
     auto& blocks = memPoolBlocks();
     std::scoped_lock const lock{blocks.mutex};
-    return *blocks.live.insert(toPointer(address)).first;
+    return entry.commit(*blocks.live.insert(toPointer(address)).first);
 }
 
 void freeToMemPool(void* block, CudaStream const& stream)
@@ -68,6 +70,7 @@ void freeToMemPool(void* block, CudaStream const& stream)
     }
     check(driver().memFreeAsync(toDevicePointer(block), stream.get()), "CudaAllocatorAsync: cuMemFreeAsync");
     blocks.live.erase(block);
+    eraseFromLedger(block);
 }
 
 } // namespace

@@ -1,11 +1,13 @@
 #include "tensorhold/memory/devicePool.h"
 
 #include "core/fail.h"
+#include "core/forkSafeMutex.h"
 #include "device/context.h"
 #include "memory/pool/owners.h"
 #include "memory/pool/poolCore.h"
 #include "memory/useGeneration.h"
 #include "memory/uses.h"
+#include "tensorhold/memory/sleep.h"
 
 #include <atomic>
 #include <mutex>
@@ -24,15 +26,10 @@ using ProcessPools = std::vector<std::atomic<DevicePool*>>;
 //! Null until forDevice is called, so that asking who owns an address does not load the driver.
 std::atomic<ProcessPools*> gProcessPools{nullptr};
 
-struct GpuPools
+//! Under forkSafeMutex<DevicePool>.
+std::vector<DevicePool*>& allPools()
 {
-    std::mutex mutex;
-    std::vector<DevicePool*> all;
-};
-
-GpuPools& gpuPools()
-{
-    static auto& pools = *new GpuPools;
+    static auto& pools = *new std::vector<DevicePool*>;
     return pools;
 }
 
@@ -51,6 +48,7 @@ pool::Address toAddress(void const* pointer) noexcept
 DevicePool::Hold::Hold(Hold&& other) noexcept
     : mPool{std::exchange(other.mPool, nullptr)}
     , mBlock{other.mBlock}
+    , mWhat{other.mWhat}
     , mInner{std::move(other.mInner)}
 {
 }
@@ -62,6 +60,7 @@ DevicePool::Hold& DevicePool::Hold::operator=(Hold&& other) noexcept
         reset();
         mPool = std::exchange(other.mPool, nullptr);
         mBlock = other.mBlock;
+        mWhat = other.mWhat;
         mInner = std::move(other.mInner);
     }
     return *this;
@@ -77,7 +76,7 @@ void DevicePool::Hold::reset() noexcept
     mInner.reset();
     if (auto* const core = std::exchange(mPool, nullptr))
     {
-        logFailure([&] { core->dropHold(mBlock); });
+        logFailure([&] { core->dropHold(mBlock, mWhat); });
     }
 }
 
@@ -118,11 +117,38 @@ DevicePool* pool::ownerOf(void const* address)
     {
         return owner;
     }
-    auto& pools = gpuPools();
-    std::scoped_lock const guard{pools.mutex};
-    auto const found = std::ranges::find_if(
-        pools.all, [&](DevicePool* each) { return PoolCore::of(*each).owns(toAddress(address)); });
-    return found != pools.all.end() ? *found : nullptr;
+    std::scoped_lock const guard{forkSafeMutex<DevicePool>()};
+    auto const found = std::ranges::find_if(allPools(),
+        [&](DevicePool* each) { return each->getDevice() >= 0 && PoolCore::of(*each).owns(toAddress(address)); });
+    return found != allPools().end() ? *found : nullptr;
+}
+
+std::vector<std::shared_ptr<pool::PoolCore>> pool::listPools()
+{
+    std::vector<std::shared_ptr<PoolCore>> cores;
+    std::scoped_lock const guard{forkSafeMutex<DevicePool>()};
+    for (auto* const each : allPools())
+    {
+        if (!PoolCore::of(*each).isInherited())
+        {
+            cores.push_back(PoolCore::share(*each));
+        }
+    }
+    return cores;
+}
+
+DevicePool& pool::processHostPool()
+{
+    // A forked child gets one of its own.
+    static std::atomic<DevicePool*> current{nullptr};
+    auto* existing = current.load();
+    if (existing != nullptr && !PoolCore::of(*existing).isInherited())
+    {
+        return *existing;
+    }
+    auto made = std::make_unique<DevicePool>(PoolOptions{.pages = PageKind::kHOST, .limit = PoolOptions::kNoLimit});
+    PoolCore::of(*made).keepOffTheRecord();
+    return current.compare_exchange_strong(existing, made.get()) ? *made.release() : *existing;
 }
 
 bool pool::hasProcessPool(int device) noexcept
@@ -132,27 +158,29 @@ bool pool::hasProcessPool(int device) noexcept
 }
 
 DevicePool::DevicePool(PoolOptions const& options)
-    : mCore{std::make_unique<pool::PoolCore>(options)}
+    : mCore{std::make_shared<pool::PoolCore>(options)}
 {
-    if (getDevice() >= 0)
+    recording::startFromEnvironment();
     {
-        std::scoped_lock const guard{gpuPools().mutex};
-        gpuPools().all.push_back(this);
+        std::scoped_lock const guard{forkSafeMutex<DevicePool>()};
+        allPools().push_back(this);
     }
+    mCore->followRecorder();
 }
 
 DevicePool::~DevicePool()
 {
+    {
+        std::scoped_lock const guard{forkSafeMutex<DevicePool>()};
+        std::erase(allPools(), this);
+    }
     if (mCore->isInherited())
     {
-        static_cast<void>(mCore.release()); // Its pages are the parent's.
+        static_cast<void>(new auto{std::move(mCore)}); // Its pages are the parent's.
+        return;
     }
-    else if (getDevice() >= 0)
-    {
-        std::scoped_lock const guard{gpuPools().mutex};
-        std::erase(gpuPools().all, this);
-        ++gUseGeneration;
-    }
+    ++gUseGeneration;
+    logFailure([this] { mCore->stopWatching(); });
 }
 
 void* DevicePool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
@@ -196,10 +224,12 @@ bool DevicePool::recordUse(void const* address, StreamRef stream)
     return mCore->addUse(toAddress(address), stream, false);
 }
 
-DevicePool::Hold DevicePool::hold(void const* address)
+DevicePool::Hold DevicePool::hold(void const* address, HoldOn what)
 {
+    checkAwake("DevicePool::hold", address);
     Hold result;
-    result.mBlock = mCore->addHold(toAddress(address));
+    result.mWhat = what;
+    result.mBlock = mCore->addHold(toAddress(address), what);
     if (result.mBlock == 0)
     {
         failNoBlock("hold", address);

@@ -1,7 +1,10 @@
 #include "tensorhold/memory/memoryPool.h"
 
 #include "core/fail.h"
+#include "memory/diagnosis/checker.h"
+#include "memory/pool/range.h"
 #include "memory/segmentList.h"
+#include "memory/tags/ledger.h"
 #include "memory/uses.h"
 
 #include <algorithm>
@@ -36,14 +39,23 @@ public:
         {
             fail("MemoryPool::allocate: {} bytes are above the largest block, {} bytes", bytes, kLargest);
         }
-        auto const size = std::max((bytes + kAlignment - 1) / kAlignment * kAlignment, kAlignment);
-        auto* const block = tryTake(size, kGlance);
-        return block != nullptr ? block : growAndTake(size);
+        auto const tag = currentTagLabel().tag;
+        LedgerEntry entry{mSource.memoryType, -1, bytes, kAlignment};
+        bool const isGuarded = mIsChecked && bytes < kLargest;
+        auto const size
+            = std::max(pool::roundUp(bytes + (isGuarded ? checking::kGuardBytes : 0), kAlignment), kAlignment);
+        auto* block = tryTake(size, kGlance);
+        block = block != nullptr ? block : growAndTake(size);
+        if (isGuarded)
+        {
+            checking::guard({block, bytes, -1, tag, this}, nullptr);
+        }
+        return entry.commit(block);
     }
 
     void deallocate(void* block)
     {
-        std::scoped_lock const lock{mutex};
+        std::unique_lock lock{mutex};
         auto const live = mLive.find(block);
         if (live == mLive.end())
         {
@@ -52,12 +64,19 @@ public:
         mBusy.push_front({block, takeUses(block, live->second)});
         usedSize -= live->second;
         mLive.erase(live);
+        eraseFromLedger(block);
+        if (mIsChecked)
+        {
+            quarantineLatest(lock);
+            return;
+        }
         // The block is freed whatever a query says: if one fails, it only stays busy for longer.
         logFailure([this] { reclaim(kGlance); });
     }
 
     void trim()
     {
+        mIsChecked ? void(checking::drain(this)) : void();
         std::scoped_lock const sourceLock{mSourceMutex};
         std::unique_lock lock{mutex};
         reclaim(kAll);
@@ -69,10 +88,12 @@ public:
 
     void releaseAll()
     {
+        mIsChecked ? checking::forget(this) : void();
         logFailure([this] { trim(); });
         auto uses = usesOfBusyBlocks();
         for (auto const& [block, size] : mLive)
         {
+            eraseFromLedger(block);
             std::ranges::move(takeUses(block, size), std::back_inserter(uses));
         }
         release(segments.getChunks(), std::move(uses));
@@ -93,6 +114,21 @@ private:
 
     static constexpr std::size_t kGlance = 4;
     static constexpr std::size_t kAll = std::numeric_limits<std::size_t>::max();
+
+    //! Keeps the block that was just freed busy while the checker has it, unless a graph uses it.
+    void quarantineLatest(std::unique_lock<std::mutex>& lock)
+    {
+        auto& [block, uses] = mBusy.front();
+        auto pending = uses;
+        auto hold = std::make_shared<int>();
+        uses.push_back({.end = {}, .hold = hold});
+        auto const* const address = block;
+        lock.unlock();
+        if (auto const guarded = checking::takeGuarded(address); guarded && waitForQueued(pending) && areOver(pending))
+        {
+            checking::quarantine(*guarded, [hold = std::move(hold)]() mutable { hold.reset(); });
+        }
+    }
 
     //! Frees busy blocks whose uses are over, in rotation, until it has met `patience` that are still busy.
     void reclaim(std::size_t patience)
@@ -140,6 +176,7 @@ private:
 
     void* growAndTake(std::size_t size)
     {
+        PurposeScope const untagged{Purpose::kINTERNAL}; // Its blocks are counted, and so not its chunks.
         std::scoped_lock const sourceLock{mSourceMutex};
         // Another thread may have grown the pool while this one waited.
         if (auto* const block = tryTake(size, kAll))
@@ -153,6 +190,7 @@ private:
         }
         catch (OutOfMemory const&)
         {
+            mIsChecked ? void(checking::drain(this)) : void();
             auto const uses = usesOfBusyBlocks();
             waitForQueued(uses);
             if (auto* const block = tryTake(size, kAll))
@@ -211,6 +249,9 @@ private:
     }
 
     ChunkSource mSource;
+    //! Only memory that the host can reach is painted.
+    bool const mIsChecked
+        = checking::isOn() && (mSource.memoryType == MemoryType::kCPU || mSource.memoryType == MemoryType::kPINNED);
     //! Taken before `mutex`. Recursive, since PinnedAllocator trims the process's pool even while that pool grows.
     std::recursive_mutex mSourceMutex;
     std::unordered_map<void*, std::size_t> mLive;

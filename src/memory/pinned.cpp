@@ -1,9 +1,11 @@
 #include "tensorhold/memory/pinned.h"
 
 #include "core/fail.h"
+#include "core/profilerRange.h"
 #include "device/context.h"
 #include "memory/pinnedBlock.h"
 #include "memory/pinnedBudget.h"
+#include "memory/tags/ledger.h"
 #include "memory/uses.h"
 #include "tensorhold/memory/allocators.h"
 
@@ -143,6 +145,7 @@ void* pinBlock(std::size_t bytes, OnFork onFork)
     {
         fail<OutOfMemory>("{}: no machine has so much memory", operation);
     }
+    ProfilerRange const range{"pin"};
     releaseOverdue();
     auto const device = ensureContext();
     auto const size = pageBytes(nullptr, bytes);
@@ -159,11 +162,13 @@ void unpinBlock(void* block)
 
 void PinnedAllocator::allocateImpl(PointerType* block, std::size_t bytes)
 {
-    *block = pinBlock(bytes, OnFork::kABSENT);
+    LedgerEntry entry{MemoryType::kPINNED, -1, bytes, hostPageSize()};
+    *block = entry.commit(pinBlock(bytes, OnFork::kABSENT));
 }
 
 void PinnedAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
 {
+    eraseFromLedger(block);
     unpinBlock(block);
 }
 

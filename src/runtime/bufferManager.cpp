@@ -186,6 +186,8 @@ public:
             fail("BufferManager::copy: the {} of {} bytes is null", from.address == nullptr ? "source" : "destination",
                 bytes);
         }
+        checkAwake("BufferManager::copy", from.address);
+        checkAwake("BufferManager::copy", to.address);
         if (!from.place.is(MemoryType::kGPU) && !to.place.is(MemoryType::kGPU))
         {
             auto source = from.asBytes(bytes);

@@ -58,13 +58,17 @@ void checkType(DataType held, BufferDataType wanted)
 void* detail::getTypedData(IBuffer& buffer, BufferDataType type)
 {
     checkType(buffer.getDataType(), type);
-    return buffer.data();
+    auto* const data = buffer.data();
+    checkAwake("bufferCast", data);
+    return data;
 }
 
 void const* detail::getTypedData(IBuffer const& buffer, BufferDataType type)
 {
     checkType(buffer.getDataType(), type);
-    return buffer.data();
+    auto const* const data = buffer.data();
+    checkAwake("bufferCast", data);
+    return data;
 }
 
 } // namespace tensorhold

@@ -19,6 +19,7 @@ auto borrow(char const* operation, void* data, DataType type, std::size_t capaci
     {
         fail("{}: the address is null, but the capacity is {}", operation, capacity);
     }
+    checkAwake(operation, data);
     auto const bytes = detail::toBytes(capacity, type);
     switch (getPointerInfo(data, bytes).type)
     {

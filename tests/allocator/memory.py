@@ -62,12 +62,12 @@ def room_for(size):
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-def check_snapshot():
+def check_snapshot(asleep=0):
     """Compares the snapshot with the statistics, and returns it."""
     segments = torch.cuda.memory_snapshot()
     assert sum(each["total_size"] for each in segments) == torch.cuda.memory_reserved()
-    assert sum(each["allocated_size"] for each in segments) == torch.cuda.memory_allocated()
-    assert sum(each["active_size"] for each in segments) == stat("active_bytes.all.current")
+    assert sum(each["allocated_size"] for each in segments) == torch.cuda.memory_allocated() - asleep
+    assert sum(each["active_size"] for each in segments) == stat("active_bytes.all.current") - asleep
     for each in segments:
         assert sum(block["size"] for block in each["blocks"]) == each["total_size"]
     for low, high in itertools.pairwise(segments):

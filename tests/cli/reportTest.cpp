@@ -78,6 +78,16 @@ TEST_F(Report, NeverOverwritesTheTrace)
     }
 }
 
+TEST_F(Report, NeitherItNorReplayRecordsOverALog)
+{
+    auto const log = mFolder.write("from-rmm.csv", kSampleLog);
+    setenv("TENSORHOLD_TRACE", log.c_str(), 1);
+    EXPECT_EQ(runCommand({"replay", log}).status, 0);
+    EXPECT_EQ(runCommand({"report", log, "-o", mPage}).status, 0);
+    unsetenv("TENSORHOLD_TRACE");
+    EXPECT_EQ(readFile(log), kSampleLog);
+}
+
 TEST_F(Report, ChangesNoFileWhenItFails)
 {
     expectFailure(mFolder.path("absent.csv"), mPage, "No such file");

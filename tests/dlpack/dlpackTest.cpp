@@ -6,6 +6,7 @@
 #include "support/graph.h"
 #include "tensorhold/memory/devicePool.h"
 #include "tensorhold/runtime/bufferManager.h"
+#include "tensorhold/tensor/growableTensor.h"
 
 namespace tensorhold::test
 {
@@ -46,6 +47,18 @@ TEST(DLPack, KeepsATensorOfEachMemoryAliveThroughARoundTrip)
         back.reset();
         EXPECT_TRUE(watcher.expired());
     }
+}
+
+TEST(DLPack, KeepsThePagesOfAGrowableTensorThatShrinks)
+{
+    DevicePool pool{{.pages = PageKind::kHOST}};
+    auto const shape = ITensor::makeShape({8, 1 << 20});
+    auto const tensor = std::make_shared<GrowableTensor>(shape, shape, DataType::kUINT8, pool);
+    auto imported = fromDLPack(toDLPack(ITensor::SharedPtr{ITensor::slice(tensor, 7, 1)}));
+    tensor->resize(1);
+    EXPECT_EQ(pool.getStats().reservedBytes, 8U << 20U);
+    imported.owner.reset();
+    EXPECT_EQ(pool.getStats().reservedBytes, 2U << 20U);
 }
 
 TEST(DLPack, CarriesEveryTypeButLongDouble)

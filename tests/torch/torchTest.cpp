@@ -2,6 +2,8 @@
 
 #include "tensorrt_llm/runtime/torch.h"
 #include "support/expect.h"
+#include "tensorhold/memory/tags.h"
+#include "tensorhold/tensor/growableTensor.h"
 #include "tensorrt_llm/runtime/bufferManager.h"
 #include "tensorrt_llm/runtime/torchUtils.h"
 #include "tensorrt_llm/runtime/torchView.h"
@@ -149,6 +151,16 @@ TEST(Torch, KeepsItsSourceAliveAsLongAsAnyViewOfTheResult)
     EXPECT_EQ(row.sum().item<float>(), 28);
     row.reset();
     EXPECT_TRUE(watch.expired());
+}
+
+TEST(Torch, KeepsThePagesOfAGrowableTensorThatShrinks)
+{
+    auto const shape = ITensor::makeShape({8, 1 << 20});
+    auto const source
+        = std::make_shared<tensorhold::GrowableTensor>(shape, shape, nvinfer1::DataType::kUINT8, MemoryType::kCPU);
+    auto const last = Torch::tensor(ITensor::slice(source, 7, 1)).fill_(1);
+    source->resize(1);
+    EXPECT_EQ(last.sum().item<std::int64_t>(), 1 << 20);
 }
 
 TEST(Torch, GivesABufferOneAxisAndCannotGrow)
@@ -343,6 +355,18 @@ TEST_F(TorchOnGpu, KeepsABlockFromReuseWhilePyTorchWorksOnIt)
     expectBlockOutlastsWork(at::cuda::getDefaultCUDAStream(), true);
     expectBlockOutlastsWork(at::cuda::getStreamFromPool(), true);
     expectBlockOutlastsWork(at::cuda::getStreamFromPool(), false);
+}
+
+TEST_F(TorchOnGpu, AnExportSleepsAndWakesWithItsSource)
+{
+    auto const tensor = []
+    {
+        tensorhold::TagScope const scope{"exported", {.isSleepable = true}};
+        return Torch::tensor(allocate(MemoryType::kGPU, kShape)).fill_(1);
+    }();
+    tensorhold::sleepTag("exported");
+    tensorhold::wakeTag("exported");
+    EXPECT_EQ(tensor.sum().item<float>(), 24);
 }
 
 TEST_F(TorchOnGpu, KeepsABlockThatItsSourceReleases)

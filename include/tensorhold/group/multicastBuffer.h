@@ -86,7 +86,7 @@ private:
     std::shared_ptr<std::set<int> const> mRanks; //!< Never null, so that the source of a move can allocate again.
     DataType mType;
     std::size_t mSize{};
-    std::unique_ptr<sharing::Share> mShare;
+    std::shared_ptr<sharing::Share> mShare;
 };
 
 } // namespace tensorhold

@@ -6,6 +6,7 @@
 #include "tensorhold/tensor/iTensor.h"
 #include "tensorhold/tensor/importedTensor.h"
 
+#include <array>
 #include <concepts>
 #include <memory>
 #include <optional>
@@ -67,6 +68,7 @@ template <ManagedDLTensor Managed = DLManagedTensorVersioned>
 {
     using Export = detail::DLPackExport<Managed>;
     auto* const data = ref.getSize() != 0 ? ref.data : nullptr;
+    checkAwake("toDLPack", data);
     auto type = toDLDataType(ref.type);
     auto const place = toDLDevice(ref);
     bool const isPinned = place.device_type == kDLCPU && ref.memory != MemoryType::kCPU;
@@ -104,7 +106,8 @@ template <ManagedDLTensor Managed = DLManagedTensorVersioned>
     return &result.release()->managed;
 }
 
-//! A const tensor is exported as read-only. The tensor must not reallocate while the consumer holds it.
+//! A const tensor is exported as read-only. The tensor must not reallocate while the consumer holds it; a growable
+//! one may change its size.
 template <ManagedDLTensor Managed = DLManagedTensorVersioned, std::derived_from<ITensor> Tensor>
 [[nodiscard]] Managed* toDLPack(std::shared_ptr<Tensor> const& tensor, DLPackOptions options = {})
 {
@@ -113,7 +116,12 @@ template <ManagedDLTensor Managed = DLManagedTensorVersioned, std::derived_from<
         throw Error{"toDLPack: the tensor is null"};
     }
     options.isReadOnly = options.isReadOnly || std::is_const_v<Tensor>;
-    return toDLPack<Managed>(TensorRef::of(static_cast<ITensor const&>(*tensor)), tensor, options);
+    std::shared_ptr<void const> owner = tensor;
+    if (auto pages = tensor->keepPages())
+    {
+        owner = std::make_shared<std::array<std::shared_ptr<void const>, 2>>(std::array{owner, std::move(pages)});
+    }
+    return toDLPack<Managed>(TensorRef::of(static_cast<ITensor const&>(*tensor)), std::move(owner), options);
 }
 
 //! Takes over `managed`, even if it throws. The data is ready on whichever stream the producer was told of.

@@ -66,7 +66,8 @@ private:
     struct Loan
     {
         IBuffer::SharedPtr source;
-        DevicePool::Hold hold; //!< Keeps a GPU block even if `source` reallocates.
+        std::shared_ptr<void const> pages; //!< Of a growable tensor.
+        DevicePool::Hold hold;             //!< Keeps a GPU block even if `source` reallocates.
     };
 
     template <typename T>
@@ -107,10 +108,14 @@ private:
         }
 
         auto loan = std::make_unique<Loan>();
+        loan->pages = source->keepPages();
         loan->source = std::move(source);
         if (auto* const pool = memory == MemoryType::kGPU ? DevicePool::owning(address) : nullptr)
         {
-            loan->hold = pool->hold(address);
+            if (!loan->pages)
+            {
+                loan->hold = pool->hold(address, HoldOn::kADDRESS);
+            }
             record(*pool, address, at::cuda::getCurrentCUDAStream(device.index()));
         }
         return at::for_blob(address, sizes)

@@ -32,6 +32,13 @@ enum class ArenaId : std::uint32_t
     kDEFAULT = 0
 };
 
+//! What a hold's owner depends on.
+enum class HoldOn : std::int32_t
+{
+    kPAGES,   //!< These very pages, as a registration does. The block's tag cannot sleep.
+    kADDRESS, //!< The address and contents, as a kernel argument in a graph does. Those outlast a sleep.
+};
+
 struct PoolOptions
 {
     static constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
@@ -59,6 +66,7 @@ struct PoolStats
     std::uint64_t pagesReleased{};
     std::uint64_t streamWaits{}; //!< Times that a stream was made to wait for another's memory, at the limit.
     std::uint64_t hostWaits{};   //!< Times that the host waited for it in place of growing; see setPatience.
+    std::size_t sleepingBytes{}; //!< What the blocks of sleeping tags asked for. No other field has their bytes.
 };
 
 //! A stream-ordered, thread-safe pool that moves idle pages to the addresses where they are needed.
@@ -90,6 +98,7 @@ public:
 
         pool::PoolCore* mPool{};
         std::uintptr_t mBlock{};
+        HoldOn mWhat{};
         std::shared_ptr<void> mInner; //!< For a block that another allocator has placed inside one of the pool's.
     };
 
@@ -106,7 +115,8 @@ public:
     //! Waits for the work queued before each free, then releases all pages, those of live blocks too.
     ~DevicePool();
 
-    //! Null for 0 bytes. Throws OutOfMemory at the limit or when the device is full.
+    //! Null for 0 bytes. The block gets the thread's tag, and by default a sleepable tag's arena. Throws OutOfMemory at
+    //! the pool's or the tag's limit or when the device is full, and Error while the tag sleeps.
     [[nodiscard]] void* allocate(std::size_t bytes, StreamRef stream = {}, ArenaId arena = ArenaId::kDEFAULT);
 
     //! Grows, in a few large pages, for blocks of these sizes that `stream` is about to allocate. That is quicker than
@@ -126,7 +136,7 @@ public:
     bool recordUse(void const* address, StreamRef stream);
 
     //! For uses that the pool cannot see, such as a kernel argument in a graph or an RDMA registration.
-    [[nodiscard]] Hold hold(void const* address);
+    [[nodiscard]] Hold hold(void const* address, HoldOn what = HoldOn::kPAGES);
 
     [[nodiscard]] ArenaId createArena();
     //! Waits for the arena's pending frees and releases its pages. Throws Error while one of its blocks is live or
@@ -152,7 +162,7 @@ public:
     [[nodiscard]] int getDevice() const noexcept;
 
     [[nodiscard]] PoolStats getStats() const;
-    //! Restarts the peaks from the present values.
+    //! Restarts the peaks, those of its tags too, from the present values.
     void resetPeaks();
 
     //! Checks every invariant, and throws Error naming the first that is broken. Takes time linear in the blocks.
@@ -161,7 +171,7 @@ public:
 private:
     friend class pool::PoolCore;
 
-    std::unique_ptr<pool::PoolCore> mCore;
+    std::shared_ptr<pool::PoolCore> mCore;
 };
 
 } // namespace tensorhold

@@ -6,6 +6,7 @@
 #include "tensorhold/core/export.h"
 #include "tensorhold/core/memoryType.h"
 #include "tensorhold/core/types.h"
+#include "tensorhold/memory/sleep.h"
 #include "tensorhold/tensor/bufferCast.h"
 #include "tensorhold/tensor/viewParent.h"
 
@@ -34,6 +35,7 @@ struct Storage
     std::size_t capacity;
     std::size_t elementSize; //!< In bytes. 0 for packed types, which sends views to the virtual functions.
     bool isOpaque{};         //!< The address is not one at which the elements can be read or written.
+    std::shared_ptr<void const> const* lease{}; //!< A growable tensor's.
 };
 
 //! What views see of a subclass that keeps its own state.
@@ -86,13 +88,24 @@ public:
     //! The GPU that holds the memory, or -1 for host memory.
     [[nodiscard]] virtual int getDevice() const;
 
-    //! Throws Error, naming `operation`, if `data()` is a multicast address or a list of addresses.
+    //! Throws Error, naming `operation`, if `data()` is a multicast address or a list of addresses, or sleeps.
     void checkHasElements(char const* operation) const
     {
         if (mRootStorage->isOpaque) [[unlikely]]
         {
             failOpaque(operation);
         }
+        if (detail::isAnyTagAsleep() && getMemoryType() == MemoryType::kGPU) [[unlikely]]
+        {
+            detail::failIfAsleep(operation, data());
+        }
+    }
+
+    //! Null unless this is a GrowableTensor or a view of one. Keeps that tensor's present elements backed after a
+    //! shrink, for a graph or another library that has their address.
+    [[nodiscard]] std::shared_ptr<void const> keepPages() const noexcept
+    {
+        return mRootStorage->lease != nullptr ? *mRootStorage->lease : nullptr;
     }
 
     //! Within the capacity, only the size changes. Beyond it, an owner reallocates to exactly `size` and **loses its
@@ -185,6 +198,7 @@ private:
     template <typename>
     friend class ViewParent;
     friend class BufferView;
+    friend class GrowableTensor;
 
     //! This object's memory or, for a view, its root's.
     detail::Storage const* mRootStorage{&detail::kNoStorage};

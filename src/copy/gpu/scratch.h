@@ -1,6 +1,7 @@
 #pragma once
 
 #include "copy/streamScope.h"
+#include "memory/tags/tagTable.h"
 #include "tensorhold/memory/devicePool.h"
 
 namespace tensorhold
@@ -13,8 +14,9 @@ public:
     Scratch(std::size_t bytes, StreamScope const& scope)
         : mPool{DevicePool::forDevice(scope.getDevice())}
         , mStream{scope.getRef()}
-        , mBlock{mPool.allocate(bytes, mStream)}
     {
+        PurposeScope const untagged{Purpose::kINTERNAL};
+        mBlock = mPool.allocate(bytes, mStream);
     }
 
     Scratch(Scratch const&) = delete;
@@ -33,7 +35,7 @@ public:
 private:
     DevicePool& mPool;
     StreamRef mStream;
-    void* mBlock;
+    void* mBlock{};
 };
 
 } // namespace tensorhold

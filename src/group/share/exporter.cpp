@@ -7,6 +7,7 @@
 #include "memory/pool/poolCore.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/group/share.h"
+#include "tensorhold/memory/sleep.h"
 
 namespace tensorhold
 {
@@ -46,7 +47,7 @@ void const* describePooled(Export& offer, DevicePool& pool, std::span<std::byte 
     for (auto const& page : pages)
     {
         offer.pageBytes.push_back(page.size);
-        handles.push_back(page.handle);
+        handles.push_back(page.handle.value());
     }
     offer.exportPage
         = [hold, handles, device](std::size_t page) { return sharing::exportHandle(device, handles[page]); };
@@ -107,6 +108,7 @@ void awaitWriters(int device, std::optional<StreamRef> stream)
 std::string shareTensor(TensorRef const& tensor, std::shared_ptr<void const> owner, ShareOptions const& options)
 {
     checkRef("shareTensor", tensor);
+    checkAwake("shareTensor", tensor.data);
     if (options.importers < 1)
     {
         fail("shareTensor: a ticket is for at least 1 importer, not {}", options.importers);

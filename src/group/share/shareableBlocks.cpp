@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "memory/pool/blockTable.h"
+#include "memory/tags/ledger.h"
 #include "tensorhold/group/shareable.h"
 
 #include <map>
@@ -62,11 +63,12 @@ void* detail::allocateShareable(int device, std::size_t bytes, bool hasNeighbour
     {
         fail<OutOfMemory>("ShareableAllocator: no machine has {} bytes", bytes);
     }
+    LedgerEntry entry{device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device, bytes, granularity};
     auto pages = sharing::keepWhileInUse(SharedRange::create(device, pool::roundUp(bytes, granularity)));
     auto* const address = pages->get().data();
     std::scoped_lock const lock{blocks().mutex};
     blocks().live.emplace(address, sharing::ShareableBlock{std::move(pages), hasNeighbours});
-    return address;
+    return entry.commit(address);
 }
 
 void detail::freeShareable(void* block)
@@ -78,6 +80,7 @@ void detail::freeShareable(void* block)
     {
         fail("ShareableAllocator: {} is not a live block: it was freed already, or allocated elsewhere", block);
     }
+    eraseFromLedger(block);
 }
 
 } // namespace tensorhold

@@ -136,7 +136,9 @@ Block GpuAllocator::State::tryAllocate(Lock& guard, Device& device, Block const&
 
 std::optional<Block> GpuAllocator::State::borrow(Device& device, Block const& request)
 {
-    if (std::ranges::any_of(device.routes, [&](Route const& route) { return route.filter(request.stream.handle); }))
+    // A borrowed block would escape its tag's limit and sleep.
+    if (currentTagLabel().tag != 0
+        || std::ranges::any_of(device.routes, [&](Route const& route) { return route.filter(request.stream.handle); }))
     {
         return std::nullopt;
     }

@@ -25,6 +25,7 @@ constexpr std::size_t kSharedSegment = 2 * kLargestSharing;
 //! Takes memory that no queued work uses. The caller holds the device's `growth`.
 Range takeIdle(DevicePool& pool, CudaStream const& quiet, std::size_t size, ArenaId arena)
 {
+    PurposeScope const piece{Purpose::kPIECE};
     auto const waits = pool.getStats().streamWaits;
     auto const address = toAddress(pool.allocate(size, quiet, arena));
     if (pool.getStats().streamWaits != waits)

@@ -1,8 +1,10 @@
 #pragma once
 
 #include "memory/pool/range.h"
+#include "memory/tags/tagTable.h"
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <vector>
 
@@ -14,7 +16,7 @@ inline constexpr std::size_t kBlockAlignment = 256;
 //! Blocks up to this size have addresses of their own, so that they do not pin large pages.
 inline constexpr std::size_t kLargestSmallBlock = std::size_t{1} << 20;
 
-inline constexpr std::size_t kLargestBlock = std::size_t{1} << 46;
+inline constexpr std::size_t kLargestBlock = std::size_t{1} << 40;
 
 enum SizeClass : std::uint8_t
 {
@@ -34,6 +36,7 @@ struct Block
     Address begin{};
     std::size_t bytes{}; //!< As requested. 0 means no block.
     bool hasUses{};      //!< HeldBlocks has a record of it.
+    TagId tag{};
 
     [[nodiscard]] Range range() const noexcept
     {
@@ -57,14 +60,14 @@ public:
     [[nodiscard]] Block at(Address address) const noexcept
     {
         // Field by field: choosing between two whole blocks goes through memory, and stalls a free.
-        auto const [begin, bytes, hasUses] = inCell(cellOf(address));
+        auto const [begin, bytes, hasUses, tag] = inCell(cellOf(address));
         bool const isThere = begin == address;
-        return {isThere ? begin : 0, isThere ? bytes : 0, isThere && hasUses};
+        return {isThere ? begin : 0, isThere ? bytes : 0, isThere && hasUses, tag};
     }
 
     void set(Block block) noexcept
     {
-        auto const entry = (block.bytes << 1) | (block.hasUses ? 1 : 0);
+        auto const entry = (block.bytes << kFlagBits) | (std::size_t{block.tag} << 1) | (block.hasUses ? 1 : 0);
         if (mSizeClass == kSMALL)
         {
             static_cast<std::uint32_t*>(mEntries)[cellOf(block.begin)] = static_cast<std::uint32_t>(entry);
@@ -91,6 +94,14 @@ public:
 private:
     static constexpr int kOffsetBits = 12;
     static_assert(kBlockAlignment << kOffsetBits == kLargestSmallBlock);
+    static constexpr int kFlagBits = kTagBits + 1;
+    static_assert(std::bit_width(kLargestSmallBlock) + kFlagBits <= 32
+        && std::bit_width(kLargestBlock) + kFlagBits + kOffsetBits <= 64);
+
+    [[nodiscard]] static Block unpack(Address begin, std::uint64_t entry) noexcept
+    {
+        return {begin, entry >> kFlagBits, (entry & 1) != 0, static_cast<TagId>(entry % (1U << kFlagBits) >> 1)};
+    }
 
     [[nodiscard]] std::size_t cellOf(Address address) const noexcept
     {
@@ -103,12 +114,11 @@ private:
         if (mSizeClass == kSMALL)
         {
             auto const entry = static_cast<std::uint32_t const*>(mEntries)[cell];
-            return {mAddresses.begin + cell * kBlockAlignment, entry >> 1, (entry & 1) != 0};
+            return unpack(mAddresses.begin + cell * kBlockAlignment, entry);
         }
         auto const word = static_cast<std::uint64_t const*>(mEntries)[cell];
         auto const offset = word % (1U << kOffsetBits) * kBlockAlignment;
-        auto const entry = word >> kOffsetBits;
-        return {mAddresses.begin + cell * kLargestSmallBlock + offset, entry >> 1, (entry & 1) != 0};
+        return unpack(mAddresses.begin + cell * kLargestSmallBlock + offset, word >> kOffsetBits);
     }
 
     [[nodiscard]] std::size_t tableBytes() const noexcept;

@@ -12,8 +12,12 @@ Census PoolCore::takeCensus()
 {
     auto const guard = lock("getStats");
     Census census;
-    for (auto const& [handle, page] : mPages.getPages())
+    for (auto const& [serial, page] : mPages.getPages())
     {
+        if (!page.handle)
+        {
+            continue;
+        }
         auto const sizeClass = mPages.regionOf(page.at)->zone->sizeClass;
         ++census.pages[sizeClass];
         census.reservedBytes[sizeClass] += page.size;
@@ -24,6 +28,32 @@ Census PoolCore::takeCensus()
         census.heldBytes[classOf(block.size())] += block.size();
     }
     return census;
+}
+
+std::vector<Block> PoolCore::listBlocks(SizeClass sizeClass)
+{
+    std::vector<Block> blocks;
+    for (auto const& [address, mapping] : mPages.getMappings())
+    {
+        if (auto const& region = *mPages.regionOf(address); !mapping.isAlias() && region.zone->sizeClass == sizeClass)
+        {
+            std::ranges::copy(region.blocks.list(mapping.addresses), std::back_inserter(blocks));
+        }
+    }
+    return blocks;
+}
+
+std::vector<Block> PoolCore::listLiveBlocks()
+{
+    auto const guard = lock("listLiveBlocks");
+    return listBlocks();
+}
+
+std::vector<Block> PoolCore::listBlocks()
+{
+    auto blocks = listBlocks(kSMALL);
+    std::ranges::copy(listBlocks(kLARGE), std::back_inserter(blocks));
+    return blocks;
 }
 
 std::vector<Page> PoolCore::listPages(Range range)
@@ -53,13 +83,17 @@ std::vector<Extent> PoolCore::listExtents()
     auto const guard = lock("listExtents");
     std::vector<Extent> taken;
     std::vector<Extent> runs;
+    auto const sleeps = [this](Address address) { return mPages.regionOf(address)->zone->isDormant; };
     for (auto const block : mHeld.listFreed())
     {
-        taken.push_back({block, classOf(block.size()), 0, true});
+        if (!sleeps(block.begin))
+        {
+            taken.push_back({block, classOf(block.size()), 0, true});
+        }
     }
     for (auto const& [address, mapping] : mPages.getMappings())
     {
-        if (mapping.isAlias())
+        if (mapping.isAlias() || sleeps(address))
         {
             continue;
         }

@@ -1,6 +1,7 @@
 // Backing a request with pages: moved, brought back, or new.
 
 #include "core/fail.h"
+#include "core/profilerRange.h"
 #include "memory/pool/poolCore.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/core/error.h"
@@ -68,7 +69,7 @@ Budget PoolCore::budgetFor(Miss const& miss) const
             mPages.getSource().getGranularity()});
 }
 
-std::vector<SparePage> PoolCore::listSpares(Timeline const* user)
+std::vector<SparePage> PoolCore::listSpares(Timeline const* user, TagId sleeper)
 {
     std::vector<SparePage> spares;
     auto const add = [&](RangeAllocator& owner, SizeClass sizeClass, Lane* lane)
@@ -86,6 +87,10 @@ std::vector<SparePage> PoolCore::listSpares(Timeline const* user)
     };
     for (auto& [arena, zones] : mArenas)
     {
+        if (zones[kLARGE].isDormant && zones[kLARGE].owner != sleeper)
+        {
+            continue;
+        }
         auto* const lane = user != nullptr ? mLanes.find(*user, arena) : nullptr;
         for (auto& zone : zones)
         {
@@ -188,6 +193,7 @@ Address PoolCore::carryOut(Miss& miss, std::vector<SparePage> const& spares, Bud
         addRegion(zone, miss.size);
         plan = makePlan(mPages, zone, stock, spares, miss.size, budget);
     }
+    ProfilerRange const range{"map pages"};
     auto& chosen = plan.value();
     placePages(miss.lane, zone, chosen.placements, spares);
     if (std::ranges::any_of(chosen.placements, [](auto const& p) { return p.page && p.page->at != p.page->home; }))
@@ -264,7 +270,7 @@ Address PoolCore::growByAllocating(Miss& miss)
     std::vector<SparePage> spares;
     std::vector<Placement> placements;
     bool someStay = false;
-    for (auto& [handle, page] : mPages.getPages())
+    for (auto& [serial, page] : mPages.getPages())
     {
         Range const addresses{page.at, page.at + page.size};
         if (page.at == page.home || mPages.regionOf(page.at)->zone->sizeClass == kSMALL)

@@ -76,14 +76,17 @@ void HeldBlocks::addOrigin(Address block, Timeline const& timeline)
     mRecords[block].origin = timeline.getGraph();
 }
 
-void HeldBlocks::addHold(Address block)
+void HeldBlocks::addHold(Address block, HoldOn what)
 {
-    ++mRecords[block].holds;
+    auto& record = mRecords[block];
+    ++record.holds;
+    record.holdsOnPages += what == HoldOn::kPAGES ? 1 : 0;
 }
 
-void HeldBlocks::dropHold(Address block)
+void HeldBlocks::dropHold(Address block, HoldOn what)
 {
     auto& record = mRecords.at(block);
+    record.holdsOnPages -= what == HoldOn::kPAGES ? 1 : 0;
     if (--record.holds == 0 && !record.freed.empty())
     {
         enqueue(block, record);
@@ -157,6 +160,53 @@ void HeldBlocks::setAside(Range block, int device)
     markFreed(block, {{}, Milestone::ofDevice(device)});
 }
 
+void HeldBlocks::setAsideTail(Address block, Range tail, int device)
+{
+    if (auto const whole = mRecords.find(block); whole != mRecords.end())
+    {
+        auto uses = whole->second.uses;
+        mRecords[tail.begin].uses = std::move(uses);
+    }
+    markFreed(tail, {{}, device >= 0 ? Milestone::ofDevice(device) : Milestone{}});
+}
+
+Range HeldBlocks::takeBack(Address address)
+{
+    auto const found = mRecords.find(address);
+    if (found == mRecords.end())
+    {
+        return {};
+    }
+    auto const tail = found->second.freed;
+    erase(address);
+    std::erase(mAwaitingFences, address);
+    std::erase(mAwaitingGraphs, address);
+    return tail;
+}
+
+std::size_t HeldBlocks::countHolds(Address block) const
+{
+    auto const found = mRecords.find(block);
+    return found != mRecords.end() ? found->second.holds : 0;
+}
+
+bool HeldBlocks::hasHoldOnPages(Address block) const
+{
+    auto const found = mRecords.find(block);
+    return found != mRecords.end() && found->second.holdsOnPages != 0;
+}
+
+HeldBlocks::Reasons HeldBlocks::explain() const
+{
+    Reasons reasons;
+    for (auto const& [block, record] : mRecords)
+    {
+        bool const hasGraph = std::ranges::any_of(record.uses, [](Use const& use) { return use.end.waitsForGraph(); });
+        (record.holds != 0 ? reasons.holds : hasGraph ? reasons.graphs : reasons.streams) += record.freed.size();
+    }
+    return reasons;
+}
+
 void HeldBlocks::enqueue(Address block, Record const& record)
 {
     bool const hasGraph = std::ranges::any_of(record.uses, [](Use const& use) { return use.end.waitsForGraph(); });
@@ -206,26 +256,31 @@ void HeldBlocks::collect(DeviceFences& deviceFences, std::function<void(Range)> 
     }
 }
 
+std::optional<Fences> HeldBlocks::findFences(Address block, DeviceFences& deviceFences)
+{
+    Fences fences;
+    for (auto& use : mRecords.at(block).uses)
+    {
+        if (auto fence = use.end.fence(deviceFences))
+        {
+            fences.push_back(std::move(fence));
+        }
+        else if (!use.end.poll(deviceFences))
+        {
+            return std::nullopt;
+        }
+    }
+    return fences;
+}
+
 std::vector<HeldBlocks::Waiting> HeldBlocks::listWaiting(DeviceFences& deviceFences)
 {
     std::vector<Waiting> result;
     for (auto const block : mAwaitingFences)
     {
-        auto& record = mRecords.at(block);
-        Waiting waiting{record.freed, {}};
-        auto const canAwait = [&](Use& use)
+        if (auto fences = findFences(block, deviceFences))
         {
-            auto fence = use.end.fence(deviceFences);
-            if (!fence)
-            {
-                return use.end.poll(deviceFences);
-            }
-            waiting.fences.push_back(std::move(fence));
-            return true;
-        };
-        if (std::ranges::all_of(record.uses, canAwait))
-        {
-            result.push_back(std::move(waiting));
+            result.push_back({mRecords.at(block).freed, std::move(*fences)});
         }
     }
     return result;

@@ -2,8 +2,10 @@
 
 #include "memory/pool/range.h"
 #include "memory/pool/timeline.h"
+#include "tensorhold/memory/devicePool.h"
 
 #include <functional>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -29,8 +31,8 @@ public:
     //! The live block was allocated during `timeline`'s capture.
     void addOrigin(Address block, Timeline const& timeline);
 
-    void addHold(Address block);
-    void dropHold(Address block);
+    void addHold(Address block, HoldOn what);
+    void dropHold(Address block, HoldOn what);
 
     //! True, and the block is forgotten, if nothing but `timeline` itself uses it, so that its order protects it.
     [[nodiscard]] bool dismissIfOnlyUsedBy(Address block, Timeline const& timeline);
@@ -40,6 +42,29 @@ public:
 
     //! Keeps a freed block until all its uses, and all work on `device`, have ended. Makes no driver call.
     void setAside(Range block, int device);
+
+    //! Keeps the end that was cut off a live block until that block's uses so far, and all work on `device`, have
+    //! ended. Makes no driver call.
+    void setAsideTail(Address block, Range tail, int device);
+
+    //! Forgets and returns the freed block at `address`, for the one that it was cut off. Empty if there is none.
+    [[nodiscard]] Range takeBack(Address address);
+
+    [[nodiscard]] std::size_t countHolds(Address block) const;
+    [[nodiscard]] bool hasHoldOnPages(Address block) const;
+
+    //! The fences that a freed block waits for. Absent if it waits for more than those.
+    [[nodiscard]] std::optional<Fences> findFences(Address block, DeviceFences& deviceFences);
+
+    //! The freed bytes, by what keeps them.
+    struct Reasons
+    {
+        std::size_t holds{};
+        std::size_t graphs{};
+        std::size_t streams{};
+    };
+
+    [[nodiscard]] Reasons explain() const;
 
     //! Calls `release` with each freed block whose wait is over, and forgets it.
     void collect(DeviceFences& deviceFences, std::function<void(Range)> const& release);
@@ -77,6 +102,7 @@ private:
     {
         Range freed; //!< Empty while the block is live.
         std::size_t holds{};
+        std::size_t holdsOnPages{}; //!< Among those.
         std::shared_ptr<GraphLifetime const> origin;
         std::vector<Use> uses;
     };

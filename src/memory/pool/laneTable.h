@@ -31,11 +31,18 @@ public:
     [[nodiscard]] Lane& findOrAdd(Timeline const& timeline, ArenaId arena)
     {
         auto& lane = mLanes.try_emplace({timeline.getKey(), arena}, timeline, arena).first->second;
-        if (timeline.is(Timeline::Kind::kKNOWN) || timeline.is(Timeline::Kind::kHOST))
+        if (!mIsWatched && (timeline.is(Timeline::Kind::kKNOWN) || timeline.is(Timeline::Kind::kHOST)))
         {
             mRecent[slotOf(timeline.getState(), arena)] = {timeline.getState(), arena, &lane};
         }
         return lane;
+    }
+
+    //! While watched, no lane is recent. So every call takes the slow path, and only that has to record or check it.
+    void setWatched(bool isWatched) noexcept
+    {
+        mIsWatched = isWatched;
+        mRecent = {};
     }
 
     template <typename Predicate>
@@ -69,6 +76,7 @@ private:
 
     std::array<Recent, std::size_t{1} << kRecentBits> mRecent{};
     Lanes mLanes;
+    bool mIsWatched{};
 };
 
 } // namespace tensorhold::pool

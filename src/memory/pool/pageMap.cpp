@@ -97,7 +97,7 @@ void PageMap::unmapAt(Address address)
 {
     auto const found = mMappings.find(address);
     auto& page = *found->second.page;
-    if (mSource->canMap())
+    if (mSource->canMap() && !found->second.isSuspended)
     {
         mSource->unmap(address, page.size);
     }
@@ -129,13 +129,8 @@ void PageMap::mapAll(std::span<Placement const> placements, std::span<PageHandle
                 mapped.push_back(to);
             }
         }
-        for (auto next = mapped.begin(); next != mapped.end();)
+        for (auto const run : joinAdjacent(mapped))
         {
-            auto run = *next;
-            while (++next != mapped.end() && next->begin == run.end)
-            {
-                run.end = next->end;
-            }
             mSource->grantAccess(run.begin, run.size());
         }
     }
@@ -149,12 +144,17 @@ void PageMap::mapAll(std::span<Placement const> placements, std::span<PageHandle
     }
 }
 
-Page& PageMap::adopt(PageHandle handle, std::size_t size)
+void PageMap::countCreated(std::size_t size) noexcept
 {
     ++mPagesCreated;
     mReservedBytes += size;
     mPeakReservedBytes = std::max(mPeakReservedBytes, mReservedBytes);
-    return mPages.emplace(handle, Page{handle, size}).first->second;
+}
+
+Page& PageMap::adopt(PageHandle handle, std::size_t size)
+{
+    countCreated(size);
+    return mPages.emplace(mPagesCreated, Page{mPagesCreated, handle, size}).first->second;
 }
 
 void PageMap::place(Zone& zone, std::span<Placement> placements, Milestone const& lastUse)
@@ -166,7 +166,7 @@ void PageMap::place(Zone& zone, std::span<Placement> placements, Milestone const
         for (auto const& placement : placements)
         {
             handles.push_back(
-                placement.page != nullptr ? placement.page->handle : mSource->create(placement.to.size()));
+                placement.page != nullptr ? placement.page->handle.value() : mSource->create(placement.to.size()));
         }
         mapAll(placements, handles);
     }
@@ -264,8 +264,11 @@ void PageMap::unmap(Page& page)
     {
         eraseRegion(region);
     }
-    mUnmapped.push_back({page.handle, page.size});
-    mPages.erase(mUnmapped.back().handle);
+    if (page.handle)
+    {
+        mUnmapped.push_back({*page.handle, page.size});
+    }
+    mPages.erase(std::uint64_t{page.serial});
 }
 
 void PageMap::releaseUnmapped()
@@ -285,9 +288,13 @@ void PageMap::releaseAll() noexcept
         auto const& page = entry.second;
         for (auto const address : page.mappings)
         {
-            logFailure([&] { mSource->canMap() ? mSource->unmap(address, page.size) : void(); });
+            logFailure(
+                [&] {
+                    mSource->canMap() && !mMappings.at(address).isSuspended ? mSource->unmap(address, page.size)
+                                                                            : void();
+                });
         }
-        logFailure([&] { mSource->release(page.handle, page.size); });
+        logFailure([&] { page.handle ? mSource->release(*page.handle, page.size) : void(); });
     }
     logFailure([&] { releaseUnmapped(); });
     for (auto const& region : mRegions)
@@ -351,6 +358,12 @@ Fences PageMap::listAliasFences(ArenaId arena, DeviceFences& deviceFences)
     return fences;
 }
 
+bool PageMap::hasBusyAlias(Zone const& zone)
+{
+    return std::ranges::any_of(mMappings,
+        [&](auto const& entry) { return entry.second.mayBeInUse() && regionOf(entry.first)->zone == &zone; });
+}
+
 void PageMap::addPeer(int peer)
 {
     mSource->addPeer(peer);
@@ -358,7 +371,7 @@ void PageMap::addPeer(int peer)
     {
         for (auto const& [address, mapping] : mMappings)
         {
-            mSource->grantAccess(address, mapping.addresses.size());
+            mapping.isSuspended ? void() : mSource->grantAccess(address, mapping.addresses.size());
         }
     }
 }
@@ -398,7 +411,9 @@ void PageMap::validate()
             require(std::ranges::count(page.mappings, address) == 1, "a page is mapped here and at home", address);
         }
         require(regionOf(page.home)->zone == regionOf(page.at)->zone, "a page's home is in its zone", page.at);
-        bytes += page.size;
+        require(regionOf(page.at)->zone->isDormant || (page.handle && !mMappings.at(page.at).isSuspended),
+            "only a dormant zone's pages lack memory", page.at);
+        bytes += page.handle ? page.size : 0;
         mappings += page.mappings.size();
         bytesByZone[regionOf(page.at)->zone] += page.size;
     }

@@ -9,6 +9,7 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct Zone
     RangeAllocator vacant{}; //!< Where no page is.
     std::size_t pageBytes{};
     std::size_t addressBytes{};
+    TagId owner{};    //!< The sleepable tag whose arena this is.
+    bool isDormant{}; //!< Its pages stay in it, and may have no memory.
 
     //! Such a zone may stay far smaller than the pool, so its pages are sized by what it has.
     [[nodiscard]] bool isMinor() const noexcept
@@ -43,7 +46,8 @@ struct Region
 
 struct Page
 {
-    PageHandle handle{};
+    std::uint64_t serial{};
+    std::optional<PageHandle> handle{}; //!< Absent while it sleeps without memory.
     std::size_t size{};
     Address at{};   //!< Where it is in use.
     Address home{}; //!< The lowest of its mappings that it has been at in its present zone.
@@ -58,6 +62,7 @@ struct Mapping
     Page* page{};
     std::uint64_t run{};                  //!< Shared by the mappings made for one request.
     std::shared_ptr<Milestone> lastUse{}; //!< Of an alias. Null if no work was queued on it.
+    bool isSuspended{};                   //!< Unmapped while its page sleeps.
 
     [[nodiscard]] bool isAlias() const noexcept
     {
@@ -122,6 +127,15 @@ public:
     void unmap(Page& page);
     void releaseUnmapped();
 
+    //! Unmaps a dormant zone's pages everywhere, and remembers where they were. Like the next two, it goes on where a
+    //! failed call left off.
+    void suspend(Zone const& zone);
+    //! Leaves the memory of those pages to releaseUnmapped.
+    void discard(Zone const& zone);
+    //! Gives them memory where they have none, and maps them as they were.
+    void resume(Zone const& zone);
+    [[nodiscard]] std::size_t countDiscardedBytes(Zone const& zone);
+
     //! Gives everything back, going on past failures.
     void releaseAll() noexcept;
 
@@ -130,6 +144,8 @@ public:
 
     //! The fences that the aliases in `arena` wait for.
     [[nodiscard]] Fences listAliasFences(ArenaId arena, DeviceFences& deviceFences);
+
+    [[nodiscard]] bool hasBusyAlias(Zone const& zone);
 
     void addPeer(int peer);
 
@@ -141,7 +157,7 @@ public:
         return mMappings;
     }
 
-    [[nodiscard]] std::map<PageHandle, Page>& getPages() noexcept
+    [[nodiscard]] std::map<std::uint64_t, Page>& getPages() noexcept
     {
         return mPages;
     }
@@ -180,12 +196,14 @@ private:
     void unmapAt(Address address);
     //! Maps each placement that needs it, with `handles[i]` as the page of `placements[i]`.
     void mapAll(std::span<Placement const> placements, std::span<PageHandle const> handles);
+    void countCreated(std::size_t size) noexcept;
     Page& adopt(PageHandle handle, std::size_t size);
+    [[nodiscard]] std::vector<Page*> listPagesIn(Zone const& zone);
 
     std::array<Region*, 2> mRecentRegions{};       //!< One for each size class.
     std::vector<std::unique_ptr<Region>> mRegions; //!< In address order.
     std::unique_ptr<PageSource> mSource;
-    std::map<PageHandle, Page> mPages;
+    std::map<std::uint64_t, Page> mPages;
     Mappings mMappings;
     std::vector<LoosePage> mUnmapped;
     std::vector<std::weak_ptr<Milestone>> mAliasUses; //!< Those not yet seen to have ended.

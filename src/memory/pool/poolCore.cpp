@@ -2,8 +2,8 @@
 
 #include "core/fail.h"
 #include "device/context.h"
+#include "memory/diagnosis/checker.h"
 #include "memory/useGeneration.h"
-#include "memory/uses.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <cstdlib>
@@ -48,12 +48,14 @@ std::size_t limitFromEnvironment()
 PoolCore::PoolCore(PoolOptions const& options)
     : mDevice{deviceOf(options)}
     , mPages{options.pages == PageKind::kHOST ? PageSource::forHost() : PageSource::forDevice(mDevice)}
+    , mIsChecked{checking::isOn()}
     , mLimit{options.limit ? *options.limit : limitFromEnvironment()}
 {
     if (mDevice >= 0)
     {
         mLegacyStream = &legacyStreamState(mDevice);
     }
+    mLanes.setWatched(mIsChecked);
     static_cast<void>(createArena());
 }
 
@@ -102,6 +104,10 @@ inline void PoolCore::addBlock(Block block) noexcept
     mStats.liveBytes += block.bytes;
     mStats.peakLiveBytes = std::max(mStats.peakLiveBytes, mStats.liveBytes);
     mGrowth.noteUse(mStats.usedBytes);
+    if (block.tag != 0)
+    {
+        mTags[block.tag].tally.add(block.bytes, block.range().size());
+    }
 }
 
 inline void PoolCore::removeBlock(Region& region, Block block) noexcept
@@ -109,8 +115,48 @@ inline void PoolCore::removeBlock(Region& region, Block block) noexcept
     region.blocks.erase(block.begin);
     mLargeBlocks -= classOf(block.bytes) == kLARGE ? 1 : 0;
     ++mStats.frees;
+    if (block.tag != 0)
+    {
+        auto& state = mTags[block.tag];
+        state.tally.remove(block.bytes, block.range().size());
+        if (state.isDormant) [[unlikely]]
+        {
+            return;
+        }
+    }
     mStats.usedBytes -= block.range().size();
     mStats.liveBytes -= block.bytes;
+}
+
+void PoolCore::enter(Block block, void const* stream)
+{
+    addBlock(block);
+    record(recording::Action::kALLOCATE, block, stream);
+}
+
+void PoolCore::leave(Region& region, Block block, void const* stream)
+{
+    removeBlock(region, block);
+    // To the trace, a sleep has freed it already.
+    region.zone->isDormant ? void() : record(recording::Action::kFREE, block, stream);
+}
+
+inline bool PoolCore::admitsQuickly(Label label, std::size_t bytes, ArenaId& arena) const noexcept
+{
+    if (label.tag >= mTags.size())
+    {
+        return false;
+    }
+    auto const& state = mTags[label.tag];
+    if (state.tag->isSleepable.load(std::memory_order_relaxed) && mDevice >= 0)
+    {
+        if (state.tag->isAsleep.load(std::memory_order_relaxed) || state.arena == ArenaId::kDEFAULT)
+        {
+            return false;
+        }
+        arena = arena == ArenaId::kDEFAULT && label.purpose == Purpose::kUSER ? state.arena : arena;
+    }
+    return state.tag->hasRoom(state.tally.liveBytes, bytes);
 }
 
 Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
@@ -118,13 +164,16 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
     // Work on one stream runs in order, so its own freed blocks need no event.
     if (StreamState* state = nullptr; bytes - 1 < kLargestBlock && isQuick(stream, state)) [[likely]]
     {
+        auto const label = currentTagLabel();
+        auto home = arena;
         std::scoped_lock const guard{mLock};
-        auto* const lane = mLanes.findRecent(state, arena);
+        auto* const lane
+            = label.tag == 0 || admitsQuickly(label, bytes, home) ? mLanes.findRecent(state, home) : nullptr;
         if (lane != nullptr && !mGrowth.isPollDue(mStats.allocations)) [[likely]]
         {
             if (auto const address = lane->take(roundUp(bytes, kBlockAlignment))) [[likely]]
             {
-                addBlock({address, bytes});
+                addBlock({address, bytes, false, label.tag});
                 return address;
             }
         }
@@ -135,15 +184,22 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
 [[gnu::noinline]] Address PoolCore::allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena)
 {
     auto const timeline = timelineOf(stream, mDevice);
+    return mIsChecked ? allocateGuarded(timeline, bytes, arena) : allocateOn(timeline, bytes, arena);
+}
+
+Address PoolCore::allocateOn(Timeline const& timeline, std::size_t bytes, ArenaId arena)
+{
+    auto const label = currentTagLabel();
     for (HostWait wait;; wait.all.clear(), wait.any.clear())
     {
         auto guard = lock("allocate");
         static_cast<void>(arenaOf(arena, "allocate"));
-        if (bytes > std::min({mLimit, mPages.getSource().getCapacity(), kLargestBlock}))
+        if (auto const ceiling = std::min({mLimit, mPages.getSource().getCapacity(), kLargestBlock}); bytes > ceiling)
         {
-            failOutOfMemory(bytes, std::min(mLimit, mPages.getSource().getCapacity()));
+            failOutOfMemory(bytes, describeCeiling(ceiling), &timeline);
         }
-        auto& lane = mLanes.findOrAdd(timeline, arena);
+        admit(label.tag, bytes);
+        auto& lane = mLanes.findOrAdd(timeline, chooseArena(label, arena));
         if (mGrowth.isPollDue(mStats.allocations))
         {
             pollAll(lane);
@@ -160,7 +216,7 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
             {
                 mHeld.addOrigin(address, timeline);
             }
-            addBlock({address, bytes, inGraph});
+            enter({address, bytes, inGraph, label.tag}, timeline.getStream());
             return address;
         }
         guard.unlock();
@@ -179,7 +235,8 @@ void PoolCore::free(Address address, StreamRef stream)
             auto* const lane = mLanes.findRecent(state, region->zone->arena);
             if (block.bytes != 0 && !block.hasUses && lane != nullptr) [[likely]]
             {
-                returnBlock(*lane, *region, block);
+                removeBlock(*region, block);
+                returnBlock(*lane, block);
                 return;
             }
         }
@@ -190,9 +247,8 @@ void PoolCore::free(Address address, StreamRef stream)
     }
 }
 
-inline void PoolCore::returnBlock(Lane& lane, Region& region, Block block)
+inline void PoolCore::returnBlock(Lane& lane, Block block)
 {
-    removeBlock(region, block);
     lane.give(block.range());
     if (mStats.usedBytes < mLowTide) [[unlikely]]
     {
@@ -201,6 +257,11 @@ inline void PoolCore::returnBlock(Lane& lane, Region& region, Block block)
 }
 
 [[gnu::noinline]] void PoolCore::freeSlowly(Address address, StreamRef stream)
+{
+    mIsChecked ? freeGuarded(address, stream) : freeUnchecked(address, stream);
+}
+
+void PoolCore::freeUnchecked(Address address, StreamRef stream)
 {
     // The caller is often a destructor that cannot try again, so the block is freed whatever the driver says.
     std::optional<Timeline> timeline;
@@ -232,7 +293,7 @@ inline void PoolCore::returnBlock(Lane& lane, Region& region, Block block)
     {
         if (!mHeld.dismissIfOnlyUsedBy(address, *timeline))
         {
-            removeBlock(*region, block);
+            leave(*region, block, stream.get());
             mHeld.setAside(block.range(), *timeline);
             return;
         }
@@ -247,11 +308,12 @@ inline void PoolCore::returnBlock(Lane& lane, Region& region, Block block)
         }
         if (!failure)
         {
-            returnBlock(lane, *region, block);
+            leave(*region, block, stream.get());
+            returnBlock(lane, block);
             return;
         }
     }
-    removeBlock(*region, block);
+    leave(*region, block, stream.get());
     mHeld.setAside(block.range(), stream.getDevice() >= 0 ? stream.getDevice() : mDevice);
     if (failure)
     {
@@ -279,82 +341,6 @@ Block PoolCore::blockContaining(Address address)
     return region != nullptr ? region->blocks.containing(address) : Block{};
 }
 
-Address PoolCore::markUsed(Address address)
-{
-    auto block = blockContaining(address);
-    if (block.bytes != 0)
-    {
-        block.hasUses = true;
-        mPages.regionOf(address)->blocks.set(block);
-    }
-    return block.begin;
-}
-
-bool PoolCore::addUse(Address address, StreamRef stream, bool untilFreed)
-{
-    bool const needsDevice = mDevice >= 0 && stream.getDevice() < 0
-        && (isLegacyStream(stream.get()) || stream.get() == CU_STREAM_PER_THREAD);
-    auto const timeline = timelineOf(stream, needsDevice ? ensureContext() : mDevice);
-    bool const isOpenEnded = untilFreed && !timeline.is(Timeline::Kind::kCAPTURE);
-    return addUse(address, timeline.getKey(), isOpenEnded ? timeline.markLater() : timeline.mark(), untilFreed);
-}
-
-bool PoolCore::addUse(Address address, Timeline::Key timeline, Milestone end, bool untilFreed)
-{
-    auto guard = lock("recordStream");
-    if (!mSubdivided.empty() && mSubdivided.contains(blockContaining(address).begin))
-    {
-        guard.unlock();
-        logUse(toPointer(address), Use{std::move(end), timeline, untilFreed});
-        return true;
-    }
-    auto const block = markUsed(address);
-    if (block != 0)
-    {
-        mHeld.addUse(block, timeline, std::move(end), untilFreed);
-    }
-    return block != 0;
-}
-
-bool PoolCore::extendUse(Address address, StreamState const& stream)
-{
-    auto const guard = lock("recordUse");
-    auto const block = blockContaining(address);
-    return block.hasUses && mHeld.extendUse(block.begin, stream);
-}
-
-void PoolCore::setSubdivided(Address block, bool isSubdivided)
-{
-    auto const guard = lock("setSubdivided");
-    isSubdivided ? void(mSubdivided.insert(block)) : void(mSubdivided.erase(block));
-}
-
-bool PoolCore::isSubdivided(Address address)
-{
-    auto const guard = lock("hold");
-    return !mSubdivided.empty() && mSubdivided.contains(blockContaining(address).begin);
-}
-
-Address PoolCore::addHold(Address address)
-{
-    auto const guard = lock("hold");
-    auto const block = markUsed(address);
-    if (block != 0)
-    {
-        mHeld.addHold(block);
-    }
-    return block;
-}
-
-void PoolCore::dropHold(Address block)
-{
-    if (!isInherited())
-    {
-        std::scoped_lock const guard{mLock};
-        mHeld.dropHold(block);
-    }
-}
-
 bool PoolCore::owns(Address address)
 {
     if (isInherited())
@@ -378,8 +364,16 @@ PoolCore::Arena& PoolCore::arenaOf(ArenaId arena, char const* operation)
 ArenaId PoolCore::createArena()
 {
     auto const guard = lock("createArena");
+    return addArena(0);
+}
+
+ArenaId PoolCore::addArena(TagId owner)
+{
     ArenaId const arena{mArenasMade++};
-    mArenas.emplace(arena, Arena{Zone{arena, kSMALL}, Zone{arena, kLARGE}});
+    for (auto& zone : mArenas.emplace(arena, Arena{Zone{arena, kSMALL}, Zone{arena, kLARGE}}).first->second)
+    {
+        zone.owner = owner;
+    }
     return arena;
 }
 
@@ -406,6 +400,10 @@ PoolStats PoolCore::getStats()
     auto const guard = lock("getStats");
     auto stats = mStats;
     stats.heldBytes = mHeld.getFreedBytes();
+    for (auto const& tag : mTags)
+    {
+        stats.sleepingBytes += tag.isDormant ? tag.tally.liveBytes : 0;
+    }
     mPages.report(stats);
     return stats;
 }
@@ -414,6 +412,10 @@ void PoolCore::resetPeaks()
 {
     auto const guard = lock("resetPeaks");
     mStats.peakLiveBytes = mStats.liveBytes;
+    for (auto& tag : mTags)
+    {
+        tag.tally.peakBytes = tag.tally.liveBytes;
+    }
     mPages.resetPeak();
 }
 

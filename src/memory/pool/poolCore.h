@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/forkWatch.h"
+#include "memory/diagnosis/recorder.h"
 #include "memory/pool/growthPolicy.h"
 #include "memory/pool/heldBlocks.h"
 #include "memory/pool/laneTable.h"
@@ -9,6 +10,7 @@
 #include "tensorhold/memory/devicePool.h"
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -39,8 +41,10 @@ struct Extent
 //! The state behind a DevicePool, whose header has the contracts. One lock guards all of it, and is never held while
 //! the host waits for the device.
 //!
-//! poolCore.cpp hands out and takes back blocks; reclaim.cpp and grow.cpp serve misses; trim.cpp gives memory back;
-//! describe.cpp reports on it; validate.cpp checks the whole.
+//! poolCore.cpp hands out and takes back blocks, and announce.cpp notes their uses; reclaim.cpp and grow.cpp serve
+//! misses; trim.cpp gives memory back; describe.cpp reports on it; outOfMemory.cpp explains a refusal; validate.cpp
+//! checks the whole. tagged.cpp, dormancy.cpp and growable.cpp have tags, sleep and growable blocks, and watched.cpp
+//! the trace and the checking mode.
 class PoolCore
 {
 public:
@@ -52,6 +56,11 @@ public:
     [[nodiscard]] static PoolCore& of(DevicePool& pool) noexcept
     {
         return *pool.mCore;
+    }
+
+    [[nodiscard]] static std::shared_ptr<PoolCore> share(DevicePool& pool) noexcept
+    {
+        return pool.mCore;
     }
 
     [[nodiscard]] Address allocate(std::size_t bytes, StreamRef stream, ArenaId arena);
@@ -67,8 +76,8 @@ public:
     void setSubdivided(Address block, bool isSubdivided);
     [[nodiscard]] bool isSubdivided(Address address);
     //! The block's address, or 0 if no live block contains `address`.
-    [[nodiscard]] Address addHold(Address address);
-    void dropHold(Address block);
+    [[nodiscard]] Address addHold(Address address, HoldOn what);
+    void dropHold(Address block, HoldOn what);
     [[nodiscard]] bool owns(Address address);
 
     [[nodiscard]] ArenaId createArena();
@@ -85,7 +94,39 @@ public:
     [[nodiscard]] std::vector<Extent> listExtents();
     //! The pages under `range`, in address order. Throws Error unless it lies in live blocks.
     [[nodiscard]] std::vector<Page> listPages(Range range);
+    [[nodiscard]] std::vector<Block> listLiveBlocks();
     void validate();
+
+    //! Adds to `all`, which has the tags from 1 on.
+    void addTagUsage(std::span<TagStats> all);
+
+    // The steps of a sleep and a wake, for a tag that is marked as asleep.
+
+    //! False if the tag has no arena here. Throws Error, and changes nothing, if its memory cannot sleep.
+    [[nodiscard]] bool beginDormancy(TagId tag);
+    //! Gives up the tag's idle pages, and lists its memory that has contents. The devices' work is done.
+    [[nodiscard]] std::vector<Range> tidyDormant(TagId tag);
+    void unmapDormant(TagId tag);
+    void releaseDormant(TagId tag);
+    //! Makes room if it must.
+    void mapDormant(TagId tag);
+    void endDormancy(TagId tag);
+    //! 0 unless `address` sleeps.
+    [[nodiscard]] TagId findSleeper(Address address);
+
+    //! A live block of one page, at the start of an arena of its own that has addresses for `maxBytes`.
+    [[nodiscard]] Address addGrowable(std::size_t maxBytes);
+    //! These two keep it a whole number of pages, and do nothing where it has too many or too few already.
+    void growTo(Address block, std::size_t bytes);
+    void shrinkTo(Address block, std::size_t bytes);
+    void removeGrowable(Address block);
+
+    //! Starts or stops writing rows, as the recorder is on or off.
+    void followRecorder();
+    //! For good, before the pool's first use.
+    void keepOffTheRecord();
+    //! For the end of the pool.
+    void stopWatching();
 
     //! False on a device without virtual memory.
     [[nodiscard]] bool canMap() const noexcept
@@ -128,17 +169,33 @@ private:
         std::size_t ceiling; //!< The most to reserve: the limit, or less once the device has refused a page.
     };
 
+    struct TagState
+    {
+        Tag const* tag;
+        Tally tally{};
+        ArenaId arena{}; //!< The default one until a sleepable tag allocates.
+        bool isDormant{};
+    };
+
     // poolCore.cpp
     [[nodiscard]] Lock lock(char const* operation);
     [[nodiscard]] bool isQuick(StreamRef stream, StreamState*& state) const noexcept;
     [[nodiscard]] Timeline timelineOf(StreamRef stream, int defaultDevice) const;
     [[nodiscard]] Arena& arenaOf(ArenaId arena, char const* operation);
     [[nodiscard]] Address allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena);
+    [[nodiscard]] Address allocateOn(Timeline const& timeline, std::size_t bytes, ArenaId arena);
     void freeSlowly(Address address, StreamRef stream);
+    void freeUnchecked(Address address, StreamRef stream);
+    //! Changes `arena` to the tag's own if it has to. False leaves the request to the slow path.
+    [[nodiscard]] bool admitsQuickly(Label label, std::size_t bytes, ArenaId& arena) const noexcept;
+    [[nodiscard]] ArenaId addArena(TagId owner);
+    //! Outside a hit.
+    void enter(Block block, void const* stream);
+    void leave(Region& region, Block block, void const* stream);
     [[noreturn]] void failNotLive(Address address);
     void addBlock(Block block) noexcept;
     void removeBlock(Region& region, Block block) noexcept;
-    void returnBlock(Lane& lane, Region& region, Block block);
+    void returnBlock(Lane& lane, Block block);
     [[nodiscard]] Block blockContaining(Address address);
     //! Marks the live block that contains `address` as having uses, and returns its address or 0.
     [[nodiscard]] Address markUsed(Address address);
@@ -155,7 +212,12 @@ private:
     //! Moves what other lanes no longer use to the idle sets: of `zone`, or of all zones for null.
     bool gatherIdle(Lane const* caller, Zone const* zone);
     [[nodiscard]] Address waitForOthers(Miss& miss, Fences& hostWaits);
-    [[noreturn]] void failOutOfMemory(std::size_t bytes, std::size_t ceiling, bool isCapturing = false) const;
+
+    // outOfMemory.cpp
+    [[nodiscard]] std::string describeCeiling(std::size_t ceiling) const;
+    [[nodiscard]] std::string describeContents(Timeline const* caller);
+    //! `bound` says what the request has met.
+    [[noreturn]] void failOutOfMemory(std::size_t bytes, std::string const& bound, Timeline const* caller = nullptr);
 
     // grow.cpp. Each returns 0 where its means do not suffice.
     [[nodiscard]] Address grow(Miss& miss);
@@ -165,8 +227,9 @@ private:
     [[nodiscard]] Address carryOut(Miss& miss, std::vector<SparePage> const& spares, Budget const& budget);
     void addRegion(Zone& zone, std::size_t size);
     [[nodiscard]] Budget budgetFor(Miss const& miss) const;
-    //! The idle pages, and those that only `user`'s own work may use, in address order.
-    [[nodiscard]] std::vector<SparePage> listSpares(Timeline const* user);
+    //! The idle pages, and those that only `user`'s own work may use, in address order. Dormant ones are left out,
+    //! unless they are `sleeper`'s.
+    [[nodiscard]] std::vector<SparePage> listSpares(Timeline const* user, TagId sleeper = 0);
     void placePages(Lane& lane, Zone& zone, std::span<Placement> placements, std::vector<SparePage> const& spares);
     void sendPagesHome(Lane& lane);
 
@@ -176,6 +239,41 @@ private:
     //! Waits, unlocked, for all pending frees, and collects them.
     void settle(Lock& guard);
     void releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> arena = std::nullopt);
+    //! Runs `create`, which makes up to `bytes` of pages. While that throws OutOfMemory, gives idle pages back and then
+    //! waits, unlocked, for pending frees.
+    void makingRoom(Lock& guard, std::size_t bytes, std::function<void()> const& create);
+    //! Throws OutOfMemory, for makingRoom, unless the limit has room.
+    void claimRoom(std::size_t bytes) const;
+    //! The arena has no page, and no alias that is in use.
+    void eraseArena(ArenaId arena);
+
+    // describe.cpp
+    //! In address order.
+    [[nodiscard]] std::vector<Block> listBlocks(SizeClass sizeClass);
+    [[nodiscard]] std::vector<Block> listBlocks();
+
+    // tagged.cpp
+    [[nodiscard]] TagState& stateOf(TagId tag);
+    //! Throws if the tag sleeps or has no room for `bytes` more.
+    void admit(TagId tag, std::size_t bytes);
+    [[nodiscard]] ArenaId chooseArena(Label label, ArenaId asked);
+    [[nodiscard]] std::vector<Zone*> listZonesOf(TagId tag);
+
+    // growable.cpp
+    //! Backs `wanted` up to the end of a page, for the block at `origin`, and returns that. It is in no free set then.
+    [[nodiscard]] Range back(Zone& zone, Address origin, Range wanted);
+    [[nodiscard]] RangeAllocator* findFreeSet(Zone& zone, Range page);
+    void extend(Lock& guard, Zone& zone, Block block, std::size_t bytes);
+    void releaseIfOnHost(ArenaId arena);
+    void eraseAbandonedArenas();
+
+    // watched.cpp
+    void record(recording::Action action, Block block, void const* stream = nullptr);
+    void recordReservedBytes();
+    [[nodiscard]] Address allocateGuarded(Timeline const& timeline, std::size_t bytes, ArenaId arena);
+    void freeGuarded(Address address, StreamRef stream);
+    //! Takes the lock. False if no block was in quarantine.
+    bool drainQuarantine();
 
     SpinLock mLock;
     int mDevice;
@@ -194,6 +292,12 @@ private:
     std::set<Address> mSubdivided;
     std::map<ArenaId, Arena> mArenas;
     std::uint32_t mArenasMade{};
+    std::vector<TagState> mTags;     //!< By id, as far as they have been used here.
+    std::vector<ArenaId> mAbandoned; //!< Of growable blocks that are gone, oldest first.
+    bool const mIsChecked;
+    bool mIsRecorded{};
+    bool mIsOffTheRecord{};
+    std::size_t mRecordedReservedBytes{};
     std::size_t mLimit;
     std::chrono::milliseconds mPatience{};
     Fences mOverdue; //!< They outlasted the patience, so there is no more waiting until one has passed.

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 namespace tensorhold::pool
 {
@@ -42,6 +44,18 @@ struct Range
 
     friend bool operator==(Range, Range) = default;
 };
+
+//! In address order, with those that touch as one.
+[[nodiscard]] inline std::vector<Range> joinAdjacent(std::vector<Range> ranges)
+{
+    std::ranges::sort(ranges, {}, &Range::begin);
+    std::vector<Range> runs;
+    for (auto const range : ranges)
+    {
+        !runs.empty() && runs.back().end == range.begin ? void(runs.back().end = range.end) : runs.push_back(range);
+    }
+    return runs;
+}
 
 //! `unit` is a power of two, and the result must fit.
 [[nodiscard]] constexpr std::size_t roundUp(std::size_t value, std::size_t unit) noexcept

@@ -1,8 +1,7 @@
 // What a miss tries, in order: idle memory, other streams' finished memory, pages (grow.cpp), and waiting.
 
-#include "core/fail.h"
+#include "core/profilerRange.h"
 #include "memory/pool/poolCore.h"
-#include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
 #include <thread>
@@ -14,6 +13,7 @@ using Kind = Timeline::Kind;
 
 void PoolCore::HostWait::run() const
 {
+    ProfilerRange const range{"wait for memory"};
     std::ranges::for_each(all, &Fence::synchronize);
     while (!any.empty() && std::ranges::none_of(any, &Fence::hasPassed) && std::chrono::steady_clock::now() < deadline)
     {
@@ -29,6 +29,7 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, HostWait& wait)
     {
         return address;
     }
+    ProfilerRange const range{"pool miss"};
     ++mStats.misses;
     Miss miss{lane, zone, size, deviceFencesFor(lane), mLimit};
 
@@ -67,7 +68,7 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, HostWait& wait)
     }
     if (address == 0 && wait.any.empty() && wait.all.empty())
     {
-        failOutOfMemory(bytes, miss.ceiling, lane.getTimeline().is(Kind::kCAPTURE));
+        failOutOfMemory(bytes, describeCeiling(miss.ceiling), &lane.getTimeline());
     }
     // What the lane kept would soon count as busy, and be lost to the others.
     if (contended || mGrowth.hasBacklog())
@@ -250,21 +251,6 @@ Address PoolCore::waitForOthers(Miss& miss, Fences& hostWaits)
         }
     }
     return held.empty() ? 0 : grow(miss);
-}
-
-void PoolCore::failOutOfMemory(std::size_t bytes, std::size_t ceiling, bool isCapturing) const
-{
-    auto const place = mDevice < 0 ? std::string{"the host"} : formatText("device {}", mDevice);
-    auto const bound = ceiling == mLimit
-        ? formatText("its limit is {} bytes ({})", mLimit, formatByteSize(mLimit))
-        : formatText("{} has room for {} bytes ({}) in all", place, ceiling, formatByteSize(ceiling));
-    auto const* const hint = isCapturing
-        ? ". A capture can use what its stream freed earlier only if CudaStream::synchronize was called before it began"
-        : "";
-    fail<OutOfMemory>("DevicePool::allocate: out of memory for {} bytes ({}) on {}: the pool has {} live, {} freed but "
-                      "held, and {} reserved; {}{}",
-        bytes, formatByteSize(bytes), place, formatByteSize(mStats.liveBytes), formatByteSize(mHeld.getFreedBytes()),
-        formatByteSize(mPages.getReservedBytes()), bound, hint);
 }
 
 } // namespace tensorhold::pool

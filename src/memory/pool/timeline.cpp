@@ -1,5 +1,6 @@
 #include "memory/pool/timeline.h"
 
+#include "core/fail.h"
 #include "device/context.h"
 #include "device/openCaptures.h"
 
@@ -20,6 +21,20 @@ std::shared_ptr<Fence> DeviceFences::of(int device)
     }
     bool const isSafe = mIsAllowed && !hasWatchedCapture(device) && !StreamState::isAnyCapturing(device);
     return mFences.emplace(device, isSafe ? Fence::afterDevice(device) : nullptr).first->second;
+}
+
+void awaitAllDevices(char const* operation)
+{
+    DeviceFences deviceFences;
+    for (auto const device : listUsedDevices())
+    {
+        auto const fence = deviceFences.of(device);
+        if (!fence)
+        {
+            fail("{}: must wait for device {}, but a graph is being captured there", operation, device);
+        }
+        fence->synchronize();
+    }
 }
 
 Milestone Milestone::ofStream(std::shared_ptr<StreamState> stream, std::uint64_t epoch)

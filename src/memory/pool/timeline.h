@@ -34,6 +34,10 @@ private:
     std::map<int, std::shared_ptr<Fence>> mFences;
 };
 
+//! Blocks the host until the work queued so far is done, on every device that the library has used. Throws Error,
+//! naming `operation`, during a capture.
+void awaitAllDevices(char const* operation);
+
 //! The end of some queued work that memory has to wait for. Where it can be, its fence is placed only when someone
 //! asks.
 class Milestone

@@ -1,6 +1,7 @@
 // Giving memory back.
 
 #include "core/fail.h"
+#include "core/profilerRange.h"
 #include "memory/pool/poolCore.h"
 
 #include <algorithm>
@@ -62,6 +63,8 @@ void PoolCore::releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> ar
 
 void PoolCore::trim(std::size_t keepBytes)
 {
+    ProfilerRange const range{"trim"};
+    drainQuarantine();
     auto guard = lock("trim");
     if (mPages.getReservedBytes() <= keepBytes)
     {
@@ -75,6 +78,59 @@ void PoolCore::trim(std::size_t keepBytes)
         settle(guard);
         releaseIdlePages(keepBytes);
     }
+    eraseAbandonedArenas();
+    recordReservedBytes();
+}
+
+void PoolCore::claimRoom(std::size_t bytes) const
+{
+    if (bytes != 0 && bytes > subtractOrZero(mLimit, mPages.getReservedBytes()))
+    {
+        fail<OutOfMemory>("the limit has no room for {} bytes", bytes);
+    }
+}
+
+void PoolCore::makingRoom(Lock& guard, std::size_t bytes, std::function<void()> const& create)
+{
+    auto const succeeds = [&]
+    {
+        try
+        {
+            mPages.releaseUnmapped();
+            create();
+            return true;
+        }
+        catch (OutOfMemory const&)
+        {
+            return false;
+        }
+    };
+    auto const findCeiling
+        = [this] { return std::min(mLimit, mPages.getReservedBytes() + mPages.getSource().getAvailable()); };
+    if (succeeds())
+    {
+        return;
+    }
+    // Nothing is given up, or waited for, for a request that cannot fit anyway.
+    if (mStats.usedBytes + bytes <= findCeiling())
+    {
+        collectIdle();
+        releaseIdlePages(subtractOrZero(findCeiling(), bytes));
+        if (succeeds())
+        {
+            return;
+        }
+        guard.unlock();
+        drainQuarantine();
+        guard.lock();
+        settle(guard);
+        releaseIdlePages(0);
+        if (succeeds())
+        {
+            return;
+        }
+    }
+    failOutOfMemory(bytes, describeCeiling(findCeiling()));
 }
 
 void PoolCore::setLimit(std::size_t bytes)
@@ -88,6 +144,7 @@ void PoolCore::setLimit(std::size_t bytes)
 
 void PoolCore::destroyArena(ArenaId arena)
 {
+    drainQuarantine();
     auto guard = lock("destroyArena");
     if (arena == ArenaId::kDEFAULT)
     {
@@ -121,6 +178,12 @@ void PoolCore::destroyArena(ArenaId arena)
     guard.lock();
     DeviceFences laterFences;
     mPages.pollAliases(laterFences);
+    eraseArena(arena);
+    recordReservedBytes();
+}
+
+void PoolCore::eraseArena(ArenaId arena)
+{
     for (auto& zone : arenaOf(arena, "destroyArena"))
     {
         mPages.removeRegions(zone);

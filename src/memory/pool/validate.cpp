@@ -11,19 +11,10 @@ namespace
 //! The union of `ranges`, which must not overlap.
 std::vector<Range> merge(std::vector<Range> ranges, char const* invariant)
 {
-    std::ranges::sort(ranges, {}, &Range::begin);
-    std::vector<Range> merged;
-    for (auto const range : ranges)
+    auto merged = joinAdjacent(std::move(ranges));
+    for (std::size_t index = 1; index < merged.size(); ++index)
     {
-        require(merged.empty() || merged.back().end <= range.begin, invariant, range.begin);
-        if (!merged.empty() && merged.back().end == range.begin)
-        {
-            merged.back().end = range.end;
-        }
-        else
-        {
-            merged.push_back(range);
-        }
+        require(merged[index - 1].end < merged[index].begin, invariant, merged[index].begin);
     }
     return merged;
 }
@@ -45,6 +36,7 @@ void PoolCore::validate()
     require(heldBytes == mHeld.getFreedBytes(), "the held bytes are those of the held blocks");
 
     PoolStats counted;
+    std::vector<Tally> tallies(mTags.size());
     std::size_t largeBlocks = 0;
     for (auto const& [address, mapping] : mPages.getMappings())
     {
@@ -59,8 +51,12 @@ void PoolCore::validate()
             require(classOf(block.bytes) == region.zone->sizeClass, "a block is in its size's zone", block.begin);
             require(block.hasUses || !mHeld.knows(block.begin), "a block with uses says so", block.begin);
             accounted.push_back(block.range());
-            counted.liveBytes += block.bytes;
-            counted.usedBytes += block.range().size();
+            if (block.tag != 0)
+            {
+                tallies.at(block.tag).add(block.bytes, block.range().size());
+            }
+            counted.liveBytes += region.zone->isDormant ? 0 : block.bytes;
+            counted.usedBytes += region.zone->isDormant ? 0 : block.range().size();
             largeBlocks += classOf(block.bytes) == kLARGE ? 1 : 0;
             ++counted.allocations;
         }
@@ -68,6 +64,10 @@ void PoolCore::validate()
     require(counted.liveBytes == mStats.liveBytes && counted.usedBytes == mStats.usedBytes
             && counted.allocations == mStats.allocations - mStats.frees && largeBlocks == mLargeBlocks,
         "the statistics count the live blocks");
+    require(std::ranges::equal(tallies, mTags,
+                [](Tally const& tally, TagState const& tag)
+                { return tally.liveBytes == tag.tally.liveBytes && tally.roundedBytes == tag.tally.roundedBytes; }),
+        "each tag counts its blocks");
 
     auto const addFree = [&](Zone const& zone, std::vector<Range> const& ranges)
     {

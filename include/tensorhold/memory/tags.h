@@ -1,0 +1,88 @@
+#pragma once
+
+#include "tensorhold/core/export.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorhold
+{
+
+//! What is given here holds for the tag from then on, in every scope and thread.
+struct TagOptions
+{
+    static constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
+
+    //! Gives its GPU blocks an arena of their own, so that sleepTag can release their pages.
+    bool isSleepable{};
+    //! The most live bytes in each pool, and in each other kind of memory. Beyond it an allocation throws OutOfMemory.
+    std::optional<std::size_t> limit{};
+};
+
+namespace detail
+{
+
+//! 0 is no tag.
+using TagId = std::uint16_t;
+
+//! Finds or makes the tag, and applies the options.
+[[nodiscard]] TENSORHOLD_API TagId openTag(std::string_view name, TagOptions const& options);
+//! Makes `tag` the thread's, and returns the one before.
+TENSORHOLD_API TagId exchangeTag(TagId tag) noexcept;
+
+} // namespace detail
+
+//! Labels what this thread allocates until the scope ends. The innermost scope counts. A block keeps its tag until it
+//! is freed, on whichever thread.
+class [[nodiscard]] TagScope
+{
+public:
+    //! Throws Error unless `name` is 1 to 128 bytes without a control character, and for a process's 1024th name.
+    explicit TagScope(std::string_view name, TagOptions const& options = {})
+        : mOuter{detail::exchangeTag(detail::openTag(name, options))}
+    {
+    }
+
+    TagScope(TagScope const&) = delete;
+    TagScope& operator=(TagScope const&) = delete;
+
+    ~TagScope()
+    {
+        detail::exchangeTag(mOuter);
+    }
+
+private:
+    detail::TagId mOuter;
+};
+
+struct TagUsage
+{
+    std::size_t liveBytes{}; //!< Without those that sleep.
+    std::size_t peakBytes{};
+    //! The pages that the tag has to itself, and its blocks in shared pages, rounded up.
+    std::size_t reservedBytes{};
+};
+
+struct TagStats
+{
+    std::string name;
+    bool isSleepable{};
+    bool isAsleep{};
+    std::size_t limit{};
+    std::size_t sleepingBytes{};
+    TagUsage gpu{};
+    TagUsage cpu{};
+    TagUsage pinned{};
+    TagUsage managed{};
+};
+
+//! Every tag, in the order of first use, with the GPU memory on `device` or on all. The peak of several pools is the
+//! sum of their peaks. Makes no driver call.
+[[nodiscard]] TENSORHOLD_API std::vector<TagStats> getTagStats(std::optional<int> device = {});
+
+} // namespace tensorhold

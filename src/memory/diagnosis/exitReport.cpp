@@ -1,0 +1,96 @@
+// What the checking mode says when the process ends.
+
+#include "core/fail.h"
+#include "core/forkWatch.h"
+#include "memory/diagnosis/checker.h"
+#include "memory/pool/owners.h"
+#include "memory/pool/poolCore.h"
+#include "memory/tags/ledger.h"
+#include "tensorhold/core/byteSize.h"
+#include "tensorhold/memory/diagnosis.h"
+
+#include <cstdlib>
+#include <map>
+
+namespace tensorhold
+{
+namespace
+{
+
+constexpr std::size_t kBlocksListed = 5;
+
+ForkWatch const& reportingProcess()
+{
+    static ForkWatch const process;
+    return process;
+}
+
+std::vector<LiveBlock> listAllLiveBlocks()
+{
+    auto blocks = listLedger();
+    for (auto const& core : pool::listPools())
+    {
+        auto const device = core->getDevice();
+        for (auto const block : core->listLiveBlocks())
+        {
+            auto const* const address = toPointer(block.begin);
+            blocks.push_back({address, checking::withoutGuard(address, block.bytes),
+                device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device, block.tag});
+        }
+    }
+    return blocks;
+}
+
+void logLiveBlocks()
+{
+    auto blocks = listAllLiveBlocks();
+    std::ranges::sort(blocks, std::greater{}, &LiveBlock::bytes);
+    std::map<std::pair<TagId, MemoryType>, std::vector<LiveBlock>> groups;
+    for (auto const& block : blocks)
+    {
+        groups[{block.tag, block.memory}].push_back(block);
+    }
+    for (auto const& [key, group] : groups)
+    {
+        std::size_t bytes = 0;
+        std::string largest;
+        for (std::size_t index = 0; index < group.size(); ++index)
+        {
+            bytes += group[index].bytes;
+            if (index < kBlocksListed)
+            {
+                largest
+                    += formatText("{}{} bytes at {}", index != 0 ? ", " : "", group[index].bytes, group[index].address);
+            }
+        }
+        logMessage(LogLevel::kWARNING,
+            formatText("live at exit, {}: {} of {} memory in {} {}: {}{}", describeTag(key.first),
+                formatByteSize(bytes), getMemoryTypeName(key.second), group.size(),
+                group.size() == 1 ? "block" : "blocks", largest,
+                group.size() > kBlocksListed ? " and smaller ones" : ""));
+    }
+}
+
+} // namespace
+
+void checking::scheduleExitReport()
+{
+    static_cast<void>(reportingProcess());
+    std::atexit(detail::reportAtExit);
+}
+
+void detail::reportAtExit() noexcept
+{
+    static std::atomic<bool> isDone{false};
+    logFailure(
+        []
+        {
+            if (checking::isOn() && !reportingProcess().isInherited() && !isDone.exchange(true))
+            {
+                logFailure(checkMemory);
+                logLiveBlocks();
+            }
+        });
+}
+
+} // namespace tensorhold

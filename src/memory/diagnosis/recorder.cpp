@@ -1,0 +1,243 @@
+#include "memory/diagnosis/recorder.h"
+
+#include "core/descriptor.h"
+#include "core/fail.h"
+#include "core/forkWatch.h"
+#include "memory/pool/owners.h"
+#include "memory/pool/poolCore.h"
+#include "tensorhold/core/byteSize.h"
+#include "tensorhold/memory/diagnosis.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstdlib>
+#include <mutex>
+#include <system_error>
+
+namespace tensorhold
+{
+namespace
+{
+
+std::string toCsvCell(std::string const& name)
+{
+    constexpr auto* kPlain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-";
+    if (name.find_first_not_of(kPlain) == std::string::npos)
+    {
+        return name;
+    }
+    std::string cell{'"'};
+    for (char const each : name)
+    {
+        cell.append(each == '"' ? 2 : 1, each);
+    }
+    return cell + '"';
+}
+
+//! Only whole rows reach the file, so that the log of a killed process can be read.
+class TraceFile
+{
+public:
+    explicit TraceFile(std::string path)
+        : mPath{std::move(path)}
+    {
+        // Ranks and workers inherit the variable.
+        if (!tryOpen() && (mPath += formatText(".{}", getpid()), !tryOpen()))
+        {
+            fail("startTrace: another process is recording to {:?}", mPath);
+        }
+        mRows = "Thread,Time,Action,Pointer,Size,Stream,Tag,Reserved\n";
+        flush();
+        throwIfIncomplete();
+    }
+
+    void add(recording::Row const& row, bool isUrgent)
+    {
+        constexpr std::array kActions{"allocate", "free", "allocate failure"};
+        constexpr std::size_t kBufferBytes = 64 * kKiB;
+        auto const now = std::chrono::system_clock::now();
+        std::chrono::hh_mm_ss const time{
+            std::chrono::floor<std::chrono::microseconds>(now - std::chrono::floor<std::chrono::days>(now))};
+        thread_local auto const thread = gettid();
+        mReserved += row.reservedChange;
+        mRows += formatText("{},{:02}:{:02}:{:02}.{:06},{},{:#x},{},{},{},{}\n", thread, time.hours().count(),
+            time.minutes().count(), time.seconds().count(), time.subseconds().count(),
+            kActions[static_cast<std::size_t>(row.action)], row.address, row.bytes, row.stream,
+            toCsvCell(tagOf(row.tag).name), mReserved);
+        if (isUrgent || mRows.size() >= kBufferBytes)
+        {
+            flush();
+        }
+    }
+
+    void flush()
+    {
+        for (std::string_view rest = mRows; !rest.empty() && mFailure.empty();)
+        {
+            auto const count = ::write(mFile.get(), rest.data(), rest.size());
+            if (count < 0 && errno != EINTR)
+            {
+                mFailure
+                    = formatText("the trace {:?} is incomplete: {}", mPath, std::generic_category().message(errno));
+                logMessage(LogLevel::kERROR, mFailure);
+                static_cast<void>(ftruncate(mFile.get(), mWritten) == 0);
+            }
+            rest.remove_prefix(count > 0 ? count : 0);
+        }
+        mWritten += std::ssize(mRows);
+        mRows.clear();
+    }
+
+    void throwIfIncomplete() const
+    {
+        if (!mFailure.empty())
+        {
+            throw Error{mFailure};
+        }
+    }
+
+    [[nodiscard]] std::string const& getPath() const noexcept
+    {
+        return mPath;
+    }
+
+private:
+    bool tryOpen()
+    {
+        mFile = Descriptor{open(mPath.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)};
+        if (mFile && flock(mFile.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        {
+            return false;
+        }
+        // A pipe or a terminal cannot be truncated.
+        if (!mFile || (ftruncate(mFile.get(), 0) != 0 && errno != EINVAL))
+        {
+            fail("cannot write the trace {:?}: {}", mPath, std::generic_category().message(errno));
+        }
+        return true;
+    }
+
+    std::string mPath;
+    Descriptor mFile;
+    std::string mRows;
+    off_t mWritten{};
+    std::ptrdiff_t mReserved{};
+    std::string mFailure;
+};
+
+struct Recorder
+{
+    ForkWatch fork;
+    std::mutex control; //!< Held for a whole start or stop, and taken before any pool's lock.
+    std::mutex mutex;   //!< Guards the two below, and is taken after a pool's lock.
+    std::optional<TraceFile> file;
+    bool isExiting{};
+    std::atomic<bool> isOn{};
+
+    static Recorder& get()
+    {
+        static auto& recorder = *[]
+        {
+            std::atexit([] { get().flushAtExit(); });
+            return new Recorder;
+        }();
+        return recorder;
+    }
+
+    //! Static buffers are freed later, so their rows are written one by one.
+    void flushAtExit()
+    {
+        if (!fork.isInherited())
+        {
+            std::scoped_lock const guard{mutex};
+            isExiting = true;
+            file ? file->flush() : void();
+        }
+    }
+
+    //! Pools that are made meanwhile read isOn once they are listed.
+    void turn(bool on)
+    {
+        isOn = on;
+        for (auto const& core : pool::listPools())
+        {
+            core->followRecorder();
+        }
+    }
+};
+
+} // namespace
+
+void recording::write(Row const& row) noexcept
+{
+    logFailure(
+        [&]
+        {
+            auto& recorder = Recorder::get();
+            std::scoped_lock const guard{recorder.mutex};
+            recorder.file.value().add(row, recorder.isExiting || row.action == Action::kFAILURE);
+        });
+}
+
+bool recording::isOn() noexcept
+{
+    return Recorder::get().isOn && !Recorder::get().fork.isInherited();
+}
+
+void recording::startFromEnvironment()
+{
+    [[maybe_unused]] static bool const isDone = []
+    {
+        char const* const path = std::getenv("TENSORHOLD_TRACE");
+        if (path != nullptr && *path != '\0' && !isOn() && !Recorder::get().fork.isInherited())
+        {
+            startTrace(path);
+        }
+        return true;
+    }();
+}
+
+std::string startTrace(std::string const& path)
+{
+    auto& recorder = Recorder::get();
+    if (recorder.fork.isInherited())
+    {
+        fail("startTrace: a forked process cannot record; start it with exec or the \"spawn\" method instead");
+    }
+    if (path.find('\0') != std::string::npos)
+    {
+        fail("startTrace: a path cannot hold a null character");
+    }
+    std::scoped_lock const controlling{recorder.control};
+    if (recorder.isOn)
+    {
+        fail("startTrace: the trace {:?} is being written; stop it first", recorder.file.value().getPath());
+    }
+    std::unique_lock guard{recorder.mutex};
+    auto used = recorder.file.emplace(path).getPath();
+    guard.unlock();
+    recorder.turn(true);
+    return used;
+}
+
+void stopTrace()
+{
+    auto& recorder = Recorder::get();
+    if (recorder.fork.isInherited())
+    {
+        return;
+    }
+    std::scoped_lock const controlling{recorder.control};
+    recorder.turn(false);
+    std::scoped_lock const guard{recorder.mutex};
+    if (auto file = std::exchange(recorder.file, std::nullopt))
+    {
+        file->flush();
+        file->throwIfIncomplete();
+    }
+}
+
+} // namespace tensorhold

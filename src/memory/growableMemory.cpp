@@ -1,0 +1,144 @@
+#include "tensorhold/memory/growableMemory.h"
+
+#include "core/fail.h"
+#include "device/context.h"
+#include "memory/pool/owners.h"
+#include "memory/pool/poolCore.h"
+#include "tensorhold/memory/memoryCounters.h"
+#include "tensorhold/memory/sleep.h"
+
+#include <mutex>
+#include <set>
+
+namespace tensorhold
+{
+namespace
+{
+
+DevicePool& poolFor(MemoryType memory, std::optional<int> device)
+{
+    if (memory == MemoryType::kGPU)
+    {
+        checkDevice(device.value_or(0), "GrowableMemory");
+        return DevicePool::forDevice(device ? *device : ensureContext());
+    }
+    if (memory != MemoryType::kCPU)
+    {
+        // Pinned memory would need a registration for each piece, and one transfer may not span two.
+        fail("GrowableMemory: only GPU and CPU memory can grow in place, not {}", getMemoryTypeName(memory));
+    }
+    return pool::processHostPool();
+}
+
+} // namespace
+
+class GrowableMemory::State
+{
+public:
+    using Leases = std::multiset<std::size_t>;
+
+    State(std::size_t most, DevicePool& pool)
+        : core{pool::PoolCore::of(pool)}
+        , maxBytes{most}
+        , memory{pool.getDevice() >= 0 ? MemoryType::kGPU : MemoryType::kCPU}
+        , block{core.addGrowable(most)}
+    {
+    }
+
+    State(State const&) = delete;
+    State& operator=(State const&) = delete;
+
+    ~State()
+    {
+        if (!core.isInherited())
+        {
+            logFailure([this] { core.removeGrowable(block); });
+        }
+    }
+
+    Leases::iterator add(std::size_t bytes)
+    {
+        std::scoped_lock const guard{mMutex};
+        auto const longest = getLongest();
+        core.growTo(block, std::max(bytes, longest));
+        MemoryCounters::getInstance().allocate(memory, pool::subtractOrZero(bytes, longest));
+        return mLeases.insert(bytes);
+    }
+
+    void remove(Leases::iterator lease)
+    {
+        if (core.isInherited())
+        {
+            return;
+        }
+        std::scoped_lock const guard{mMutex};
+        auto const before = getLongest();
+        mLeases.erase(lease);
+        if (auto const longest = getLongest(); longest < before)
+        {
+            MemoryCounters::getInstance().deallocate(memory, before - longest);
+            core.shrinkTo(block, longest);
+        }
+    }
+
+    pool::PoolCore& core;
+    std::size_t maxBytes;
+    MemoryType memory;
+    pool::Address block;
+
+private:
+    [[nodiscard]] std::size_t getLongest() const noexcept
+    {
+        return mLeases.empty() ? 0 : *mLeases.rbegin();
+    }
+
+    std::mutex mMutex;
+    Leases mLeases;
+};
+
+GrowableMemory::GrowableMemory(std::size_t maxBytes, MemoryType memory, std::optional<int> device)
+    : GrowableMemory{maxBytes, poolFor(memory, device)}
+{
+}
+
+GrowableMemory::GrowableMemory(std::size_t maxBytes, DevicePool& pool)
+    : mState{std::make_shared<State>(maxBytes, pool)}
+{
+}
+
+GrowableMemory::Lease GrowableMemory::lease(std::size_t bytes) const
+{
+    if (bytes > mState->maxBytes)
+    {
+        fail("GrowableMemory: {} bytes are above the reserved maximum of {}", bytes, mState->maxBytes);
+    }
+    checkAwake("resizing", data());
+    return {data(),
+        [state = mState, lease = mState->add(bytes)](void const* /*same*/) mutable
+        {
+            logFailure([&] { state->remove(lease); });
+            state.reset();
+        }};
+}
+
+void* GrowableMemory::data() const noexcept
+{
+    return toPointer(mState->block);
+}
+
+std::size_t GrowableMemory::getMaxBytes() const noexcept
+{
+    return mState->maxBytes;
+}
+
+MemoryType GrowableMemory::getMemoryType() const noexcept
+{
+    return mState->memory;
+}
+
+int GrowableMemory::getDevice() const noexcept
+{
+    return mState->core.getDevice();
+}
+
+} // namespace tensorhold

@@ -1,0 +1,92 @@
+// Taking the memory from under a zone's pages, and putting it back.
+
+#include "memory/pool/pageMap.h"
+
+#include <algorithm>
+
+namespace tensorhold::pool
+{
+
+std::vector<Page*> PageMap::listPagesIn(Zone const& zone)
+{
+    std::vector<Page*> pages;
+    for (auto& [serial, page] : mPages)
+    {
+        if (regionOf(page.at)->zone == &zone)
+        {
+            pages.push_back(&page);
+        }
+    }
+    return pages;
+}
+
+void PageMap::suspend(Zone const& zone)
+{
+    for (auto* const page : listPagesIn(zone))
+    {
+        for (auto const address : std::vector{page->mappings})
+        {
+            // A graph may still have an alias as an argument.
+            if (auto& mapping = mMappings.at(address); mapping.isAlias() && !mapping.mayBeInUse())
+            {
+                unmapAt(address);
+            }
+            else if (!mapping.isSuspended)
+            {
+                mSource->unmap(address, page->size);
+                mapping.isSuspended = true;
+            }
+        }
+    }
+}
+
+void PageMap::discard(Zone const& zone)
+{
+    for (auto* const page : listPagesIn(zone))
+    {
+        if (page->handle)
+        {
+            mUnmapped.push_back({*page->handle, page->size});
+            page->handle.reset();
+        }
+    }
+}
+
+void PageMap::resume(Zone const& zone)
+{
+    std::vector<Range> mapped;
+    for (auto* const page : listPagesIn(zone))
+    {
+        if (!page->handle)
+        {
+            page->handle = mSource->create(page->size);
+            countCreated(page->size);
+        }
+        for (auto const address : page->mappings)
+        {
+            auto& mapping = mMappings.at(address);
+            if (mapping.isSuspended)
+            {
+                mSource->map(address, page->size, *page->handle);
+                mapping.isSuspended = false;
+            }
+            mapped.push_back(mapping.addresses);
+        }
+    }
+    for (auto const run : joinAdjacent(std::move(mapped)))
+    {
+        mSource->grantAccess(run.begin, run.size());
+    }
+}
+
+std::size_t PageMap::countDiscardedBytes(Zone const& zone)
+{
+    std::size_t bytes = 0;
+    for (auto const* const page : listPagesIn(zone))
+    {
+        bytes += page->handle ? 0 : page->size;
+    }
+    return bytes;
+}
+
+} // namespace tensorhold::pool

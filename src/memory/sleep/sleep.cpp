@@ -1,0 +1,272 @@
+// The order of the steps in a sleep and a wake, over all pools. pool/dormancy.cpp has each pool's part.
+
+#include "tensorhold/memory/sleep.h"
+
+#include "core/fail.h"
+#include "core/forkWatch.h"
+#include "core/profilerRange.h"
+#include "memory/diagnosis/checker.h"
+#include "memory/ownStream.h"
+#include "memory/pool/owners.h"
+#include "memory/pool/poolCore.h"
+#include "memory/sleep/backup.h"
+#include "memory/tags/ledger.h"
+#include "tensorhold/core/byteSize.h"
+
+#include <list>
+#include <map>
+#include <mutex>
+
+namespace tensorhold
+{
+
+std::atomic<int> detail::gSleepingTags{0};
+
+namespace
+{
+
+using pool::PoolCore;
+
+//! A tag, from the start of its sleep to the end of its wake. Every step can be repeated after a failure.
+class Slumber
+{
+public:
+    explicit Slumber(TagId tag)
+        : mTag{tag}
+    {
+        ++detail::gSleepingTags;
+        tagOf(mTag).isAsleep = true;
+    }
+
+    Slumber(Slumber const&) = delete;
+    Slumber& operator=(Slumber const&) = delete;
+
+    ~Slumber()
+    {
+        forParts([this](PoolCore& core, Part& /*part*/) { core.endDormancy(mTag); });
+        tagOf(mTag).isAsleep = false;
+        --detail::gSleepingTags;
+    }
+
+    //! Changes no page that has contents.
+    void prepare(Contents contents)
+    {
+        TagStats outside;
+        addLedgerUsage(mTag, std::nullopt, outside);
+        if (outside.gpu.liveBytes != 0)
+        {
+            fail("sleep: the tag {} has {} of GPU memory that is not from a DevicePool, such as shareable, multicast "
+                 "and gpuSync tensors; allocate those outside the tag",
+                describeTag(mTag), formatByteSize(outside.gpu.liveBytes));
+        }
+        for (auto const& core : pool::listPools())
+        {
+            if (core->getDevice() >= 0 && core->beginDormancy(mTag))
+            {
+                mParts.push_back({core});
+            }
+        }
+        await("sleep");
+        checking::checkGuardsOf(mTag);
+        forParts(
+            [&](PoolCore& core, Part& part)
+            {
+                auto const ranges = core.tidyDormant(mTag);
+                if (contents == Contents::kKEEP)
+                {
+                    part.backup.emplace(core.getDevice(), ranges);
+                }
+            });
+    }
+
+    //! Can be undone by remap, since the pages still exist.
+    void unmap()
+    {
+        forParts([this](PoolCore& core, Part& /*part*/) { core.unmapDormant(mTag); });
+    }
+
+    void remap()
+    {
+        forParts([this](PoolCore& core, Part& /*part*/) { core.mapDormant(mTag); });
+    }
+
+    //! The point of no return, so it does not fail. A page that the driver does not take goes at the next try or trim.
+    void release(Contents contents)
+    {
+        mIsReleased = true;
+        forParts(
+            [&](PoolCore& core, Part& part)
+            {
+                contents == Contents::kDROP ? part.backup.reset() : void();
+                logFailure([&] { core.releaseDormant(mTag); });
+            });
+    }
+
+    [[nodiscard]] bool isReleased() const noexcept
+    {
+        return mIsReleased;
+    }
+
+    void wake()
+    {
+        await("wake");
+        try
+        {
+            forParts([this](PoolCore& core, Part& part) { part.ranges = core.tidyDormant(mTag); });
+            remap();
+            if (mIsReleased)
+            {
+                forParts(fill);
+                checking::renewGuardsOf(mTag);
+            }
+        }
+        catch (...)
+        {
+            if (mIsReleased)
+            {
+                logFailure(
+                    [this]
+                    {
+                        unmap();
+                        release(Contents::kKEEP);
+                    });
+            }
+            throw;
+        }
+    }
+
+private:
+    struct Part
+    {
+        std::weak_ptr<PoolCore> core;
+        std::optional<Backup> backup{};
+        std::vector<pool::Range> ranges{}; //!< To be filled.
+    };
+
+    template <typename Visit>
+    void forParts(Visit const& visit)
+    {
+        for (auto& part : mParts)
+        {
+            if (auto const core = part.core.lock())
+            {
+                visit(*core, part);
+            }
+        }
+    }
+
+    void await(char const* operation) const
+    {
+        if (!mParts.empty())
+        {
+            pool::awaitAllDevices(operation);
+        }
+    }
+
+    static void fill(PoolCore const& core, Part const& part)
+    {
+        if (part.backup)
+        {
+            part.backup->restore(part.ranges);
+            return;
+        }
+        OwnStream const stream{core.getDevice()};
+        for (auto const range : part.ranges)
+        {
+            check(driver().memsetD8Async(range.begin, 0, range.size(), stream.get()), "cuMemsetD8Async");
+        }
+        stream.finish();
+    }
+
+    TagId mTag;
+    std::list<Part> mParts;
+    bool mIsReleased{};
+};
+
+struct Sleepers
+{
+    ForkWatch fork;
+    std::mutex mutex; //!< Held for a whole sleep or wake.
+    std::map<TagId, Slumber> byTag;
+};
+
+//! Never destroyed, so that tags may sleep at exit.
+Sleepers& sleepersFor(char const* operation, TagId tag)
+{
+    static auto& sleepers = *new Sleepers;
+    if (!tagOf(tag).isSleepable)
+    {
+        fail("{}: the tag {} was not opened as sleepable", operation, describeTag(tag));
+    }
+    if (sleepers.fork.isInherited())
+    {
+        fail("{}: this process was forked from the one that has the memory", operation);
+    }
+    return sleepers;
+}
+
+} // namespace
+
+void sleepTag(std::string_view name, Contents contents)
+{
+    ProfilerRange const range{"sleep"};
+    auto const tag = findTag("sleep", name);
+    auto& sleepers = sleepersFor("sleep", tag);
+    std::scoped_lock const guard{sleepers.mutex};
+    if (auto const earlier = sleepers.byTag.find(tag); earlier != sleepers.byTag.end())
+    {
+        if (earlier->second.isReleased())
+        {
+            earlier->second.unmap();
+            earlier->second.release(contents);
+            return;
+        }
+        earlier->second.remap();
+        sleepers.byTag.erase(earlier);
+    }
+    auto& slumber = sleepers.byTag.try_emplace(tag, tag).first->second;
+    bool isPrepared = false;
+    try
+    {
+        slumber.prepare(contents);
+        isPrepared = true;
+        slumber.unmap();
+    }
+    catch (...)
+    {
+        // If its pages cannot be mapped again either, it stays asleep and has them still.
+        logFailure(
+            [&]
+            {
+                isPrepared ? slumber.remap() : void();
+                sleepers.byTag.erase(tag);
+            });
+        throw;
+    }
+    slumber.release(contents);
+}
+
+void wakeTag(std::string_view name)
+{
+    ProfilerRange const range{"wake"};
+    auto const tag = findTag("wake", name);
+    auto& sleepers = sleepersFor("wake", tag);
+    std::scoped_lock const guard{sleepers.mutex};
+    if (auto const entry = sleepers.byTag.find(tag); entry != sleepers.byTag.end())
+    {
+        entry->second.wake();
+        sleepers.byTag.erase(entry);
+    }
+}
+
+void detail::failIfAsleep(char const* operation, void const* address)
+{
+    auto* const owner = pool::ownerOf(address);
+    if (auto const tag = owner != nullptr ? PoolCore::of(*owner).findSleeper(toDevicePointer(address)) : TagId{};
+        tag != 0)
+    {
+        fail("{}: the memory at {} is asleep; wake the tag {} first", operation, address, describeTag(tag));
+    }
+}
+
+} // namespace tensorhold

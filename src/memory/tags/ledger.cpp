@@ -1,0 +1,168 @@
+#include "memory/tags/ledger.h"
+
+#include "core/fail.h"
+#include "core/forkSafeMutex.h"
+#include "device/context.h"
+#include "memory/diagnosis/checker.h"
+#include "memory/pool/range.h"
+#include "tensorhold/core/byteSize.h"
+
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+namespace tensorhold
+{
+namespace
+{
+
+struct TagLedger
+{
+    struct Account
+    {
+        Tally tally;
+        std::size_t claimedBytes{}; //!< Being allocated.
+    };
+
+    Account& accountOf(LiveBlock const& block)
+    {
+        return accounts[{block.tag, block.memory, block.device}];
+    }
+
+    std::map<std::tuple<TagId, MemoryType, int>, Account> accounts;
+    std::unordered_map<void const*, std::pair<LiveBlock, std::size_t>> blocks; //!< With their rounded sizes.
+};
+
+TagLedger& tagLedger()
+{
+    static auto& ledger = *new TagLedger;
+    return ledger;
+}
+
+//! Spares a free the lock while the ledger is empty.
+std::atomic<std::size_t> gLedgerBlocks{0};
+
+bool isCounted(TagId tag, std::size_t bytes)
+{
+    return bytes != 0 && (tag != 0 || (checking::isOn() && gLabel.purpose != Purpose::kINTERNAL));
+}
+
+//! Under the mutex.
+void enterInLedger(LiveBlock const& block, std::size_t rounded)
+{
+    auto& ledger = tagLedger();
+    ledger.blocks.insert_or_assign(block.address, std::pair{block, rounded});
+    gLedgerBlocks = ledger.blocks.size();
+    ledger.accountOf(block).tally.add(block.bytes, rounded);
+}
+
+} // namespace
+
+LedgerEntry::LedgerEntry(MemoryType memory, int device, std::size_t bytes, std::size_t unit)
+{
+    auto const tag = currentTagLabel().tag;
+    if (!isCounted(tag, bytes))
+    {
+        return;
+    }
+    device = memory == MemoryType::kGPU && device < 0 ? ensureContext() : device;
+    LiveBlock const block{
+        nullptr, bytes, memory == MemoryType::kPINNEDPOOL ? MemoryType::kPINNED : memory, device, tag};
+    std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
+    auto& account = tagLedger().accountOf(block);
+    if (memory == MemoryType::kGPU && tagOf(tag).isAsleep)
+    {
+        fail("allocating {} bytes of GPU memory: the tag {} is asleep; wake it first", bytes, describeTag(tag));
+    }
+    if (auto const taken = account.tally.liveBytes + account.claimedBytes;
+        tag != 0 && !tagOf(tag).hasRoom(taken, bytes))
+    {
+        fail<OutOfMemory>("out of memory for {} bytes ({}) of {} memory: {}", bytes, formatByteSize(bytes),
+            getMemoryTypeName(block.memory), tagOf(tag).describeLimit(taken));
+    }
+    account.claimedBytes += bytes;
+    mBlock = block;
+    mRounded = pool::roundUp(bytes, unit);
+}
+
+LedgerEntry::~LedgerEntry()
+{
+    if (mBlock.bytes != 0)
+    {
+        std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
+        tagLedger().accountOf(mBlock).claimedBytes -= mBlock.bytes;
+    }
+}
+
+void* LedgerEntry::commit(void* address)
+{
+    if (mBlock.bytes != 0)
+    {
+        std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
+        mBlock.address = address;
+        enterInLedger(mBlock, mRounded);
+        auto& account = tagLedger().accountOf(mBlock);
+        account.claimedBytes -= std::exchange(mBlock.bytes, 0);
+    }
+    return address;
+}
+
+void addToLedger(LiveBlock block)
+{
+    block.tag = currentTagLabel().tag;
+    if (isCounted(block.tag, block.bytes))
+    {
+        std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
+        enterInLedger(block, block.bytes);
+    }
+}
+
+void eraseFromLedger(void const* address) noexcept
+{
+    if (gLedgerBlocks.load(std::memory_order_relaxed) == 0)
+    {
+        return;
+    }
+    std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
+    if (auto const entry = tagLedger().blocks.extract(address))
+    {
+        auto const& [block, rounded] = entry.mapped();
+        tagLedger().accountOf(block).tally.remove(block.bytes, rounded);
+        --gLedgerBlocks;
+    }
+}
+
+void addLedgerUsage(TagId tag, std::optional<int> device, TagStats& stats)
+{
+    std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
+    auto const& accounts = tagLedger().accounts;
+    for (auto next = accounts.lower_bound({tag, MemoryType::kGPU, -1});
+         next != accounts.end() && std::get<TagId>(next->first) == tag; ++next)
+    {
+        auto const memory = std::get<MemoryType>(next->first);
+        if (memory == MemoryType::kGPU && device && *device != std::get<int>(next->first))
+        {
+            continue;
+        }
+        auto& usage = memory == MemoryType::kGPU ? stats.gpu
+            : memory == MemoryType::kCPU         ? stats.cpu
+            : memory == MemoryType::kUVM         ? stats.managed
+                                                 : stats.pinned;
+        usage.liveBytes += next->second.tally.liveBytes;
+        usage.peakBytes += next->second.tally.peakBytes;
+        usage.reservedBytes += next->second.tally.roundedBytes;
+    }
+}
+
+std::vector<LiveBlock> listLedger()
+{
+    std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
+    std::vector<LiveBlock> blocks;
+    for (auto const& entry : tagLedger().blocks)
+    {
+        blocks.push_back(entry.second.first);
+    }
+    return blocks;
+}
+
+} // namespace tensorhold

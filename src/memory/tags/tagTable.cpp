@@ -1,0 +1,100 @@
+#include "memory/tags/tagTable.h"
+
+#include "core/fail.h"
+#include "core/forkSafeMutex.h"
+#include "tensorhold/core/byteSize.h"
+
+#include <array>
+#include <cctype>
+#include <map>
+
+namespace tensorhold
+{
+namespace
+{
+
+constexpr std::size_t kLongestTagName = 128;
+
+struct TagTable
+{
+    std::array<Tag, std::size_t{1} << kTagBits> tags;
+    std::map<std::string_view, TagId> byName; //!< Under the mutex.
+};
+
+TagTable& tagTable()
+{
+    static auto& table = *new TagTable;
+    return table;
+}
+
+void checkTagName(char const* operation, std::string_view name)
+{
+    if (name.empty() || name.size() > kLongestTagName)
+    {
+        fail("{}: a tag's name has 1 to {} bytes, not {}", operation, kLongestTagName, name.size());
+    }
+    if (std::ranges::any_of(name, [](unsigned char each) { return each < ' ' || each == '\x7f'; }))
+    {
+        fail("{}: the tag's name {:?} has a control character", operation, name);
+    }
+}
+
+} // namespace
+
+std::string Tag::describeLimit(std::size_t liveBytes) const
+{
+    auto const most = limit.load();
+    return formatText("the tag {:?} has {} live, and its limit is {} bytes ({})", name, formatByteSize(liveBytes), most,
+        formatByteSize(most));
+}
+
+Tag& tagOf(TagId tag) noexcept
+{
+    return tagTable().tags[tag];
+}
+
+TagId findTag(char const* operation, std::string_view name)
+{
+    checkTagName(operation, name);
+    std::scoped_lock const guard{forkSafeMutex<TagTable>()};
+    auto const found = tagTable().byName.find(name);
+    if (found == tagTable().byName.end())
+    {
+        fail("{}: no tag {:?} has been opened", operation, name);
+    }
+    return found->second;
+}
+
+std::string describeTag(TagId tag)
+{
+    return tag != 0 ? formatText("{:?}", tagOf(tag).name) : "untagged";
+}
+
+TagId detail::openTag(std::string_view name, TagOptions const& options)
+{
+    checkTagName("tag", name);
+    std::scoped_lock const guard{forkSafeMutex<TagTable>()};
+    auto& table = tagTable();
+    auto found = table.byName.find(name);
+    if (found == table.byName.end())
+    {
+        auto const next = table.byName.size() + 1;
+        if (next == table.tags.size())
+        {
+            fail("tag: {:?} is one too many, since a process has at most {} tags", name, next - 1);
+        }
+        found = table.byName.emplace(table.tags[next].name = name, static_cast<TagId>(next)).first;
+        gLastTag = found->second;
+    }
+    auto& tag = table.tags[found->second];
+    tag.isSleepable = tag.isSleepable || options.isSleepable;
+    tag.limit = options.limit.value_or(tag.limit);
+    return found->second;
+}
+
+TagId detail::exchangeTag(TagId tag) noexcept
+{
+    return std::exchange(gLabel.tag, tag);
+}
+
+} // namespace tensorhold

@@ -1,0 +1,111 @@
+#pragma once
+
+#include "tensorhold/memory/tags.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+// The process's tags, and which one each thread allocates under.
+
+namespace tensorhold
+{
+
+using detail::TagId;
+
+//! A block's entry in its pool has this many bits for the tag.
+inline constexpr int kTagBits = 10;
+
+//! Never destroyed.
+struct Tag
+{
+    std::string name;
+    std::atomic<std::size_t> limit{TagOptions::kNoLimit};
+    std::atomic<bool> isSleepable{};
+    std::atomic<bool> isAsleep{};
+
+    [[nodiscard]] bool hasRoom(std::size_t liveBytes, std::size_t bytes) const noexcept
+    {
+        auto const most = limit.load(std::memory_order_relaxed);
+        return bytes <= most && liveBytes <= most - bytes;
+    }
+
+    //! What to say where there is no room.
+    [[nodiscard]] std::string describeLimit(std::size_t liveBytes) const;
+};
+
+//! The tags are 1 to this.
+inline std::atomic<TagId> gLastTag{0};
+
+[[nodiscard]] Tag& tagOf(TagId tag) noexcept;
+
+//! Throws Error, naming `operation`, if there is none.
+[[nodiscard]] TagId findTag(char const* operation, std::string_view name);
+
+//! The quoted name, or "untagged".
+[[nodiscard]] std::string describeTag(TagId tag);
+
+//! What an allocation is for.
+enum class Purpose : std::uint8_t
+{
+    kUSER,
+    kPIECE,    //!< Another allocator will place blocks in it. It is counted, but neither sleeps nor gets a guard.
+    kINTERNAL, //!< The library's own, which no tag counts.
+};
+
+struct Label
+{
+    TagId tag{};
+    Purpose purpose{};
+};
+
+inline constinit thread_local Label gLabel{};
+
+//! Thread-local data costs a call in a shared library, which a process without tags is spared.
+[[nodiscard]] inline Label currentTagLabel() noexcept
+{
+    return gLastTag.load(std::memory_order_relaxed) != 0 ? gLabel : Label{};
+}
+
+class PurposeScope
+{
+public:
+    explicit PurposeScope(Purpose purpose) noexcept
+        : mOuter{std::exchange(gLabel, {purpose == Purpose::kINTERNAL ? TagId{} : gLabel.tag, purpose})}
+    {
+    }
+
+    PurposeScope(PurposeScope const&) = delete;
+    PurposeScope& operator=(PurposeScope const&) = delete;
+
+    ~PurposeScope()
+    {
+        gLabel = mOuter;
+    }
+
+private:
+    Label mOuter;
+};
+
+//! Counts a tag's blocks in one place.
+struct Tally
+{
+    std::size_t liveBytes{};
+    std::size_t roundedBytes{};
+    std::size_t peakBytes{};
+
+    void add(std::size_t bytes, std::size_t rounded) noexcept
+    {
+        liveBytes += bytes;
+        roundedBytes += rounded;
+        peakBytes = std::max(peakBytes, liveBytes);
+    }
+
+    void remove(std::size_t bytes, std::size_t rounded) noexcept
+    {
+        liveBytes -= bytes;
+        roundedBytes -= rounded;
+    }
+};
+
+} // namespace tensorhold

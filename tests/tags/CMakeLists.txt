@@ -1,0 +1,12 @@
+# A profiler loads into a process through NVTX in the same way.
+add_library(rangePrinter MODULE profiler/rangePrinter.cpp)
+target_link_libraries(rangePrinter PRIVATE tensorhold_cuda_headers)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+tensorhold_add_test(tagTests SOURCES ${sources})
+add_dependencies(tagTests rangePrinter)
+set_target_properties(rangePrinter PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:tagTests>)
+
+if(TARGET kv_cache)
+    tensorhold_register_test(kvCacheExample GPU_ONLY COMMAND kv_cache)
+endif()

@@ -1,0 +1,285 @@
+#include "support/blockedStream.h"
+#include "support/graph.h"
+#include "support/standIn.h"
+#include "tags/fixtures.h"
+
+#include <sstream>
+
+namespace tensorhold::test
+{
+namespace
+{
+
+class Sleep : public testing::Test
+{
+protected:
+    ~Sleep() override
+    {
+        trimPinned();
+    }
+
+    [[nodiscard]] Span takeFilled(std::size_t bytes, std::uint8_t byte)
+    {
+        return filled(takeUnder(mTag, kSleepable, mPool, bytes, mStream), byte, mStream);
+    }
+
+    std::string const mTag = ownTag();
+    DevicePool mPool;
+    CudaStream mStream;
+};
+
+TEST_F(Sleep, GivesTheMemoryToTheDriverAndRestoresEveryByte)
+{
+    auto const awake = filled(take(mPool, kLarge, mStream), 9, mStream);
+    auto const others = mPool.getStats().reservedBytes;
+    auto const small = takeFilled(1000, 1);
+    auto const large = takeFilled(70 * kMiB + 3, 2);
+    auto const before = freeOnDevice();
+    sleepTag(mTag);
+    EXPECT_GE(freeOnDevice(), before + 70 * kMiB);
+    EXPECT_LE(mPool.getStats().reservedBytes, others);
+    EXPECT_EQ(mPool.getStats().liveBytes, kLarge);
+    EXPECT_EQ(mPool.getStats().sleepingBytes, small.bytes + large.bytes);
+    auto const stats = statsOf(mTag);
+    EXPECT_TRUE(stats.isAsleep);
+    EXPECT_EQ(stats.gpu.liveBytes + stats.gpu.reservedBytes, 0);
+    EXPECT_EQ(stats.sleepingBytes, small.bytes + large.bytes);
+    mPool.validate();
+
+    auto const meanwhile = drain(mPool, 16 * kMiB, 3, mStream);
+    sleepTag(mTag);
+    wakeTag(mTag);
+    wakeTag(mTag);
+    EXPECT_TRUE(holds(small, 1) && holds(large, 2) && holds(awake, 9) && allHold(meanwhile, 3));
+    EXPECT_EQ(statsOf(mTag).gpu.liveBytes, small.bytes + large.bytes);
+    mPool.validate();
+}
+
+TEST_F(Sleep, DroppedContentsNeedNoPinnedMemoryAndWakeAsZeros)
+{
+    auto const block = takeFilled(kLarge, 1);
+    auto const pinned = getPinnedStats().bytes;
+    sleepTag(mTag, Contents::kDROP);
+    EXPECT_EQ(getPinnedStats().bytes, pinned);
+    wakeTag(mTag);
+    EXPECT_TRUE(holds(block, 0));
+}
+
+TEST_F(Sleep, KeepsItsPinnedMemoryUntilATrim)
+{
+    auto const pinned = getPinnedStats().bytes;
+    static_cast<void>(takeFilled(kLarge, 1));
+    for (int round = 0; round < 3; ++round)
+    {
+        sleepTag(mTag);
+        trimPinned();
+        wakeTag(mTag);
+        EXPECT_EQ(getPinnedStats().bytes, pinned + kLarge);
+    }
+    trimPinned();
+    EXPECT_EQ(getPinnedStats().bytes, pinned);
+}
+
+TEST_F(Sleep, WaitsForPendingWorkAsDoesWake)
+{
+    auto const block = takeFilled(kLarge, 1);
+    BlockedStream first;
+    fill(block, 2, first);
+    first.releaseAfter();
+    sleepTag(mTag);
+    BlockedStream second;
+    second.releaseAfter();
+    wakeTag(mTag);
+    EXPECT_TRUE(second.isReleased());
+    EXPECT_TRUE(holds(block, 2));
+}
+
+TEST_F(Sleep, AGraphReplaysWithItsFreedInputsAndMovedScratch)
+{
+    mPool.setLimit(16 * kMiB);
+    auto const input = takeFilled(kSmall, 1);
+    auto const output = takeFilled(kSmall, 0);
+    auto const bytesOf = [](Span block) { return TensorRef::of(block.data, DataType::kUINT8, bytesShape(kSmall)); };
+    mStream.synchronize();
+    CapturedGraph graph{mStream};
+    auto const scratch = take(mPool, 12 * kMiB, mStream);
+    copy(bytesOf(input), bytesOf(scratch), mStream);
+    copy(bytesOf(scratch), bytesOf(output), mStream);
+    mPool.free(scratch.data, mStream);
+    // At the limit this takes the scratch's pages, which the graph goes on reaching through their aliases.
+    auto const last = takeUnder(mTag, {}, mPool, 12 * kMiB, mStream);
+    fill(last, 7, mStream);
+    graph.end();
+    mPool.free(input.data, mStream);
+    sleepTag(mTag);
+    EXPECT_EQ(mPool.getStats().reservedBytes, 0);
+    wakeTag(mTag);
+    graph.launch(mStream);
+    synchronize(mStream);
+    EXPECT_TRUE(holds(output, 1) && holds(last, 7));
+}
+
+TEST_F(Sleep, BlocksFreedMeanwhileTakeNoMemoryAtTheWake)
+{
+    auto const kept = takeFilled(kSmall, 1);
+    auto const freed = takeFilled(32 * kMiB, 2);
+    sleepTag(mTag);
+    mPool.free(freed.data, mStream);
+    mPool.validate();
+    mPool.setLimit(2 * kMiB);
+    wakeTag(mTag);
+    EXPECT_TRUE(holds(kept, 1));
+    mPool.free(kept.data, mStream);
+    EXPECT_TRUE(trimsToNothing(mPool));
+}
+
+TEST_F(Sleep, AWakeWithoutRoomCanBeTriedAgain)
+{
+    mPool.setLimit(32 * kMiB);
+    auto const block = takeFilled(20 * kMiB, 1);
+    sleepTag(mTag);
+    auto const other = take(mPool, 30 * kMiB, mStream);
+    EXPECT_THROW_WITH(wakeTag(mTag), OutOfMemory, "limit is 33554432", "Asleep: 20.00 MiB \"" + mTag);
+    EXPECT_TRUE(statsOf(mTag).isAsleep);
+    mPool.free(other.data, mStream);
+    wakeTag(mTag);
+    EXPECT_TRUE(holds(block, 1));
+}
+
+TEST_F(Sleep, WithoutPinnedMemoryItStaysAwake)
+{
+    auto const block = takeFilled(kLarge, 1);
+    auto const limit = getPinnedLimit();
+    setPinnedLimit(kMiB);
+    EXPECT_THROW_WITH(sleepTag(mTag), OutOfMemory, "pinned limit");
+    setPinnedLimit(limit);
+    EXPECT_FALSE(statsOf(mTag).isAsleep);
+    EXPECT_TRUE(holds(block, 1));
+}
+
+TEST_F(Sleep, EveryUseOfASleepingTensorThrows)
+{
+    BufferManager const manager;
+    auto const shape = ITensor::makeShape({4, 1, 64});
+    std::optional<TagScope> scope{std::in_place, mTag, kSleepable};
+    ITensor::SharedPtr const tensor = manager.gpu(shape, DataType::kFLOAT);
+    GrowableTensor growable{shape, shape, DataType::kFLOAT};
+    InputStager stager{{{shape, DataType::kFLOAT}}, std::make_shared<CudaStream>()};
+    scope.reset();
+    auto const other = manager.gpu(shape, DataType::kFLOAT);
+    auto const host = BufferManager::cpu(shape, DataType::kFLOAT);
+    auto const ref = TensorRef::of(*tensor);
+    auto const cache = BlockCache::blockFirst(ref);
+    std::vector<std::int32_t> const ids{0};
+    sleepTag(mTag);
+    std::vector<std::function<void()>> const uses{[&] { manager.copy(*tensor, *host); },
+        [&] { manager.copy(tensor->data(), *host); }, [&] { manager.setZero(*ITensor::slice(tensor, 1, 1)); },
+        [&] { std::ostringstream{} << *tensor; }, [&] { static_cast<void>(bufferCast<float>(*tensor)); },
+        [&] { copy(TensorRef::of(*other), ref); }, [&] { tensorhold::fill(ref, 1); },
+        [&] { copyBlocks(cache, ids, BlockCache::blockFirst(TensorRef::of(*other)), ids); },
+        [&] { saveNpy(ref, testing::TempDir() + "asleep.npy"); }, [&] { static_cast<void>(shareTensor(ref, nullptr)); },
+        [&] { static_cast<void>(DevicePool::forDevice(0).hold(ref.data)); }, [&] { growable.resize(1); },
+        [&] { static_cast<void>(ITensor::wrap(ref.data, DataType::kFLOAT, shape)); }, [&] { stager.upload(); },
+        [&] { static_cast<void>(takeUnder(mTag, {}, DevicePool::forDevice(0), 1024, manager.getStream())); }};
+    for (auto const& use : uses)
+    {
+        EXPECT_THROW_WITH(use(), Error, "asleep", mTag) << &use - uses.data();
+    }
+    manager.copy(*other, *host);
+    wakeTag(mTag);
+    manager.copy(*tensor, *host);
+}
+
+TEST_F(Sleep, RefusesAndSaysWhy)
+{
+    EXPECT_THROW_WITH(sleepTag("never opened"), Error, "no tag \"never opened\"");
+    auto const early = takeUnder(mTag, {}, mPool, kSmall);
+    EXPECT_THROW_WITH(sleepTag(mTag), Error, "not opened as sleepable");
+    auto const block = takeFilled(kLarge, 1);
+    EXPECT_THROW_WITH(sleepTag(mTag), Error, "64.00 KiB", "outside its arena");
+    mPool.free(early.data);
+    {
+        auto const hold = mPool.hold(block.data);
+        EXPECT_THROW_WITH(sleepTag(mTag), Error, "4.00 MiB", "has a hold");
+    }
+    auto const ticket = shareTensor(TensorRef::of(block.data, DataType::kUINT8, bytesShape(1)), nullptr, {true});
+    EXPECT_THROW_WITH(sleepTag(mTag), Error, "shared with another process");
+    revokeTicket(ticket);
+    {
+        TagScope const scope{mTag};
+        auto const direct = BufferManager::gpuSync(100);
+        EXPECT_THROW_WITH(sleepTag(mTag), Error, "100 B", "not from a DevicePool");
+    }
+    CapturedGraph graph{mStream};
+    EXPECT_THROW_WITH(sleepTag(mTag), Error, "being captured");
+    graph.end();
+    EXPECT_TRUE(holds(block, 1));
+    sleepTag(mTag);
+    wakeTag(mTag);
+}
+
+TEST_F(Sleep, AHoldOnTheAddressKeepsAFreedBlockThroughIt)
+{
+    auto const block = takeFilled(kLarge, 1);
+    auto const hold = mPool.hold(block.data, HoldOn::kADDRESS);
+    mPool.free(block.data, mStream);
+    sleepTag(mTag);
+    EXPECT_EQ(mPool.getStats().reservedBytes, 0);
+    wakeTag(mTag);
+    auto const next = takeFilled(kLarge, 2);
+    synchronize(mStream);
+    EXPECT_TRUE(holds(block, 1) && holds(next, 2));
+}
+
+TEST_F(Sleep, CoversEveryDeviceAndPeerAccess)
+{
+    SKIP_UNLESS_DEVICES(2);
+    DevicePool second{{.device = 1}};
+    auto const here = takeFilled(kLarge, 1);
+    auto const there = takeUnder(mTag, {}, second, kLarge);
+    sleepTag(mTag);
+    EXPECT_EQ(second.getStats().reservedBytes, 0);
+    second.enablePeerAccess(0);
+    wakeTag(mTag);
+    EXPECT_TRUE(holds(here, 1) && holds(filled(there, 2, mStream), 2));
+}
+
+TEST_F(Sleep, OutlastsAPool)
+{
+    {
+        DevicePool shortLived;
+        static_cast<void>(takeUnder(mTag, kSleepable, shortLived, kLarge));
+        sleepTag(mTag);
+    }
+    wakeTag(mTag);
+    EXPECT_FALSE(statsOf(mTag).isAsleep);
+}
+
+TEST_F(Sleep, LosesNothingWhicheverDriverCallFails)
+{
+    SKIP_UNLESS_STAND_IN("it injects faults");
+    setLogLevel(LogLevel::kOFF);
+    std::vector const blocks{takeFilled(kSmall, 1), takeFilled(kLarge, 1)};
+    for (bool const isSticky : {false, true})
+    {
+        auto const faults = failEachCallInTurn(
+            [&](InjectedFault& fault)
+            {
+                isSticky ? fault.makeSticky() : void();
+                logFailure([&] { sleepTag(mTag); });
+                logFailure([&] { wakeTag(mTag); });
+                fault.disarm();
+                require(cuCtxSynchronize());
+                mPool.validate();
+                wakeTag(mTag);
+                EXPECT_TRUE(allHold(blocks, 1)) << fault.function();
+            });
+        EXPECT_GT(faults, 30);
+    }
+    setLogLevel(LogLevel::kWARNING);
+    freeAll(mPool, blocks);
+    EXPECT_TRUE(trimsToNothing(mPool));
+}
+
+} // namespace
+} // namespace tensorhold::test
