@@ -83,7 +83,7 @@ def measure_sleep(torch: Any) -> Iterator[list[str]]:
     torch.cuda.empty_cache()
 
     first = seconds(partial(th.sleep, "weights"))
-    held = (in_use() - baseline) / MIB
+    held = {"kept": in_use() - baseline}
     th.wake("weights")
     rates: dict[str, list[tuple[float, float]]] = {"Sleep": [], "Wake": []}
     for _ in range(ROUNDS):
@@ -92,6 +92,9 @@ def measure_sleep(torch: Any) -> Iterator[list[str]]:
     if not all(torch.equal(weight[::PATTERN_STRIDE], pattern + index) for index, weight in enumerate(weights)):
         raise RuntimeError("the contents changed in their sleep")
     th.trim()
+    th.sleep("weights", keep=False)
+    held["dropped"] = in_use() - baseline
+    th.wake("weights")
     peer = seconds(lambda: [torch.empty(GIB, dtype=torch.uint8, pin_memory=True).copy_(each) for each in weights])
 
     for title, pairs in rates.items():
@@ -103,8 +106,9 @@ def measure_sleep(torch: Any) -> Iterator[list[str]]:
         f"{LEAST_FIRST_SLEEP_LEAD} times quicker: {peer / first:.1f}, {verdict(peer >= LEAST_FIRST_SLEEP_LEAD * first)}"
     )
     yield ["The first sleep, with pinning, s", f"{first:.2f}", f"{peer:.2f} (new pinned tensors)", required]
-    required = f"at most {MOST_MIB_HELD}: {verdict(held <= MOST_MIB_HELD)}"
-    yield ["Still held while asleep, by the driver's count, MiB", f"{held:.0f}", "-", required]
+    for contents, size in held.items():
+        required = f"at most {MOST_MIB_HELD}: {verdict(size <= MOST_MIB_HELD * MIB)}"
+        yield [f"Still held while asleep, contents {contents}, MiB", f"{size / MIB:.0f}", "-", required]
 
 
 def main() -> int:
