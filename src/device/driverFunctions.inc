@@ -1,6 +1,5 @@
 // Every driver function that the library calls, with the CUDA version whose signature it expects.
 TENSORHOLD_DRIVER_FUNCTION(init, cuInit, 2000)
-TENSORHOLD_DRIVER_FUNCTION(driverGetVersion, cuDriverGetVersion, 2020)
 TENSORHOLD_DRIVER_FUNCTION(getErrorName, cuGetErrorName, 6000)
 TENSORHOLD_DRIVER_FUNCTION(getErrorString, cuGetErrorString, 6000)
 TENSORHOLD_DRIVER_FUNCTION(deviceGetCount, cuDeviceGetCount, 2000)
