@@ -111,7 +111,7 @@ void releaseKeptUnlessCapturing(Queue const& queue);
 
 // copy.cpp
 //! A contiguous copy. Without `device` or `stream`, GPU memory stays on its GPU.
-[[nodiscard]] Tensor copyOf(Tensor const& tensor, MemoryType memory, DataType type, std::optional<int> device = {},
-    nb::handle stream = nb::none());
+[[nodiscard]] Tensor copyOf(
+    Tensor tensor, MemoryType memory, DataType type, std::optional<int> device = {}, nb::handle stream = nb::none());
 
 } // namespace tensorhold::python

@@ -191,7 +191,8 @@ nb::object convert(nb::pointer_and_handle<Tensor> self, std::optional<std::strin
 
 } // namespace
 
-Tensor copyOf(Tensor const& tensor, MemoryType memory, DataType type, std::optional<int> device, nb::handle stream)
+// NOLINTNEXTLINE(performance-unnecessary-value-param): another thread may resize the caller's.
+Tensor copyOf(Tensor tensor, MemoryType memory, DataType type, std::optional<int> device, nb::handle stream)
 {
     bool const needsQueue
         = tensor.isOnDevice() || memory == MemoryType::kGPU || memory == MemoryType::kUVM || !stream.is_none();

@@ -166,7 +166,8 @@ nb::dict toArrayInterface(Tensor const& tensor, PyObject* refusal)
     return result;
 }
 
-nb::dict exportCudaArray(Tensor const& tensor)
+// NOLINTNEXTLINE(performance-unnecessary-value-param): another thread may resize the caller's.
+nb::dict exportCudaArray(Tensor tensor)
 {
     // Consumers probe with hasattr, and go on to another protocol after an AttributeError.
     if (!tensor.isOnDevice())

@@ -229,7 +229,8 @@ Tensor toTensor(nb::handle object)
     static nb::handle const ownType = nb::type<Tensor>();
     if (object.type().is(ownType))
     {
-        return nb::cast<Tensor const&>(object);
+        auto const& tensor = nb::cast<Tensor const&>(object);
+        return {tensor.ref, tensor.storage, tensor.isReadOnly};
     }
     if (auto const* const exchange = findExchange(object.type()))
     {

@@ -71,7 +71,7 @@ Tensor getItem(Tensor const& self, nb::handle key)
         raise(PyExc_IndexError, "%R has too many indices for shape %R", key.ptr(), toTuple(self.ref.shape).ptr());
     }
 
-    auto view = self;
+    Tensor view{self.ref, self.storage, self.isReadOnly};
     int axis = 0;
     // New axes come last, when those that integers drop have made room.
     std::array<int, Shape::MAX_DIMS> newAxes{};

@@ -7,7 +7,7 @@
 #include "copy/staging/stagedCopy.h"
 #include "core/fail.h"
 #include "core/shapeText.h"
-#include "tensorhold/memory/sleep.h"
+#include "memory/sleep/awakeScope.h"
 
 #include <algorithm>
 
@@ -130,8 +130,8 @@ std::size_t smallBytes(TensorRef const& source, TensorRef const& destination)
 
 void copy(TensorRef const& source, TensorRef const& destination, StreamRef stream, Conversion conversion)
 {
-    checkAwake("copy", source.data);
-    checkAwake("copy", destination.data);
+    std::array<void const*, 2> const addresses{source.data, destination.data};
+    AwakeScope const awake{"copy", addresses};
     if (!trySmallCopy(source.data, statedPlace(source), destination.data, statedPlace(destination),
             smallBytes(source, destination), stream))
     {

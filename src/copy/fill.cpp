@@ -4,6 +4,7 @@
 #include "copy/host/hostCopy.h"
 #include "copy/place.h"
 #include "core/fail.h"
+#include "memory/sleep/awakeScope.h"
 #include "tensorhold/copy/copy.h"
 
 #include <cmath>
@@ -107,6 +108,8 @@ void fillWith(TensorRef const& destination, Value value, StreamRef stream)
         fillOnHost(plan, pattern);
         return;
     }
+    std::array<void const*, 1> const addresses{destination.data};
+    AwakeScope const awake{"fill", addresses};
     StreamScope const scope{stream};
     auto const place = findPlace(plan.getDestinationSpan(), destination.memory, "fill");
     if (place.isOnHost() && !scope.isCapturing())

@@ -3,6 +3,7 @@
 #include "copy/gpu/gpuCopy.h"
 #include "copy/staging/uncountedPinned.h"
 #include "core/fail.h"
+#include "memory/sleep/awakeScope.h"
 #include "tensorhold/copy/copy.h"
 #include "tensorhold/tensor/genericBuffer.h"
 
@@ -87,7 +88,8 @@ public:
             fail("InputStager::upload: the stream is capturing, and a graph would repeat this step's values; upload "
                  "before each launch instead");
         }
-        mGpu.checkHasElements("InputStager::upload");
+        std::array<void const*, 1> const addresses{mGpu.data()};
+        AwakeScope const awake{"InputStager::upload", addresses};
         auto const bytes = mHost.getSize();
         if (bytes == 0)
         {

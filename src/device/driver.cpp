@@ -146,9 +146,14 @@ bool isSurelyNotCapturing(CUstream stream) noexcept
         && status == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+bool isDriverInherited() noexcept
+{
+    return gForked.load(std::memory_order_relaxed);
+}
+
 bool isDriverClosed() noexcept
 {
-    return gForked.load(std::memory_order_relaxed) || gExiting.load(std::memory_order_relaxed);
+    return isDriverInherited() || gExiting.load(std::memory_order_relaxed);
 }
 
 } // namespace tensorhold

@@ -58,6 +58,10 @@ inline void check(CUresult result, std::string_view operation)
 //! abandoned, since the driver may be gone.
 [[nodiscard]] bool isDriverClosed() noexcept;
 
+//! True in a child forked after the driver was loaded. A thread that the child lacks may hold any lock on GPU state for
+//! good, so a path that can be reached there asks this, or calls driver(), before it takes one.
+[[nodiscard]] bool isDriverInherited() noexcept;
+
 //! For paths that leave all trouble to a slower one: false also where the driver fails or is closed. The driver must
 //! have been loaded.
 [[nodiscard]] bool isSurelyNotCapturing(CUstream stream) noexcept;

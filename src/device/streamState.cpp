@@ -34,6 +34,10 @@ StreamState::StreamState(CUstream stream, int device)
 
 StreamState::~StreamState()
 {
+    if (isDriverInherited())
+    {
+        return;
+    }
     std::scoped_lock const lock{allStates().mutex};
     allStates().states.erase(this);
 }
@@ -101,6 +105,10 @@ bool StreamState::isAnyCapturing(int device)
 
 void StreamState::close()
 {
+    if (isDriverInherited())
+    {
+        return;
+    }
     std::scoped_lock const lock{mMutex};
     mClosed.store(true, std::memory_order_release);
     // Placed even if nothing waits yet: a block recorded on this stream may be freed later.

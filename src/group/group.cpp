@@ -1,5 +1,6 @@
 #include "tensorhold/group/group.h"
 
+#include "core/forkSafeMutex.h"
 #include "group/groupState.h"
 
 namespace tensorhold
@@ -10,7 +11,7 @@ namespace
 //! Never destroyed, so that exit waits for no GPU.
 struct DefaultGroup
 {
-    std::mutex mutex;
+    std::mutex& mutex = forkSafeMutex<DefaultGroup>();
     std::optional<Group> group;
 };
 

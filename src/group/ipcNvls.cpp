@@ -1,6 +1,7 @@
 #include "tensorhold/group/ipcNvls.h"
 
 #include "core/fail.h"
+#include "core/forkSafeMutex.h"
 #include "device/call.h"
 
 #include <map>
@@ -19,7 +20,7 @@ struct Allocation
 
 struct Allocations
 {
-    std::mutex mutex;
+    std::mutex& mutex = forkSafeMutex<Allocations>();
     std::map<IpcNvlsHandle const*, std::unique_ptr<Allocation>> live;
 };
 

@@ -168,6 +168,10 @@ void keepUntilIdle(std::shared_ptr<void const> owner, int device)
 
 void releaseKept(bool wait)
 {
+    if (isDriverInherited())
+    {
+        return;
+    }
     // Deleters run without the lock, since they may take Python's, or come back here.
     auto kept = keptOwners().take();
     if (kept.empty())

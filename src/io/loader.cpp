@@ -8,6 +8,7 @@
 #include "core/workers.h"
 #include "io/messages.h"
 #include "io/progress.h"
+#include "memory/sleep/awakeScope.h"
 #include "tensorhold/core/threads.h"
 
 #include <algorithm>
@@ -143,6 +144,10 @@ ReadPlan planRead(Read const& read, bool isDirect)
 void runReads(std::span<Read const> reads, StreamRef stream, LoadOptions const& options)
 {
     ProfilerRange const range{"load"};
+    std::vector<void const*> addresses;
+    std::ranges::transform(
+        reads, std::back_inserter(addresses), [](Read const& read) { return read.destination.data; });
+    AwakeScope const awake{"loading", addresses};
     bool const isDirect = options.directIo && canReadDirectly(reads);
     std::vector<ReadPlan> plans;
     std::vector<std::size_t> ends; // The number of pieces up to each plan's last.

@@ -60,8 +60,12 @@ public:
 
     void deallocate(void* address)
     {
-        auto const block = remove(address);
         eraseFromLedger(address);
+        if (isDriverInherited())
+        {
+            return;
+        }
+        auto const block = remove(address);
         if (isDriverClosed())
         {
             return;

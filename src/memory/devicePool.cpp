@@ -91,6 +91,7 @@ DevicePool& DevicePool::forDevice(int device)
     }
     gProcessPools.store(&pools, std::memory_order_release);
     auto made = std::make_unique<DevicePool>(PoolOptions{.device = device});
+    made->mCore->joinLedger();
     return pools[device].compare_exchange_strong(existing, made.get(), std::memory_order_acq_rel) ? *made.release()
                                                                                                   : *existing;
 }
@@ -147,6 +148,7 @@ DevicePool& pool::processHostPool()
         return *existing;
     }
     auto made = std::make_unique<DevicePool>(PoolOptions{.pages = PageKind::kHOST, .limit = PoolOptions::kNoLimit});
+    PoolCore::of(*made).joinLedger();
     PoolCore::of(*made).keepOffTheRecord();
     return current.compare_exchange_strong(existing, made.get()) ? *made.release() : *existing;
 }
@@ -226,7 +228,6 @@ bool DevicePool::recordUse(void const* address, StreamRef stream)
 
 DevicePool::Hold DevicePool::hold(void const* address, HoldOn what)
 {
-    checkAwake("DevicePool::hold", address);
     Hold result;
     result.mWhat = what;
     result.mBlock = mCore->addHold(toAddress(address), what);
@@ -235,6 +236,8 @@ DevicePool::Hold DevicePool::hold(void const* address, HoldOn what)
         failNoBlock("hold", address);
     }
     result.mPool = mCore.get();
+    // Afterwards, so that a sleep on another thread either sees the hold or is seen here.
+    checkAwake("DevicePool::hold", address);
     if (mCore->isSubdivided(toAddress(address)))
     {
         result.mInner = logHold(address);

@@ -1,9 +1,11 @@
 #include "tensorhold/memory/growableMemory.h"
 
 #include "core/fail.h"
+#include "core/hostLimits.h"
 #include "device/context.h"
 #include "memory/pool/owners.h"
 #include "memory/pool/poolCore.h"
+#include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/memoryCounters.h"
 #include "tensorhold/memory/sleep.h"
 
@@ -28,6 +30,17 @@ DevicePool& poolFor(MemoryType memory, std::optional<int> device)
         fail("GrowableMemory: only GPU and CPU memory can grow in place, not {}", getMemoryTypeName(memory));
     }
     return pool::processHostPool();
+}
+
+//! The kernel grants host pages at their first touch, and kills the process if it has none then.
+void checkHostRoom(std::size_t bytes)
+{
+    constexpr std::size_t kWorthALook = 64 * kMiB;
+    if (auto const room = bytes >= kWorthALook ? readMemoryRoom() : std::nullopt; room && bytes > room->bytes)
+    {
+        fail<OutOfMemory>("resize: out of memory for {} bytes ({}) of CPU memory: {} has {} available", bytes,
+            formatByteSize(bytes), room->owner, formatByteSize(room->bytes));
+    }
 }
 
 } // namespace
@@ -58,10 +71,16 @@ public:
 
     Leases::iterator add(std::size_t bytes)
     {
+        if (core.isInherited())
+        {
+            fail("resize: this process was forked from the one that has the memory");
+        }
         std::scoped_lock const guard{mMutex};
         auto const longest = getLongest();
-        core.growTo(block, std::max(bytes, longest));
-        MemoryCounters::getInstance().allocate(memory, pool::subtractOrZero(bytes, longest));
+        auto const more = pool::subtractOrZero(bytes, longest);
+        checkHostRoom(memory == MemoryType::kCPU ? more : 0);
+        core.growTo(block, bytes);
+        MemoryCounters::getInstance().allocate(memory, more);
         return mLeases.insert(bytes);
     }
 

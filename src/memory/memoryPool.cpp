@@ -1,6 +1,8 @@
 #include "tensorhold/memory/memoryPool.h"
 
 #include "core/fail.h"
+#include "device/context.h"
+#include "device/driver.h"
 #include "memory/diagnosis/checker.h"
 #include "memory/pool/range.h"
 #include "memory/segmentList.h"
@@ -38,6 +40,10 @@ public:
         if (bytes > kLargest)
         {
             fail("MemoryPool::allocate: {} bytes are above the largest block, {} bytes", bytes, kLargest);
+        }
+        if (isInherited())
+        {
+            checkDevice(0, "MemoryPool::allocate");
         }
         auto const tag = currentTagLabel().tag;
         LedgerEntry entry{mSource.memoryType, -1, bytes, kAlignment};
@@ -97,6 +103,12 @@ public:
             std::ranges::move(takeUses(block, size), std::back_inserter(uses));
         }
         release(segments.getChunks(), std::move(uses));
+    }
+
+    //! True in a forked child, unless the memory is the CPU's. The chunks, and perhaps the locks, are the parent's.
+    [[nodiscard]] bool isInherited() const noexcept
+    {
+        return mSource.memoryType != MemoryType::kCPU && isDriverInherited();
     }
 
     std::mutex mutex; //!< Guards `segments`, `usedSize`, mLive and mBusy. Never held while the source is called.
@@ -266,7 +278,10 @@ MemoryPoolCore::MemoryPoolCore(std::size_t chunkSize, ChunkSource source)
 
 MemoryPoolCore::~MemoryPoolCore()
 {
-    logFailure([this] { mImpl->releaseAll(); });
+    if (!mImpl->isInherited())
+    {
+        logFailure([this] { mImpl->releaseAll(); });
+    }
 }
 
 void MemoryPoolCore::allocateImpl(void** block, std::size_t bytes)
@@ -276,12 +291,15 @@ void MemoryPoolCore::allocateImpl(void** block, std::size_t bytes)
 
 void MemoryPoolCore::deallocateImpl(void* block, std::size_t /*bytes*/)
 {
-    mImpl->deallocate(block);
+    mImpl->isInherited() ? eraseFromLedger(block) : mImpl->deallocate(block);
 }
 
 void MemoryPoolCore::trim()
 {
-    mImpl->trim();
+    if (!mImpl->isInherited())
+    {
+        mImpl->trim();
+    }
 }
 
 std::size_t MemoryPoolCore::getChunkSize() const
@@ -297,12 +315,20 @@ void MemoryPoolCore::setChunkSize(std::size_t bytes)
 
 std::size_t MemoryPoolCore::getUsedSize() const
 {
+    if (mImpl->isInherited())
+    {
+        return 0;
+    }
     std::scoped_lock const lock{mImpl->mutex};
     return mImpl->usedSize;
 }
 
 std::size_t MemoryPoolCore::getReservedSize() const
 {
+    if (mImpl->isInherited())
+    {
+        return 0;
+    }
     std::scoped_lock const lock{mImpl->mutex};
     return mImpl->segments.getReservedSize();
 }

@@ -1,5 +1,6 @@
 #include "memory/peerRanges.h"
 
+#include "device/driver.h"
 #include "memory/pool/spinLock.h"
 
 #include <map>
@@ -35,6 +36,10 @@ void addPeerRange(std::span<std::byte const> range, int device)
 
 void removePeerRange(std::span<std::byte const> range) noexcept
 {
+    if (isDriverInherited())
+    {
+        return;
+    }
     std::scoped_lock const lock{peerRanges().mutex};
     peerRanges().byEnd.erase(range.data() + range.size());
 }

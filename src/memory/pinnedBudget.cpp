@@ -1,6 +1,7 @@
 #include "memory/pinnedBudget.h"
 
 #include "core/fail.h"
+#include "core/forkSafeMutex.h"
 #include "device/driver.h"
 #include "memory/pinnedTrim.h"
 #include "memory/uses.h"
@@ -36,7 +37,7 @@ std::size_t limitFromEnvironment()
 
 struct Budget
 {
-    std::mutex mutex; //!< Guards all below. Never held while trimming.
+    std::mutex& mutex = forkSafeMutex<Budget>(); //!< Guards all below. Never held while trimming.
     PinnedStats stats;
     std::size_t claimed{}; //!< Pinned, or about to be.
     std::optional<std::size_t> chosenLimit;

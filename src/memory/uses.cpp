@@ -139,6 +139,10 @@ void add(UseLog& log, std::uintptr_t address, Use const& use)
 
 Uses listUses(void const* begin, std::size_t bytes, bool erases)
 {
+    if (isDriverInherited())
+    {
+        return {};
+    }
     auto const address = reinterpret_cast<std::uintptr_t>(begin);
     auto& log = useLog();
     std::scoped_lock const lock{log.mutex};
@@ -285,6 +289,10 @@ void releaseAfter(Uses uses, std::function<void()> release)
 
 void releaseOverdue()
 {
+    if (isDriverInherited())
+    {
+        return;
+    }
     std::list<Release> due;
     {
         auto& postponed = postponedReleases();

@@ -4,6 +4,7 @@
 #include "copy/streamScope.h"
 #include "core/fail.h"
 #include "device/context.h"
+#include "memory/sleep/awakeScope.h"
 #include "tensorhold/copy/copy.h"
 #include "tensorhold/group/multicastTensor.h"
 #include "tensorhold/memory/devicePool.h"
@@ -186,8 +187,8 @@ public:
             fail("BufferManager::copy: the {} of {} bytes is null", from.address == nullptr ? "source" : "destination",
                 bytes);
         }
-        checkAwake("BufferManager::copy", from.address);
-        checkAwake("BufferManager::copy", to.address);
+        std::array const addresses{from.address, to.address};
+        AwakeScope const awake{"BufferManager::copy", addresses};
         if (!from.place.is(MemoryType::kGPU) && !to.place.is(MemoryType::kGPU))
         {
             auto source = from.asBytes(bytes);

@@ -38,8 +38,8 @@ def test_starts_empty(where):
 
 
 def test_a_shrink_leaves_the_pages_of_views_and_exports_until_they_go(where):
-    def live():
-        return th.stats()["tags"][f"shrunk {where}"][where]["live_bytes"]
+    def reserved():
+        return th.stats()["tags"][f"shrunk {where}"][where]["reserved_bytes"]
 
     with th.tag(f"shrunk {where}"):
         cache = th.growable(64 * MIB, 64 * MIB, "uint8", where)
@@ -50,10 +50,10 @@ def test_a_shrink_leaves_the_pages_of_views_and_exports_until_they_go(where):
     assert_same(view, sample("uint8", (24,)))
     del view
     assert_same(exported[-24:], sample("uint8", (24,)))
-    assert live() == 64 * MIB
+    assert reserved() == 64 * MIB
     del exported
     th.trim()
-    assert live() == 2 * MIB
+    assert reserved() == 2 * MIB
 
 
 def test_numpy_and_pytorch_share_it_across_growth_and_outlive_it(torch):
@@ -65,6 +65,22 @@ def test_numpy_and_pytorch_share_it_across_growth_and_outlive_it(torch):
     assert array.tolist() == tensor.tolist() == [1, 2, 3, 4]
 
 
+def test_a_shrink_on_another_thread_leaves_a_conversion_its_pages():
+    run_python("""
+        import threading, tensorhold as th
+        cache, done = th.growable(1 << 25, 1 << 25, "uint8"), threading.Event()
+        def churn():
+            while not done.is_set():
+                cache.resize(1)
+                cache.resize(1 << 25)
+        (thread := threading.Thread(target=churn)).start()
+        shapes = {cache.to(dtype="int16").shape for _ in range(20)}
+        done.set()
+        thread.join()
+        assert shapes <= {(1,), (1 << 25,)}
+    """)
+
+
 def test_refusals_change_nothing(where):
     cache = th.growable((4, 6), (8, 6), "float32", where)
     th.copy(sample(), cache)
@@ -74,7 +90,7 @@ def test_refusals_change_nothing(where):
         cache.resize((-1, 6))
     with pytest.raises(th.Error, match="more than"):
         cache.resize((1 << 40, 1 << 40))
-    for other in cache[:2], th.empty(4):
+    for other in cache[:2], cache[2], cache[1:, :], cache.reshape(-1), th.from_dlpack(cache), th.empty(4):
         with pytest.raises(ValueError, match="only a tensor from growable"):
             other.resize(1)
     assert_same(cache, sample())

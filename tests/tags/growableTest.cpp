@@ -3,6 +3,10 @@
 #include "support/standIn.h"
 #include "tags/fixtures.h"
 
+#include <unistd.h>
+
+#include <list>
+
 namespace tensorhold::test
 {
 namespace
@@ -22,6 +26,7 @@ TEST(Growable, KeepsItsAddressContentsAndViewsOnTheHost)
     tensor->reshape(ITensor::makeShape({20000, 256}));
     data[tensor->getSize() - 1] = 9;
     EXPECT_EQ(tensor->data(), data);
+    EXPECT_EQ(ITensor::toString(tensor->getMaxShape()), "(1048576, 256)");
     EXPECT_EQ(std::count(data, data + 512, 7), 512);
     EXPECT_EQ(row->data(), data + 256);
     EXPECT_EQ(MemoryCounters::getInstance().getCpu() - before, 20000 * 1024);
@@ -125,15 +130,11 @@ TEST(Growable, GrowsAgainAfterAStreamTookItsBusyEndAtTheLimit)
     pool.validate();
 }
 
-TEST(Growable, KeepsAShrunkEndForAGraphOrAHold)
+TEST(Growable, KeepsAShrunkEndForAGraph)
 {
     DevicePool pool;
     CudaStream const stream;
     GrowableTensor tensor{bytesShape(16 * kMiB), kGibibyte, kByte, pool};
-    auto const whole = spanOf(tensor);
-    auto hold = pool.hold(whole.data);
-    tensor.resize(12 * kMiB);
-    hold.reset();
     CapturedGraph graph{stream};
     tensorhold::fill(TensorRef::of(tensor), 5, stream);
     graph.end();
@@ -145,6 +146,66 @@ TEST(Growable, KeepsAShrunkEndForAGraphOrAHold)
     pool.trim();
     EXPECT_EQ(pool.getStats().reservedBytes, 2 * kMiB);
     EXPECT_TRUE(holds(spanOf(tensor), 5));
+}
+
+TEST(Growable, AShrinkThatWasPutOffEndsWithTheHoldOrTheSleep)
+{
+    DevicePool pool;
+    TagScope const scope{ownTag(), kSleepable};
+    GrowableTensor tensor{bytesShape(16 * kMiB), kGibibyte, kByte, pool};
+    auto const reserved = [&] { return pool.trim(), pool.getStats().reservedBytes; };
+    auto hold = pool.hold(tensor.data());
+    tensor.resize(8 * kMiB);
+    EXPECT_EQ(reserved(), 16 * kMiB);
+    hold.reset();
+    EXPECT_EQ(reserved(), 8 * kMiB);
+    auto kept = tensor.keepPages();
+    tensor.resize(1);
+    sleepTag(ownTag(), Contents::kDROP);
+    kept.reset();
+    pool.validate();
+    wakeTag(ownTag());
+    EXPECT_EQ(reserved(), 2 * kMiB);
+    EXPECT_EQ(pool.getStats().liveBytes, 1);
+}
+
+TEST(Growable, TakesThePagesThatOthersHaveReturned)
+{
+    DevicePool pool;
+    std::list<GrowableTensor> tensors;
+    for (int round = 0; round < 8; ++round)
+    {
+        tensors.emplace_back(bytesShape(256 * kMiB), kGibibyte, kByte, pool).resize(1);
+        require(cuCtxSynchronize());
+    }
+    // A fence that is slow to pass leaves one more end unused for a round.
+    EXPECT_LE(pool.getStats().peakReservedBytes, 2 * (256 + 16) * kMiB);
+}
+
+TEST(Growable, CountsItsBytesAndNotItsPagesAgainstATagsLimit)
+{
+    DevicePool pool;
+    TagScope const scope{ownTag(), {.limit = 600 * kMiB}};
+    GrowableTensor tensor{bytesShape(4), kGibibyte, kByte, pool};
+    for (auto const size : {600 * kMiB, std::size_t{4}, 599 * kMiB + 1, 600 * kMiB})
+    {
+        tensor.resize(size);
+        EXPECT_EQ(statsOf(ownTag()).gpu.liveBytes, size);
+        pool.validate();
+    }
+    EXPECT_EQ(statsOf(ownTag()).gpu.peakBytes, 600 * kMiB);
+    EXPECT_THROW_WITH(tensor.resize(600 * kMiB + 1), OutOfMemory, "resize: out of memory for 1 bytes");
+}
+
+TEST(Growable, IsRefusedMoreThanTheHostHas)
+{
+    GrowableTensor tensor{bytesShape(1), bytesShape(1024 * kGiB), kByte, MemoryType::kCPU};
+    if (static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) >= 1024 * kGiB)
+    {
+        GTEST_SKIP() << "this host has room for the largest tensor";
+    }
+    EXPECT_THROW_WITH(tensor.resize(1024 * kGiB), OutOfMemory, "CPU memory", "available");
+    EXPECT_EQ(tensor.getSize(), 1);
 }
 
 TEST(Growable, ARefusalChangesNothing)
@@ -161,10 +222,10 @@ TEST(Growable, ARefusalChangesNothing)
     pool.setLimit(PoolOptions::kNoLimit);
     EXPECT_THROW_WITH(tensor.resize(512 * kGiB), OutOfMemory, "device 0 has room for");
     TagScope const limited{ownTag(), {.limit = 40 * kMiB}};
-    EXPECT_THROW_WITH(tensor.resize(9 * kMiB), OutOfMemory, ownTag(), "limit is 41943040");
+    EXPECT_THROW_WITH(tensor.resize(8 * kMiB + 1), OutOfMemory, ownTag(), "limit is 41943040");
     EXPECT_EQ(ITensor::toString(tensor.getShape()), "(3, 1048576)");
     EXPECT_TRUE(holds(contents, 1));
-    EXPECT_EQ(statsOf(ownTag()).gpu.liveBytes, 36 * kMiB);
+    EXPECT_EQ(statsOf(ownTag()).gpu.liveBytes, 35 * kMiB);
     pool.validate();
 
     EXPECT_THROW_WITH((GrowableTensor{kGibibyte, bytesShape(5), kByte, pool}), Error, "maximum (5)");

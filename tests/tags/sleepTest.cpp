@@ -1,9 +1,11 @@
+#include "io/scratchFolder.h"
 #include "support/blockedStream.h"
 #include "support/graph.h"
 #include "support/standIn.h"
 #include "tags/fixtures.h"
 
 #include <sstream>
+#include <thread>
 
 namespace tensorhold::test
 {
@@ -94,6 +96,55 @@ TEST_F(Sleep, WaitsForPendingWorkAsDoesWake)
     EXPECT_TRUE(holds(block, 2));
 }
 
+TEST_F(Sleep, ACopyOnAnotherThreadEitherEndsFirstOrIsRefused)
+{
+    auto const block = takeFilled(48 * kMiB, 0);
+    std::vector<std::uint8_t> pageable(block.bytes);
+    auto const bytesOf = [&](void* data) { return TensorRef::of(data, DataType::kUINT8, bytesShape(block.bytes)); };
+    auto const destination = bytesOf(block.data);
+    std::uint8_t expected = 0;
+    for (std::uint8_t round = 1; round <= 8; ++round)
+    {
+        std::ranges::fill(pageable, round);
+        auto copying = std::async(std::launch::async, [&] { copy(bytesOf(pageable.data()), destination, mStream); });
+        std::this_thread::sleep_for(std::chrono::microseconds{round * round * 100});
+        sleepTag(mTag);
+        try
+        {
+            copying.get();
+            expected = round;
+        }
+        catch (Error const& error)
+        {
+            EXPECT_TRUE(containsAll(error.what(), {"asleep"}));
+        }
+        wakeTag(mTag);
+        EXPECT_TRUE(holds(block, expected)) << int{round};
+    }
+}
+
+TEST_F(Sleep, WaitsForALoadOnAnotherThreadAndRefusesWithinIt)
+{
+    auto const block = takeFilled(kLarge, 0);
+    auto const shape = bytesShape(kLarge);
+    std::vector<std::uint8_t> stored(kLarge, 5);
+    ScratchFolder const folder;
+    saveNpy(TensorRef::of(stored.data(), DataType::kUINT8, shape), folder.path("a.npy"));
+    std::future<void> sleeping;
+    LoadOptions options;
+    options.progress = [&](std::size_t /*done*/, std::size_t /*total*/)
+    {
+        EXPECT_THROW_WITH(sleepTag(mTag), Error, "in the middle of a load");
+        sleeping = sleeping.valid() ? std::move(sleeping) : std::async(std::launch::async, [&] { sleepTag(mTag); });
+        EXPECT_EQ(sleeping.wait_for(std::chrono::milliseconds{30}), std::future_status::timeout);
+    };
+    std::array const targets{LoadTarget{{"array"}, TensorRef::of(block.data, DataType::kUINT8, shape)}};
+    Checkpoint{folder.path("a.npy")}.loadInto(targets, mStream, options);
+    sleeping.get();
+    wakeTag(mTag);
+    EXPECT_TRUE(holds(block, 5));
+}
+
 TEST_F(Sleep, AGraphReplaysWithItsFreedInputsAndMovedScratch)
 {
     mPool.setLimit(16 * kMiB);
@@ -139,7 +190,8 @@ TEST_F(Sleep, AWakeWithoutRoomCanBeTriedAgain)
     auto const block = takeFilled(20 * kMiB, 1);
     sleepTag(mTag);
     auto const other = take(mPool, 30 * kMiB, mStream);
-    EXPECT_THROW_WITH(wakeTag(mTag), OutOfMemory, "limit is 33554432", "Asleep: 20.00 MiB \"" + mTag);
+    EXPECT_THROW_WITH(
+        wakeTag(mTag), OutOfMemory, "wake: out of memory", "limit is 33554432", "Asleep: 20.00 MiB \"" + mTag);
     EXPECT_TRUE(statsOf(mTag).isAsleep);
     mPool.free(other.data, mStream);
     wakeTag(mTag);

@@ -85,6 +85,29 @@ TEST(Tags, ALimitRefusesHitsAndMissesAndCanBeLifted)
     EXPECT_EQ(statsOf(ownTag()).gpu.liveBytes, kLarge + 1000);
 }
 
+TEST(Tags, OneLimitAndOnePeakCoverThePoolAndOtherMemoryOfItsKind)
+{
+    TagScope const scope{ownTag(), {.limit = 10 * kMiB}};
+    auto const shape = bytesShape(8 * kMiB);
+    for (auto const memory : {MemoryType::kGPU, MemoryType::kCPU})
+    {
+        auto const pooled = [&]() -> ITensor::UniquePtr
+        { return std::make_unique<GrowableTensor>(shape, shape, DataType::kUINT8, memory); };
+        auto const direct = [&]
+        {
+            return memory == MemoryType::kGPU ? BufferManager::gpuSync(shape, DataType::kUINT8)
+                                              : BufferManager::cpu(shape, DataType::kUINT8);
+        };
+        auto tensor = pooled();
+        EXPECT_THROW_WITH(direct(), OutOfMemory, "8.00 MiB live");
+        tensor.reset();
+        tensor = direct();
+        EXPECT_THROW_WITH(pooled(), OutOfMemory, "8.00 MiB live");
+    }
+    EXPECT_EQ(statsOf(ownTag()).gpu.peakBytes, 8 * kMiB);
+    EXPECT_EQ(statsOf(ownTag()).cpu.peakBytes, 8 * kMiB);
+}
+
 TEST(Tags, RefuseBadNames)
 {
     EXPECT_THROW_WITH(TagScope{""}, Error, "1 to 128 bytes, not 0");
@@ -128,6 +151,16 @@ TEST(OutOfMemoryMessage, SaysWhereTheMemoryIs)
         "limit is 67108864 bytes", "Live, by tag: 20.00 MiB \"weights\", 6.00 MiB untagged\n",
         "Largest blocks: 16.00 MiB \"weights\", 6.00 MiB untagged, 4.00 MiB \"weights\"\n",
         "8.00 MiB for graphs, 10.00 MiB for other streams, 2.00 MiB for holds", "in use outside the pool");
+}
+
+TEST(OutOfMemoryMessage, SumsTheTagsThatItDoesNotName)
+{
+    DevicePool pool{{.limit = 2 * kMiB}};
+    for (std::size_t index = 1; index <= 10; ++index)
+    {
+        static_cast<void>(takeUnder(ownTag(std::to_string(index)), {}, pool, index * 100));
+    }
+    EXPECT_THROW_WITH(pool.allocate(kLarge), OutOfMemory, "3\", and 300 B in 2 more\n");
 }
 
 TEST(OutOfMemoryMessage, CountsWhatOthersHaveOnTheDevice)

@@ -53,6 +53,7 @@ TEST_F(Recording, HasTagsAndReservedBytesFromTheLiveBlocksOn)
     EXPECT_EQ(startTrace(mPath), mPath);
     auto const tagged = takeUnder(tag, kSleepable, pool, 2 * kMiB);
     EXPECT_THROW(static_cast<void>(pool.allocate(kMiB + 1)), OutOfMemory);
+    EXPECT_THROW(static_cast<void>(pool.allocate(kMiB + 1)), OutOfMemory); // A retry has no row.
     sleepTag(tag);
     wakeTag(tag);
     freeAll(pool, {tagged, early});

@@ -19,7 +19,7 @@ enum class Contents : std::int32_t
 //! keep their addresses, but no kernel may touch them, and Tensorhold's calls on them throw Error. Freeing works.
 //!
 //! Throws Error during a capture, and if a block is shared, held or outside the tag's arena. After a failure nothing is
-//! lost, and the call can be repeated. A tag that sleeps already stays asleep.
+//! lost, and the call can be repeated. A tag that sleeps already stays asleep, and kDROP then drops what was kept.
 TENSORHOLD_API void sleepTag(std::string_view name, Contents contents = Contents::kKEEP);
 
 //! Waits for all queued work, and puts pages at the same addresses, with the contents. After a failure, such as

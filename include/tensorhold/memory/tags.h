@@ -20,7 +20,8 @@ struct TagOptions
 
     //! Gives its GPU blocks an arena of their own, so that sleepTag can release their pages.
     bool isSleepable{};
-    //! The most live bytes in each pool, and in each other kind of memory. Beyond it an allocation throws OutOfMemory.
+    //! The most live bytes on each GPU, in each other kind of memory, and in each pool of the caller's own. Beyond it
+    //! an allocation throws OutOfMemory.
     std::optional<std::size_t> limit{};
 };
 

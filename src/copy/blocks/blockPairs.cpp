@@ -3,7 +3,6 @@
 #include "copy/blocks/layers.h"
 #include "copy/checkTypes.h"
 #include "core/fail.h"
-#include "tensorhold/memory/sleep.h"
 
 #include <algorithm>
 
@@ -61,10 +60,6 @@ void checkCaches(BlockCache const& source, BlockCache const& destination, Conver
     if (source.getLayers().empty() || destination.getLayers().empty())
     {
         fail("copyBlocks: a cache has been moved from");
-    }
-    for (auto const* const cache : {&source, &destination})
-    {
-        std::ranges::for_each(cache->getLayers(), [](Layer layer) { checkAwake("copyBlocks", layer.data); });
     }
     checkTypes("copyBlocks", source.getDataType(), destination.getDataType(), conversion);
     if (source.getBlockElements() != destination.getBlockElements()

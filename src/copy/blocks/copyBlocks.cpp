@@ -1,6 +1,7 @@
 #include "copy/blocks/blockPairs.h"
 #include "copy/gpu/gpuCopy.h"
 #include "copy/gpu/scratch.h"
+#include "memory/sleep/awakeScope.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
@@ -183,6 +184,12 @@ void copyById(BlockCache const& source, std::span<Id const> sourceIds, BlockCach
     {
         return;
     }
+    std::vector<void const*> addresses;
+    for (auto const* const cache : {&source, &destination})
+    {
+        std::ranges::transform(cache->getLayers(), std::back_inserter(addresses), &BlockCache::Layer::data);
+    }
+    AwakeScope const awake{"copyBlocks", addresses};
     StreamScope const scope{stream};
     auto const queue = source.getDataType() == destination.getDataType() ? queueBlocks : queueConverted;
     auto const announce = [&]

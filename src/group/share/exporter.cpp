@@ -57,6 +57,10 @@ void const* describePooled(Export& offer, DevicePool& pool, std::span<std::byte 
 //! Returns the device, or -1 for the host.
 int describePages(Export& offer, TensorRef const& tensor, bool exposeNeighbours)
 {
+    if (tensor.memory == MemoryType::kGPU)
+    {
+        static_cast<void>(driver()); // Says why, in a forked child.
+    }
     auto const span = getByteSpan(tensor);
     void const* begin{};
     int device{};

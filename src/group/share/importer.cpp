@@ -1,5 +1,6 @@
 // `openShared` and `declineTicket`.
 
+#include "core/forkSafeMutex.h"
 #include "core/forkWatch.h"
 #include "device/driver.h"
 #include "group/share/protocol.h"
@@ -36,9 +37,8 @@ public:
 
     static std::shared_ptr<Connection> to(Endpoint const& exporter)
     {
-        static std::mutex mutex;
         static auto& known = *new std::map<std::string, std::weak_ptr<Connection>>;
-        std::scoped_lock const lock{mutex};
+        std::scoped_lock const lock{forkSafeMutex<Connection>()};
         std::erase_if(known, [](auto const& entry) { return entry.second.expired(); });
         auto& slot = known[pack(exporter)];
         auto connection = slot.lock();

@@ -1,6 +1,7 @@
 #include "group/share/shareableBlocks.h"
 
 #include "core/fail.h"
+#include "core/forkSafeMutex.h"
 #include "memory/pool/blockTable.h"
 #include "memory/tags/ledger.h"
 #include "tensorhold/group/shareable.h"
@@ -15,7 +16,7 @@ namespace
 
 struct Blocks
 {
-    std::mutex mutex;
+    std::mutex& mutex = forkSafeMutex<Blocks>();
     std::map<void const*, sharing::ShareableBlock, std::greater<>> live;
 };
 
@@ -66,8 +67,9 @@ void* detail::allocateShareable(int device, std::size_t bytes, bool hasNeighbour
     LedgerEntry entry{device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device, bytes, granularity};
     auto pages = sharing::keepWhileInUse(SharedRange::create(device, pool::roundUp(bytes, granularity)));
     auto* const address = pages->get().data();
-    std::scoped_lock const lock{blocks().mutex};
+    std::unique_lock lock{blocks().mutex};
     blocks().live.emplace(address, sharing::ShareableBlock{std::move(pages), hasNeighbours});
+    lock.unlock();
     return entry.commit(address);
 }
 

@@ -80,6 +80,10 @@ void PoolCore::dropHold(Address block, HoldOn what)
     {
         std::scoped_lock const guard{mLock};
         mHeld.dropHold(block, what);
+        if (mGrowables.contains(block))
+        {
+            shedPages(block);
+        }
     }
 }
 

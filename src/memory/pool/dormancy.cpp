@@ -120,7 +120,7 @@ void PoolCore::mapDormant(TagId tag)
         }
         return bytes;
     };
-    makingRoom(guard, countMissing(),
+    makingRoom(guard, {"wake", tag, countMissing()},
         [&]
         {
             claimRoom(countMissing());
@@ -148,13 +148,17 @@ void PoolCore::endDormancy(TagId tag)
     {
         block.tag == tag ? record(recording::Action::kALLOCATE, block) : void();
     }
+    for (auto const& [block, wanted] : mGrowables)
+    {
+        shedPages(block);
+    }
 }
 
-TagId PoolCore::findSleeper(Address address)
+PoolCore::Owner PoolCore::findOwner(Address address)
 {
     auto const guard = lock("checkAwake");
     auto const* const region = mPages.regionOf(address);
-    return region != nullptr && region->zone->isDormant ? region->zone->owner : 0;
+    return region != nullptr ? Owner{region->zone->owner, region->zone->isDormant} : Owner{};
 }
 
 } // namespace tensorhold::pool

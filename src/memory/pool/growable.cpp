@@ -18,6 +18,8 @@ constexpr std::size_t kOffsetPerPage = 4;
 constexpr std::size_t kSmallestSpareDivisor = 4;
 //! Beyond this many, abandoned arenas give their idle pages to the driver, so that their addresses can go too.
 constexpr std::size_t kMostAbandonedArenas = 8;
+//! Ample for an idle device to pass a new fence.
+constexpr std::chrono::microseconds kFenceLatency{500};
 
 //! Chooses the pages for vacant addresses.
 class GapFiller
@@ -77,7 +79,7 @@ Address PoolCore::addGrowable(std::size_t maxBytes)
         fail("GrowableMemory: a maximum of {} bytes is above the largest block, {} bytes", maxBytes, kLargestBlock);
     }
     auto const tag = currentTagLabel().tag;
-    admit(tag, granularity);
+    admit({"growable", tag, 0});
     if (mAbandoned.size() > kMostAbandonedArenas)
     {
         collectIdle();
@@ -86,11 +88,12 @@ Address PoolCore::addGrowable(std::size_t maxBytes)
 
     auto const arena = addArena(mDevice >= 0 && tag != 0 && tagOf(tag).isSleepable ? tag : 0);
     auto& zone = mArenas.at(arena)[kLARGE];
+    zone.isGrowable = true;
     try
     {
         mPages.addRegion(zone, std::max(maxBytes, granularity));
         auto const begin = zone.vacant.list().front().begin;
-        extend(guard, zone, {begin, 0, false, tag}, granularity);
+        extend(guard, zone, {begin, 0, false, tag}, 0);
         return begin;
     }
     catch (...)
@@ -103,50 +106,110 @@ Address PoolCore::addGrowable(std::size_t maxBytes)
 void PoolCore::growTo(Address block, std::size_t bytes)
 {
     auto guard = lock("resize");
-    auto& region = *mPages.regionOf(block);
-    if (auto const present = region.blocks.at(block); bytes > present.bytes)
+    auto const wanted = mGrowables.at(block);
+    if (bytes <= wanted)
     {
-        ProfilerRange const range{"grow in place"};
-        extend(guard, *region.zone, present, roundUp(bytes, mPages.getSource().getGranularity()));
+        return;
     }
+    auto& region = *mPages.regionOf(block);
+    auto const present = region.blocks.at(block);
+    admit({"resize", present.tag, bytes - wanted});
+    if (bytes <= present.bytes)
+    {
+        recount(present, present.bytes, bytes);
+        return;
+    }
+    ProfilerRange const range{"grow in place"};
+    extend(guard, *region.zone, present, bytes);
 }
 
 void PoolCore::extend(Lock& guard, Zone& zone, Block block, std::size_t bytes)
 {
-    auto const more = bytes - block.bytes;
-    admit(block.tag, more);
-    if (auto const ceiling = std::min(mLimit, mPages.getSource().getCapacity()); bytes > ceiling)
+    auto const size = roundUp(std::max<std::size_t>(bytes, 1), mPages.getSource().getGranularity());
+    Request const request{block.bytes == 0 ? "growable" : "resize", block.tag, size - block.bytes};
+    if (auto const ceiling = std::min(mLimit, mPages.getSource().getCapacity()); size > ceiling)
     {
-        failOutOfMemory(more, describeCeiling(ceiling));
+        failOutOfMemory(request, describeCeiling(ceiling));
     }
+    awaitPagesFor(guard, zone);
+    // The lock may have been let go, in which time the end of a hold or a sleep may have shrunk the block.
+    auto const refresh
+        = [&] { block = block.bytes != 0 ? mPages.regionOf(block.begin)->blocks.at(block.begin) : block; };
+    Range added;
+    makingRoom(guard, request,
+        [&]
+        {
+            refresh();
+            admit({request.operation, block.tag, block.bytes != 0 ? bytes - mGrowables.at(block.begin) : 0});
+            added = back(zone, block.begin, {block.range().end, block.begin + size});
+        });
+    recount(block, block.bytes + added.size(), bytes);
+}
+
+void PoolCore::awaitPagesFor(Lock& guard, Zone const& zone)
+{
     // At the limit a stream may have taken pages from here that were still in use.
-    if (DeviceFences none{false}; !mPages.listAliasFences(zone.arena, none).empty())
+    DeviceFences none{false};
+    HostWait wait{mPages.listAliasFences(zone.arena, none), {}, std::chrono::steady_clock::now() + kFenceLatency};
+    // Other growable blocks' ends wait for the whole device, and are free in a moment if that is idle.
+    DeviceFences deviceFences;
+    for (auto const freed : mHeld.listFreed())
     {
-        HostWait const wait{mPages.listAliasFences(zone.arena, none), {}, {}};
+        if (auto const* const home = mPages.regionOf(freed.begin)->zone; home != &zone && home->isGrowable)
+        {
+            auto const fences = mHeld.findFences(freed.begin, deviceFences).value_or(Fences{});
+            std::ranges::copy_if(
+                fences, std::back_inserter(wait.any), [](auto const& each) { return !each->hasPassed(); });
+        }
+    }
+    if (!wait.all.empty() || !wait.any.empty())
+    {
         guard.unlock();
         wait.run();
         guard.lock();
     }
-    Range added;
-    makingRoom(guard, more,
-        [&]
-        {
-            admit(block.tag, more); // The lock may have been let go.
-            added = back(zone, block.begin, {block.range().end, block.begin + bytes});
-        });
+}
+
+void PoolCore::recount(Block block, std::size_t size, std::size_t bytes)
+{
     auto& region = *mPages.regionOf(block.begin);
-    if (block.bytes != 0)
+    auto& wanted = mGrowables[block.begin];
+    // The sums wrap around, and come out right.
+    auto const count = [&](std::size_t change)
     {
-        block = region.blocks.at(block.begin);
-        leave(region, block, nullptr);
+        mStats.liveBytes += region.zone->isDormant ? 0 : change;
+        if (block.tag != 0)
+        {
+            mTags[block.tag].tally.liveBytes += change;
+        }
+    };
+    if (size == block.bytes)
+    {
+        count(bytes - wanted);
     }
-    block.bytes += added.size();
-    enter(block, nullptr);
+    else
+    {
+        count(block.bytes - wanted);
+        if (block.bytes != 0)
+        {
+            leave(region, block, nullptr);
+        }
+        count(bytes - size);
+        block.bytes = size;
+        size != 0 ? enter(block, nullptr) : void();
+    }
+    size != 0 ? void(wanted = bytes) : void(mGrowables.erase(block.begin));
+    mStats.peakLiveBytes = std::max(mStats.peakLiveBytes, mStats.liveBytes);
+    if (block.tag != 0)
+    {
+        mTags[block.tag].publish();
+        mTags[block.tag].joint->notePeak();
+    }
 }
 
 Range PoolCore::back(Zone& zone, Address origin, Range wanted)
 {
-    // No fence for the whole device, which could ruin a capture that the pool has not heard of.
+    // A fence for the whole device could ruin a capture that the pool has not heard of, so only awaitPagesFor has one.
     DeviceFences none{false};
     pollOthers(nullptr, none);
     gatherIdle(nullptr, nullptr);
@@ -214,27 +277,32 @@ RangeAllocator* PoolCore::findFreeSet(Zone& zone, Range page)
 void PoolCore::shrinkTo(Address block, std::size_t bytes)
 {
     auto const guard = lock("resize");
-    auto& region = *mPages.regionOf(block);
-    auto shrunk = region.blocks.at(block);
-    auto const last = mPages.firstMappingFrom(block + std::max<std::size_t>(bytes, 1) - 1);
-    Range const tail{last->second.addresses.end, shrunk.range().end};
-    if (tail.empty() || mHeld.countHolds(block) != 0 || region.zone->isDormant)
+    auto const present = mPages.regionOf(block)->blocks.at(block);
+    recount(present, present.bytes, std::min(bytes, mGrowables.at(block)));
+    shedPages(block);
+}
+
+void PoolCore::shedPages(Address block)
+{
+    auto const& region = *mPages.regionOf(block);
+    auto const present = region.blocks.at(block);
+    auto const wanted = mGrowables.at(block);
+    auto const last = mPages.firstMappingFrom(block + std::max<std::size_t>(wanted, 1) - 1);
+    Range const tail{last->second.addresses.end, present.range().end};
+    if (!tail.empty() && mHeld.countHolds(block) == 0 && !region.zone->isDormant)
     {
-        return;
+        recount(present, present.bytes - tail.size(), wanted);
+        mHeld.setAsideTail(block, tail, mDevice);
+        releaseIfOnHost(region.zone->arena);
     }
-    leave(region, shrunk, nullptr);
-    shrunk.bytes -= tail.size();
-    enter(shrunk, nullptr);
-    mHeld.setAsideTail(block, tail, mDevice);
-    releaseIfOnHost(region.zone->arena);
 }
 
 void PoolCore::removeGrowable(Address block)
 {
     auto const guard = lock("free");
-    auto& region = *mPages.regionOf(block);
+    auto const& region = *mPages.regionOf(block);
     auto const whole = region.blocks.at(block);
-    leave(region, whole, nullptr);
+    recount(whole, 0, 0);
     mHeld.setAside(whole.range(), mDevice);
     mAbandoned.push_back(region.zone->arena);
     releaseIfOnHost(region.zone->arena);

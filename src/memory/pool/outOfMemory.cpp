@@ -5,6 +5,7 @@
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tensorhold::pool
 {
@@ -16,8 +17,8 @@ constexpr std::size_t kBlocksNamed = 5;
 
 using Sized = std::pair<std::size_t, TagId>;
 
-//! The largest first.
-std::string listSizes(std::vector<Sized> sizes, std::size_t most)
+//! The largest first. With `sumsTheRest`, the others follow as one.
+std::string listSizes(std::vector<Sized> sizes, std::size_t most, bool sumsTheRest = true)
 {
     std::erase_if(sizes, [](Sized const& each) { return each.first == 0; });
     most = std::min(most, sizes.size());
@@ -26,6 +27,12 @@ std::string listSizes(std::vector<Sized> sizes, std::size_t most)
     for (auto const& [bytes, tag] : std::span{sizes}.first(most))
     {
         text += formatText("{}{} {}", text.empty() ? "" : ", ", formatByteSize(bytes), describeTag(tag));
+    }
+    if (auto const rest = std::span{sizes}.subspan(most); sumsTheRest && !rest.empty())
+    {
+        auto const sum = std::transform_reduce(
+            rest.begin(), rest.end(), std::size_t{}, std::plus{}, [](Sized const& each) { return each.first; });
+        text += formatText(", and {} in {} more", formatByteSize(sum), rest.size());
     }
     return text.empty() ? "none" : text;
 }
@@ -82,7 +89,7 @@ std::string PoolCore::describeContents(Timeline const* caller)
     }
     auto text = formatText("\n  Live, by tag: {}\n  Largest blocks: {}\n  Freed, but kept: {} for graphs, {} for other "
                            "streams, {} for holds and other processes",
-        listSizes(live, kTagsNamed), listSizes(blocks, kBlocksNamed), formatByteSize(kept.graphs),
+        listSizes(live, kTagsNamed), listSizes(blocks, kBlocksNamed, false), formatByteSize(kept.graphs),
         formatByteSize(kept.streams), formatByteSize(kept.holds));
     text += sleeping.empty() ? "" : "\n  Asleep: " + listSizes(sleeping, kTagsNamed);
     if (mDevice >= 0)
@@ -100,19 +107,19 @@ std::string PoolCore::describeContents(Timeline const* caller)
     return text;
 }
 
-void PoolCore::failOutOfMemory(std::size_t bytes, std::string const& bound, Timeline const* caller)
+void PoolCore::failOutOfMemory(Request const& request, std::string const& bound, Timeline const* caller)
 {
-    record(recording::Action::kFAILURE, {0, bytes, false, currentTagLabel().tag},
+    record(recording::Action::kFAILURE, {0, request.bytes, false, request.tag},
         caller != nullptr ? caller->getStream() : nullptr);
     auto const* const hint = caller != nullptr && caller->is(Timeline::Kind::kCAPTURE)
         ? "\n  A capture can use what its stream freed earlier only if CudaStream::synchronize was called before it "
           "began"
         : "";
-    fail<OutOfMemory>("DevicePool::allocate: out of memory for {} bytes ({}) on {}: the pool has {} live, {} freed but "
+    fail<OutOfMemory>("{}: out of memory for {} bytes ({}) on {}: the pool has {} live, {} freed but "
                       "held, and {} reserved; {}{}{}",
-        bytes, formatByteSize(bytes), describePlace(mDevice), formatByteSize(mStats.liveBytes),
-        formatByteSize(mHeld.getFreedBytes()), formatByteSize(mPages.getReservedBytes()), bound,
-        describeContents(caller), hint);
+        request.operation, request.bytes, formatByteSize(request.bytes), describePlace(mDevice),
+        formatByteSize(mStats.liveBytes), formatByteSize(mHeld.getFreedBytes()),
+        formatByteSize(mPages.getReservedBytes()), bound, describeContents(caller), hint);
 }
 
 } // namespace tensorhold::pool

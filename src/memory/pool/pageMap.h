@@ -26,8 +26,9 @@ struct Zone
     RangeAllocator vacant{}; //!< Where no page is.
     std::size_t pageBytes{};
     std::size_t addressBytes{};
-    TagId owner{};    //!< The sleepable tag whose arena this is.
-    bool isDormant{}; //!< Its pages stay in it, and may have no memory.
+    TagId owner{};     //!< The sleepable tag whose arena this is.
+    bool isDormant{};  //!< Its pages stay in it, and may have no memory.
+    bool isGrowable{}; //!< It is that of one growable block.
 
     //! Such a zone may stay far smaller than the pool, so its pages are sized by what it has.
     [[nodiscard]] bool isMinor() const noexcept

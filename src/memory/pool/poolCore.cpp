@@ -106,7 +106,10 @@ inline void PoolCore::addBlock(Block block) noexcept
     mGrowth.noteUse(mStats.usedBytes);
     if (block.tag != 0)
     {
-        mTags[block.tag].tally.add(block.bytes, block.range().size());
+        auto& state = mTags[block.tag];
+        state.tally.add(block.bytes, block.range().size());
+        state.publish();
+        state.joint->notePeak();
     }
 }
 
@@ -119,6 +122,7 @@ inline void PoolCore::removeBlock(Region& region, Block block) noexcept
     {
         auto& state = mTags[block.tag];
         state.tally.remove(block.bytes, block.range().size());
+        state.publish();
         if (state.isDormant) [[unlikely]]
         {
             return;
@@ -156,7 +160,7 @@ inline bool PoolCore::admitsQuickly(Label label, std::size_t bytes, ArenaId& are
         }
         arena = arena == ArenaId::kDEFAULT && label.purpose == Purpose::kUSER ? state.arena : arena;
     }
-    return state.tag->hasRoom(state.tally.liveBytes, bytes);
+    return state.tag->hasRoom(state.getLimitedBytes(), bytes);
 }
 
 Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
@@ -190,15 +194,16 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
 Address PoolCore::allocateOn(Timeline const& timeline, std::size_t bytes, ArenaId arena)
 {
     auto const label = currentTagLabel();
+    Request const request{"DevicePool::allocate", label.tag, bytes};
     for (HostWait wait;; wait.all.clear(), wait.any.clear())
     {
         auto guard = lock("allocate");
         static_cast<void>(arenaOf(arena, "allocate"));
         if (auto const ceiling = std::min({mLimit, mPages.getSource().getCapacity(), kLargestBlock}); bytes > ceiling)
         {
-            failOutOfMemory(bytes, describeCeiling(ceiling), &timeline);
+            failOutOfMemory(request, describeCeiling(ceiling), &timeline);
         }
-        admit(label.tag, bytes);
+        admit(request);
         auto& lane = mLanes.findOrAdd(timeline, chooseArena(label, arena));
         if (mGrowth.isPollDue(mStats.allocations))
         {
@@ -412,9 +417,9 @@ void PoolCore::resetPeaks()
 {
     auto const guard = lock("resetPeaks");
     mStats.peakLiveBytes = mStats.liveBytes;
-    for (auto& tag : mTags)
+    for (auto const& tag : mTags)
     {
-        tag.tally.peakBytes = tag.tally.liveBytes;
+        tag.joint->peakBytes = tag.getLimitedBytes();
     }
     mPages.resetPeak();
 }

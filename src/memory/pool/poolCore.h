@@ -7,9 +7,11 @@
 #include "memory/pool/laneTable.h"
 #include "memory/pool/pageMap.h"
 #include "memory/pool/spinLock.h"
+#include "memory/tags/tagTable.h"
 #include "tensorhold/memory/devicePool.h"
 
 #include <chrono>
+#include <deque>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -97,6 +99,12 @@ public:
     [[nodiscard]] std::vector<Block> listLiveBlocks();
     void validate();
 
+    //! For the process's pools, before their first use. A tag's limit and peak then cover its other memory there too.
+    void joinLedger() noexcept
+    {
+        mIsInLedger = true;
+    }
+
     //! Adds to `all`, which has the tags from 1 on.
     void addTagUsage(std::span<TagStats> all);
 
@@ -111,12 +119,18 @@ public:
     //! Makes room if it must.
     void mapDormant(TagId tag);
     void endDormancy(TagId tag);
-    //! 0 unless `address` sleeps.
-    [[nodiscard]] TagId findSleeper(Address address);
+
+    struct Owner
+    {
+        TagId tag{}; //!< The sleepable one whose arena has the address, or 0.
+        bool isDormant{};
+    };
+
+    [[nodiscard]] Owner findOwner(Address address);
 
     //! A live block of one page, at the start of an arena of its own that has addresses for `maxBytes`.
     [[nodiscard]] Address addGrowable(std::size_t maxBytes);
-    //! These two keep it a whole number of pages, and do nothing where it has too many or too few already.
+    //! These two set the bytes that are wanted of it, unless those are more, or fewer, already.
     void growTo(Address block, std::size_t bytes);
     void shrinkTo(Address block, std::size_t bytes);
     void removeGrowable(Address block);
@@ -172,9 +186,30 @@ private:
     struct TagState
     {
         Tag const* tag;
+        JointTally* joint;
         Tally tally{};
         ArenaId arena{}; //!< The default one until a sleepable tag allocates.
         bool isDormant{};
+
+        //! After any change of the tally.
+        void publish() const noexcept
+        {
+            joint->inPool.store(tally.liveBytes, std::memory_order_relaxed);
+        }
+
+        //! What the tag's limit applies to.
+        [[nodiscard]] std::size_t getLimitedBytes() const noexcept
+        {
+            return tally.liveBytes + joint->inLedger.load(std::memory_order_relaxed);
+        }
+    };
+
+    //! What an out-of-memory message is about.
+    struct Request
+    {
+        char const* operation;
+        TagId tag;
+        std::size_t bytes;
     };
 
     // poolCore.cpp
@@ -217,7 +252,8 @@ private:
     [[nodiscard]] std::string describeCeiling(std::size_t ceiling) const;
     [[nodiscard]] std::string describeContents(Timeline const* caller);
     //! `bound` says what the request has met.
-    [[noreturn]] void failOutOfMemory(std::size_t bytes, std::string const& bound, Timeline const* caller = nullptr);
+    [[noreturn]] void failOutOfMemory(
+        Request const& request, std::string const& bound, Timeline const* caller = nullptr);
 
     // grow.cpp. Each returns 0 where its means do not suffice.
     [[nodiscard]] Address grow(Miss& miss);
@@ -239,9 +275,9 @@ private:
     //! Waits, unlocked, for all pending frees, and collects them.
     void settle(Lock& guard);
     void releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> arena = std::nullopt);
-    //! Runs `create`, which makes up to `bytes` of pages. While that throws OutOfMemory, gives idle pages back and then
-    //! waits, unlocked, for pending frees.
-    void makingRoom(Lock& guard, std::size_t bytes, std::function<void()> const& create);
+    //! Runs `create`, which makes pages for up to the request's bytes. While that throws OutOfMemory, gives idle pages
+    //! back and then waits, unlocked, for pending frees.
+    void makingRoom(Lock& guard, Request const& request, std::function<void()> const& create);
     //! Throws OutOfMemory, for makingRoom, unless the limit has room.
     void claimRoom(std::size_t bytes) const;
     //! The arena has no page, and no alias that is in use.
@@ -254,8 +290,8 @@ private:
 
     // tagged.cpp
     [[nodiscard]] TagState& stateOf(TagId tag);
-    //! Throws if the tag sleeps or has no room for `bytes` more.
-    void admit(TagId tag, std::size_t bytes);
+    //! Throws if the tag sleeps or has no room.
+    void admit(Request const& request);
     [[nodiscard]] ArenaId chooseArena(Label label, ArenaId asked);
     [[nodiscard]] std::vector<Zone*> listZonesOf(TagId tag);
 
@@ -263,7 +299,13 @@ private:
     //! Backs `wanted` up to the end of a page, for the block at `origin`, and returns that. It is in no free set then.
     [[nodiscard]] Range back(Zone& zone, Address origin, Range wanted);
     [[nodiscard]] RangeAllocator* findFreeSet(Zone& zone, Range page);
+    //! Backs `bytes` of the block, which is new if it has none.
     void extend(Lock& guard, Zone& zone, Block block, std::size_t bytes);
+    void awaitPagesFor(Lock& guard, Zone const& zone);
+    //! Gives the block another size, of which `bytes` are wanted. A size of 0 ends it.
+    void recount(Block block, std::size_t size, std::size_t bytes);
+    //! Gives up the pages beyond the wanted bytes, unless the block has a hold or sleeps.
+    void shedPages(Address block);
     void releaseIfOnHost(ArenaId arena);
     void eraseAbandonedArenas();
 
@@ -292,12 +334,16 @@ private:
     std::set<Address> mSubdivided;
     std::map<ArenaId, Arena> mArenas;
     std::uint32_t mArenasMade{};
-    std::vector<TagState> mTags;     //!< By id, as far as they have been used here.
-    std::vector<ArenaId> mAbandoned; //!< Of growable blocks that are gone, oldest first.
+    std::vector<TagState> mTags;        //!< By id, as far as they have been used here.
+    std::deque<JointTally> mOwnTallies; //!< Of a pool that has not joined the ledger.
+    bool mIsInLedger{};
+    std::map<Address, std::size_t> mGrowables; //!< The bytes wanted of each, which count as live in place of its size.
+    std::vector<ArenaId> mAbandoned;           //!< Of growable blocks that are gone, oldest first.
     bool const mIsChecked;
     bool mIsRecorded{};
     bool mIsOffTheRecord{};
     std::size_t mRecordedReservedBytes{};
+    std::size_t mRecordedFailure{}; //!< Its size, until the next success. A retry gets no row of its own.
     std::size_t mLimit;
     std::chrono::milliseconds mPatience{};
     Fences mOverdue; //!< They outlasted the patience, so there is no more waiting until one has passed.

@@ -68,7 +68,8 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, HostWait& wait)
     }
     if (address == 0 && wait.any.empty() && wait.all.empty())
     {
-        failOutOfMemory(bytes, describeCeiling(miss.ceiling), &lane.getTimeline());
+        failOutOfMemory(
+            {"DevicePool::allocate", currentTagLabel().tag, bytes}, describeCeiling(miss.ceiling), &lane.getTimeline());
     }
     // What the lane kept would soon count as busy, and be lost to the others.
     if (contended || mGrowth.hasBacklog())

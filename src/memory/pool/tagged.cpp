@@ -10,25 +10,27 @@ PoolCore::TagState& PoolCore::stateOf(TagId tag)
 {
     while (mTags.size() <= tag)
     {
-        mTags.push_back({&tagOf(static_cast<TagId>(mTags.size()))});
+        auto& next = tagOf(static_cast<TagId>(mTags.size()));
+        auto const memory = mDevice >= 0 ? MemoryType::kGPU : MemoryType::kCPU;
+        mTags.push_back({&next, mIsInLedger ? &next.jointTallyIn(memory, mDevice) : &mOwnTallies.emplace_back()});
     }
     return mTags[tag];
 }
 
-void PoolCore::admit(TagId tag, std::size_t bytes)
+void PoolCore::admit(Request const& request)
 {
-    if (tag == 0)
+    if (request.tag == 0)
     {
         return;
     }
-    auto const& state = stateOf(tag);
+    auto const& state = stateOf(request.tag);
     if (mDevice >= 0 && state.tag->isAsleep)
     {
-        fail("DevicePool::allocate: the tag {} is asleep; wake it first", describeTag(tag));
+        fail("{}: the tag {} is asleep; wake it first", request.operation, describeTag(request.tag));
     }
-    if (auto const live = state.tally.liveBytes; !state.tag->hasRoom(live, bytes))
+    if (auto const live = state.getLimitedBytes(); !state.tag->hasRoom(live, request.bytes))
     {
-        failOutOfMemory(bytes, state.tag->describeLimit(live));
+        failOutOfMemory(request, state.tag->describeLimit(live));
     }
 }
 
@@ -69,11 +71,11 @@ void PoolCore::addTagUsage(std::span<TagStats> all)
     }
     for (std::size_t tag = 1; tag < std::min(mTags.size(), ownPages.size()); ++tag)
     {
-        auto const& [info, tally, arena, isDormant] = mTags[tag];
+        auto const& [info, joint, tally, arena, isDormant] = mTags[tag];
         auto& stats = all[tag - 1];
         auto& usage = mDevice >= 0 ? stats.gpu : stats.cpu;
         (isDormant ? stats.sleepingBytes : usage.liveBytes) += tally.liveBytes;
-        usage.peakBytes += tally.peakBytes;
+        usage.peakBytes += mIsInLedger ? 0 : joint->peakBytes.load();
         usage.reservedBytes += std::max(ownPages[tag], isDormant ? 0 : tally.roundedBytes);
     }
 }

@@ -19,7 +19,8 @@ std::shared_ptr<Fence> DeviceFences::of(int device)
     {
         return known->second;
     }
-    bool const isSafe = mIsAllowed && !hasWatchedCapture(device) && !StreamState::isAnyCapturing(device);
+    bool const isSafe
+        = mIsAllowed && !isDriverInherited() && !hasWatchedCapture(device) && !StreamState::isAnyCapturing(device);
     return mFences.emplace(device, isSafe ? Fence::afterDevice(device) : nullptr).first->second;
 }
 

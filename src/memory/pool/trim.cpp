@@ -90,7 +90,7 @@ void PoolCore::claimRoom(std::size_t bytes) const
     }
 }
 
-void PoolCore::makingRoom(Lock& guard, std::size_t bytes, std::function<void()> const& create)
+void PoolCore::makingRoom(Lock& guard, Request const& request, std::function<void()> const& create)
 {
     auto const succeeds = [&]
     {
@@ -112,10 +112,10 @@ void PoolCore::makingRoom(Lock& guard, std::size_t bytes, std::function<void()> 
         return;
     }
     // Nothing is given up, or waited for, for a request that cannot fit anyway.
-    if (mStats.usedBytes + bytes <= findCeiling())
+    if (mStats.usedBytes + request.bytes <= findCeiling())
     {
         collectIdle();
-        releaseIdlePages(subtractOrZero(findCeiling(), bytes));
+        releaseIdlePages(subtractOrZero(findCeiling(), request.bytes));
         if (succeeds())
         {
             return;
@@ -130,7 +130,7 @@ void PoolCore::makingRoom(Lock& guard, std::size_t bytes, std::function<void()> 
             return;
         }
     }
-    failOutOfMemory(bytes, describeCeiling(findCeiling()));
+    failOutOfMemory(request, describeCeiling(findCeiling()));
 }
 
 void PoolCore::setLimit(std::size_t bytes)

@@ -51,11 +51,13 @@ void PoolCore::validate()
             require(classOf(block.bytes) == region.zone->sizeClass, "a block is in its size's zone", block.begin);
             require(block.hasUses || !mHeld.knows(block.begin), "a block with uses says so", block.begin);
             accounted.push_back(block.range());
+            auto const live = region.zone->isGrowable ? mGrowables.at(block.begin) : block.bytes;
+            require(live <= block.bytes, "a growable block has the bytes that are wanted", block.begin);
             if (block.tag != 0)
             {
-                tallies.at(block.tag).add(block.bytes, block.range().size());
+                tallies.at(block.tag).add(live, block.range().size());
             }
-            counted.liveBytes += region.zone->isDormant ? 0 : block.bytes;
+            counted.liveBytes += region.zone->isDormant ? 0 : live;
             counted.usedBytes += region.zone->isDormant ? 0 : block.range().size();
             largeBlocks += classOf(block.bytes) == kLARGE ? 1 : 0;
             ++counted.allocations;

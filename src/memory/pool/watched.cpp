@@ -11,8 +11,9 @@ using recording::Action;
 
 void PoolCore::record(Action action, Block block, void const* stream)
 {
-    if (mIsRecorded)
+    if (mIsRecorded && (action != Action::kFAILURE || block.bytes != mRecordedFailure))
     {
+        mRecordedFailure = action == Action::kFREE ? mRecordedFailure : action == Action::kFAILURE ? block.bytes : 0;
         auto const reserved = mPages.getReservedBytes();
         auto const change = static_cast<std::ptrdiff_t>(reserved - std::exchange(mRecordedReservedBytes, reserved));
         recording::write({action, block.begin, block.bytes, stream, block.tag, change});
@@ -36,7 +37,7 @@ void PoolCore::followRecorder()
         return;
     }
     mLanes.setWatched(mIsRecorded || mIsChecked);
-    mRecordedReservedBytes = 0;
+    mRecordedReservedBytes = mRecordedFailure = 0;
     for (auto const block : isOn ? listBlocks() : std::vector<Block>{})
     {
         mPages.regionOf(block.begin)->zone->isDormant ? void() : record(Action::kALLOCATE, block);

@@ -9,6 +9,7 @@
 #include "memory/ownStream.h"
 #include "memory/pool/owners.h"
 #include "memory/pool/poolCore.h"
+#include "memory/sleep/awakeScope.h"
 #include "memory/sleep/backup.h"
 #include "memory/tags/ledger.h"
 #include "tensorhold/core/byteSize.h"
@@ -66,6 +67,7 @@ public:
                 mParts.push_back({core});
             }
         }
+        AwakeScope::awaitAll(mTag);
         await("sleep");
         checking::checkGuardsOf(mTag);
         forParts(
@@ -198,7 +200,7 @@ Sleepers& sleepersFor(char const* operation, TagId tag)
     {
         fail("{}: the tag {} was not opened as sleepable", operation, describeTag(tag));
     }
-    if (sleepers.fork.isInherited())
+    if (sleepers.fork.isInherited() || isDriverInherited())
     {
         fail("{}: this process was forked from the one that has the memory", operation);
     }
@@ -212,6 +214,8 @@ void sleepTag(std::string_view name, Contents contents)
     ProfilerRange const range{"sleep"};
     auto const tag = findTag("sleep", name);
     auto& sleepers = sleepersFor("sleep", tag);
+    // Once here, so that calls under way finish undisturbed, and once more for those that begin before the mark.
+    AwakeScope::awaitAll(tag);
     std::scoped_lock const guard{sleepers.mutex};
     if (auto const earlier = sleepers.byTag.find(tag); earlier != sleepers.byTag.end())
     {
@@ -256,16 +260,6 @@ void wakeTag(std::string_view name)
     {
         entry->second.wake();
         sleepers.byTag.erase(entry);
-    }
-}
-
-void detail::failIfAsleep(char const* operation, void const* address)
-{
-    auto* const owner = pool::ownerOf(address);
-    if (auto const tag = owner != nullptr ? PoolCore::of(*owner).findSleeper(toDevicePointer(address)) : TagId{};
-        tag != 0)
-    {
-        fail("{}: the memory at {} is asleep; wake the tag {} first", operation, address, describeTag(tag));
     }
 }
 

@@ -20,13 +20,15 @@ struct TagLedger
 {
     struct Account
     {
-        Tally tally;
+        JointTally& joint;
+        Tally tally{};
         std::size_t claimedBytes{}; //!< Being allocated.
     };
 
     Account& accountOf(LiveBlock const& block)
     {
-        return accounts[{block.tag, block.memory, block.device}];
+        Account const empty{tagOf(block.tag).jointTallyIn(block.memory, block.device)};
+        return accounts.try_emplace({block.tag, block.memory, block.device}, empty).first->second;
     }
 
     std::map<std::tuple<TagId, MemoryType, int>, Account> accounts;
@@ -53,7 +55,10 @@ void enterInLedger(LiveBlock const& block, std::size_t rounded)
     auto& ledger = tagLedger();
     ledger.blocks.insert_or_assign(block.address, std::pair{block, rounded});
     gLedgerBlocks = ledger.blocks.size();
-    ledger.accountOf(block).tally.add(block.bytes, rounded);
+    auto& account = ledger.accountOf(block);
+    account.tally.add(block.bytes, rounded);
+    account.joint.inLedger = account.tally.liveBytes;
+    account.joint.notePeak();
 }
 
 } // namespace
@@ -74,7 +79,7 @@ LedgerEntry::LedgerEntry(MemoryType memory, int device, std::size_t bytes, std::
     {
         fail("allocating {} bytes of GPU memory: the tag {} is asleep; wake it first", bytes, describeTag(tag));
     }
-    if (auto const taken = account.tally.liveBytes + account.claimedBytes;
+    if (auto const taken = account.tally.liveBytes + account.claimedBytes + account.joint.inPool;
         tag != 0 && !tagOf(tag).hasRoom(taken, bytes))
     {
         fail<OutOfMemory>("out of memory for {} bytes ({}) of {} memory: {}", bytes, formatByteSize(bytes),
@@ -127,7 +132,9 @@ void eraseFromLedger(void const* address) noexcept
     if (auto const entry = tagLedger().blocks.extract(address))
     {
         auto const& [block, rounded] = entry.mapped();
-        tagLedger().accountOf(block).tally.remove(block.bytes, rounded);
+        auto& account = tagLedger().accountOf(block);
+        account.tally.remove(block.bytes, rounded);
+        account.joint.inLedger = account.tally.liveBytes;
         --gLedgerBlocks;
     }
 }
@@ -144,12 +151,8 @@ void addLedgerUsage(TagId tag, std::optional<int> device, TagStats& stats)
         {
             continue;
         }
-        auto& usage = memory == MemoryType::kGPU ? stats.gpu
-            : memory == MemoryType::kCPU         ? stats.cpu
-            : memory == MemoryType::kUVM         ? stats.managed
-                                                 : stats.pinned;
+        auto& usage = usageIn(stats, memory);
         usage.liveBytes += next->second.tally.liveBytes;
-        usage.peakBytes += next->second.tally.peakBytes;
         usage.reservedBytes += next->second.tally.roundedBytes;
     }
 }

@@ -44,7 +44,7 @@ void addToLedger(LiveBlock block);
 //! Before the block is freed. Does nothing for one that is not counted.
 void eraseFromLedger(void const* address) noexcept;
 
-//! Adds the tag's blocks, with those on `device` or on all GPUs.
+//! Adds the tag's blocks, with those on `device` or on all GPUs. Leaves the peaks to Tag::addPeaks.
 void addLedgerUsage(TagId tag, std::optional<int> device, TagStats& stats);
 
 [[nodiscard]] std::vector<LiveBlock> listLedger();

@@ -41,6 +41,41 @@ void checkTagName(char const* operation, std::string_view name)
 
 } // namespace
 
+JointTally& Tag::jointTallyIn(MemoryType memory, int device)
+{
+    for (auto* link = &mPlaces;; link = &link->load()->next)
+    {
+        if (Place* none = nullptr; link->load() == nullptr)
+        {
+            std::unique_ptr<Place> made{new Place{memory, device}};
+            link->compare_exchange_strong(none, made.get()) ? void(made.release()) : void();
+        }
+        if (auto& place = *link->load(); place.memory == memory && place.device == device)
+        {
+            return place.tally;
+        }
+    }
+}
+
+void Tag::addPeaks(std::optional<int> device, TagStats& stats) const
+{
+    for (auto const* place = mPlaces.load(); place != nullptr; place = place->next)
+    {
+        if (place->device < 0 || device.value_or(place->device) == place->device)
+        {
+            usageIn(stats, place->memory).peakBytes += place->tally.peakBytes;
+        }
+    }
+}
+
+TagUsage& usageIn(TagStats& stats, MemoryType memory) noexcept
+{
+    return memory == MemoryType::kGPU ? stats.gpu
+        : memory == MemoryType::kCPU  ? stats.cpu
+        : memory == MemoryType::kUVM  ? stats.managed
+                                      : stats.pinned;
+}
+
 std::string Tag::describeLimit(std::size_t liveBytes) const
 {
     auto const most = limit.load();
@@ -87,6 +122,7 @@ TagId detail::openTag(std::string_view name, TagOptions const& options)
         gLastTag = found->second;
     }
     auto& tag = table.tags[found->second];
+    gHasSleepableTag = gHasSleepableTag || options.isSleepable;
     tag.isSleepable = tag.isSleepable || options.isSleepable;
     tag.limit = options.limit.value_or(tag.limit);
     return found->second;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorhold/core/memoryType.h"
 #include "tensorhold/memory/tags.h"
 
 #include <algorithm>
@@ -15,6 +16,25 @@ using detail::TagId;
 
 //! A block's entry in its pool has this many bits for the tag.
 inline constexpr int kTagBits = 10;
+
+//! Where the ledger and the process's pool for the same memory see each other, so that a tag has one limit and one
+//! peak for both. Each side writes its own figure, under its own lock, since a hit has no time for an atomic sum.
+struct JointTally
+{
+    std::atomic<std::size_t> inPool{};
+    std::atomic<std::size_t> inLedger{};
+    std::atomic<std::size_t> peakBytes{};
+
+    void notePeak() noexcept
+    {
+        constexpr auto kRelaxed = std::memory_order_relaxed;
+        auto const live = inPool.load(kRelaxed) + inLedger.load(kRelaxed);
+        auto peak = peakBytes.load(kRelaxed);
+        while (live > peak && !peakBytes.compare_exchange_weak(peak, live, kRelaxed))
+        {
+        }
+    }
+};
 
 //! Never destroyed.
 struct Tag
@@ -32,15 +52,35 @@ struct Tag
 
     //! What to say where there is no room.
     [[nodiscard]] std::string describeLimit(std::size_t liveBytes) const;
+
+    //! `device` is -1 but for GPU memory. Takes no lock, since pools ask under theirs.
+    [[nodiscard]] JointTally& jointTallyIn(MemoryType memory, int device);
+    //! Those of the ledger and the process's pools, with the GPU memory on `device` or on all.
+    void addPeaks(std::optional<int> device, TagStats& stats) const;
+
+private:
+    struct Place
+    {
+        MemoryType memory;
+        int device;
+        JointTally tally{};
+        std::atomic<Place*> next{};
+    };
+
+    std::atomic<Place*> mPlaces{};
 };
 
 //! The tags are 1 to this.
 inline std::atomic<TagId> gLastTag{0};
 
+inline std::atomic<bool> gHasSleepableTag{false};
+
 [[nodiscard]] Tag& tagOf(TagId tag) noexcept;
 
 //! Throws Error, naming `operation`, if there is none.
 [[nodiscard]] TagId findTag(char const* operation, std::string_view name);
+
+[[nodiscard]] TagUsage& usageIn(TagStats& stats, MemoryType memory) noexcept;
 
 //! The quoted name, or "untagged".
 [[nodiscard]] std::string describeTag(TagId tag);
@@ -92,13 +132,11 @@ struct Tally
 {
     std::size_t liveBytes{};
     std::size_t roundedBytes{};
-    std::size_t peakBytes{};
 
     void add(std::size_t bytes, std::size_t rounded) noexcept
     {
         liveBytes += bytes;
         roundedBytes += rounded;
-        peakBytes = std::max(peakBytes, liveBytes);
     }
 
     void remove(std::size_t bytes, std::size_t rounded) noexcept
