@@ -57,6 +57,8 @@ public:
 
     //! Sets the calling thread's fault, which may be null, and returns the one before.
     virtual Fault* exchangeFault(Fault* fault) = 0;
+    //! Fails every later call of every thread, as the driver does after a kernel's fault.
+    virtual void ruin(CUresult result) = 0;
     virtual std::uint64_t callCount(std::string_view function) = 0;
     virtual LiveObjects liveObjects() = 0;
     virtual std::vector<std::string> takeViolations() = 0;

@@ -31,6 +31,7 @@ struct Records
 
 bool gStarted = false;
 bool gShutDown = false;
+CUresult gRuin = CUDA_SUCCESS;
 std::atomic<bool> gForked{false};
 thread_local Fault* tFault = nullptr;
 thread_local char const* tFunction = nullptr;
@@ -44,6 +45,13 @@ std::string_view manualName(std::string_view symbol)
 bool needsInit(std::string_view function)
 {
     return function != "cuInit";
+}
+
+//! These concern the thread, and not the context.
+bool outlastsRuin(std::string_view function)
+{
+    return function == "cuCtxGetCurrent" || function == "cuCtxSetCurrent"
+        || function == "cuThreadExchangeStreamCaptureMode";
 }
 
 bool strikes(Fault& fault, std::string_view function)
@@ -80,6 +88,12 @@ public:
     Fault* exchangeFault(Fault* fault) override
     {
         return std::exchange(tFault, fault);
+    }
+
+    void ruin(CUresult result) override
+    {
+        Lock const lock;
+        gRuin = result;
     }
 
     std::uint64_t callCount(std::string_view function) override
@@ -182,6 +196,10 @@ CUresult enter(char const* function, void (*body)(void const*), void const* argu
     {
         recordViolation(std::string{manualName(function)} + ": a callback may make no driver call");
         return CUDA_ERROR_NOT_PERMITTED;
+    }
+    if (gRuin != CUDA_SUCCESS && !outlastsRuin(manualName(function)))
+    {
+        return gRuin;
     }
     if (tFault != nullptr && strikes(*tFault, manualName(function)))
     {

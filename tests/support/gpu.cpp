@@ -88,6 +88,31 @@ void require(CUresult result, char const* file, int line)
     }
 }
 
+std::string ruinContext()
+{
+    auto result = CUDA_ERROR_ILLEGAL_ADDRESS;
+    if (onStandIn())
+    {
+        findControl()->ruin(result);
+    }
+    else
+    {
+        constexpr auto* kTrap = ".version 7.0\n.target sm_80\n.address_size 64\n.entry stop() { trap; }";
+        Unobtrusive const scope;
+        CUmodule module{};
+        CUfunction kernel{};
+        CUstream stream{};
+        require(cuModuleLoadData(&module, kTrap));
+        require(cuModuleGetFunction(&kernel, module, "stop"));
+        require(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+        require(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr));
+        result = cuStreamSynchronize(stream);
+    }
+    char const* name = nullptr;
+    require(cuGetErrorName(result, &name));
+    return name;
+}
+
 void fillDevice(void* address, std::uint8_t byte, std::size_t count, StreamRef stream)
 {
     Unobtrusive const scope;

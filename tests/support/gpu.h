@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 // Each test starts with the driver initialised and device 0's primary context current.
@@ -33,6 +34,9 @@ void require(CUresult result, char const* file = __builtin_FILE(), int line = __
 {
     return reinterpret_cast<CUdeviceptr>(address);
 }
+
+//! Ends the process's use of the GPU, as a kernel's fault does. Returns the name of the error that calls then give.
+[[nodiscard]] std::string ruinContext();
 
 //! Queues a fill of `count` bytes on `stream`.
 void fillDevice(void* address, std::uint8_t byte, std::size_t count, StreamRef stream);

@@ -1,0 +1,166 @@
+// Everything at once, from eight threads under a tight limit, in rounds between which nothing may have grown.
+
+#include "io/scratchFolder.h"
+#include "soak/worker.h"
+#include "support/graph.h"
+#include "support/standIn.h"
+
+#include <malloc.h>
+
+#include <future>
+#include <iostream>
+
+namespace tensorhold::test
+{
+namespace
+{
+
+constexpr int kSoakThreads = 8;
+constexpr int kLeastRounds = 6;
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kIsSanitized = true;
+#else
+constexpr bool kIsSanitized = false;
+#endif
+
+unsigned settingOr(char const* variable, unsigned otherwise)
+{
+    char const* const text = std::getenv(variable);
+    return text != nullptr ? static_cast<unsigned>(std::stoul(text)) : otherwise;
+}
+
+std::size_t countEntries(char const* folder)
+{
+    return std::distance(std::filesystem::directory_iterator{folder}, {});
+}
+
+struct Gauge
+{
+    std::size_t value;
+    std::size_t slack; //!< What caches and timing may add once the first half of the run is over.
+};
+
+std::map<std::string, Gauge> readGauges()
+{
+    std::size_t total{};
+    std::size_t available{};
+    require(cuMemGetInfo(&available, &total));
+    std::map<std::string, Gauge> gauges{{"descriptors", {countEntries("/proc/self/fd"), 0}},
+        {"threads", {countEntries("/proc/self/task"), 2}}, {"pinned bytes", {getPinnedStats().bytes, 0}},
+        {"GPU bytes", {total - available, 16 * kMiB}}};
+    // A sanitizer has its own heap, and keeps freed memory.
+    if (!kIsSanitized)
+    {
+        malloc_trim(0);
+        std::size_t mapped{};
+        std::size_t resident{};
+        std::ifstream{"/proc/self/statm"} >> mapped >> resident;
+        auto const page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+        auto const heap = mallinfo2();
+        gauges.insert({{"address space", {mapped * page, 512 * kMiB}}, {"resident bytes", {resident * page, 64 * kMiB}},
+            {"heap bytes", {heap.uordblks + heap.hblkhd, (onStandIn() ? 1 : 16) * kMiB}}});
+    }
+    if (onStandIn())
+    {
+        auto const live = liveObjects();
+        gauges.insert(
+            {{"streams", {live.streams, 2}}, {"events", {live.events, 64}}, {"reservations", {live.reservations, 2}},
+                {"mappings", {live.mappings, 0}}, {"user objects", {live.userObjects, 0}}});
+    }
+    return gauges;
+}
+
+Worker::Counts runRound(unsigned seed, int steps, std::string const& checkpoint)
+{
+    std::vector<std::future<Worker::Counts>> threads(kSoakThreads);
+    for (int index = 0; index < kSoakThreads; ++index)
+    {
+        threads[index] = std::async(std::launch::async,
+            [=]
+            {
+                common::setDevice(0);
+                Worker worker{index, seed * kSoakThreads + index, checkpoint};
+                Worker::Counts counts;
+                for (int step = 0; step < steps; ++step)
+                {
+                    worker.runStep(counts);
+                }
+                worker.finish();
+                return counts;
+            });
+    }
+    Worker::Counts all;
+    for (auto& thread : threads)
+    {
+        for (auto const& [name, count] : thread.get())
+        {
+            all[name] += count;
+        }
+    }
+    return all;
+}
+
+//! The exporter lets go of shared blocks on a thread of its own, and the driver tells of a graph's end on another.
+testing::AssertionResult settles(DevicePool& pool)
+{
+    for (int attempt = 0; attempt < 500 && !trimsToNothing(pool); ++attempt)
+    {
+        std::this_thread::sleep_for(std::chrono::milliseconds{10});
+    }
+    trimPinned();
+    // An idle stream of the stand-in keeps its thread for a moment.
+    std::this_thread::sleep_for(std::chrono::milliseconds{onStandIn() ? 100 : 0});
+    return trimsToNothing(pool);
+}
+
+TEST(Soak, LosesNoByteAndGrowsInNothing)
+{
+    auto const seed = settingOr("TENSORHOLD_SOAK_SEED", 1);
+    auto const end = std::chrono::steady_clock::now() + std::chrono::seconds{settingOr("TENSORHOLD_SOAK_SECONDS", 0)};
+    ScratchFolder const folder;
+    Worker::writeCheckpoint(folder.path("model.safetensors"));
+    auto& pool = DevicePool::forDevice(0);
+    pool.setLimit(Worker::kLimit);
+
+    Worker::Counts counts;
+    std::vector<std::map<std::string, Gauge>> rounds;
+    while (rounds.size() < kLeastRounds || std::chrono::steady_clock::now() < end)
+    {
+        SCOPED_TRACE("round " + std::to_string(rounds.size()));
+        auto const roundSeed = (seed << 16U) + static_cast<unsigned>(rounds.size());
+        for (auto const& [name, count] : runRound(roundSeed, kIsSanitized ? 20 : 60, folder.path("model.safetensors")))
+        {
+            counts[name] += count;
+        }
+        ASSERT_TRUE(settles(pool));
+        rounds.push_back(readGauges());
+    }
+    EXPECT_LE(pool.getStats().peakReservedBytes, Worker::kLimit);
+
+    std::cout << rounds.size() << " rounds from seed " << seed << '\n';
+    for (auto const& [name, count] : counts)
+    {
+        std::cout << "  " << name << ": " << count << '\n';
+    }
+    for (auto const& step : Worker::kSteps)
+    {
+        EXPECT_GT(counts[step.name], 0) << step.name;
+    }
+    EXPECT_GT(counts["out of memory"], 0) << "the limit is not tight";
+    // One that begins between a pool's look for captures and its event for the whole device is lost.
+    EXPECT_LE(counts["ruined capture"], 2 + counts["capture"] / 20);
+
+    for (auto const& [name, last] : rounds.back())
+    {
+        std::size_t before = 0;
+        for (auto const& round : std::span{rounds}.first(rounds.size() / 2))
+        {
+            before = std::max(before, round.at(name).value);
+        }
+        std::cout << "  " << name << ": at most " << before << " in the first half, " << last.value << " at the end\n";
+        EXPECT_LE(last.value, before + last.slack) << name;
+    }
+}
+
+} // namespace
+} // namespace tensorhold::test
