@@ -136,6 +136,10 @@ void throwDriverError(CUresult result, std::string_view operation)
     {
         fail<OutOfMemory>("{}: {}", operation, describe(result));
     }
+    if (result == CUDA_ERROR_DEINITIALIZED)
+    {
+        fail<detail::DriverGone>("{}: {}", operation, describe(result));
+    }
     fail("{}: {}", operation, describe(result));
 }
 

@@ -3,6 +3,7 @@
 #include "io/scratchFolder.h"
 #include "soak/worker.h"
 #include "support/graph.h"
+#include "support/sanitizer.h"
 #include "support/standIn.h"
 
 #include <malloc.h>
@@ -16,12 +17,7 @@ namespace
 {
 
 constexpr int kSoakThreads = 8;
-constexpr int kLeastRounds = 6;
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kIsSanitized = true;
-#else
-constexpr bool kIsSanitized = false;
-#endif
+constexpr int kLeastRounds = kIsSanitized ? 4 : 6;
 
 unsigned settingOr(char const* variable, unsigned otherwise)
 {

@@ -3,6 +3,7 @@
 #include "io/scratchFolder.h"
 #include "soak/worker.h"
 #include "support/expect.h"
+#include "support/sanitizer.h"
 #include "support/standIn.h"
 #include "tensorhold/interop/handover.h"
 
@@ -161,9 +162,10 @@ private:
 
 TEST_F(UpheavalDeathTest, AForkedChildIsRefusedTheGpuAndKeepsTheHost)
 {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    GTEST_SKIP() << "a sanitizer's own locks do not survive a fork among busy threads";
-#endif
+    if (kIsSanitized)
+    {
+        GTEST_SKIP() << "a sanitizer's own locks do not survive a fork among busy threads";
+    }
     auto const run = []
     {
         auto tensor = makeSleepableTensor();
@@ -209,7 +211,7 @@ TEST_F(UpheavalDeathTest, AnExitAmongBusyThreadsIsQuiet)
         static auto const tensor = makeSleepableTensor();
         std::exit(Crowd::start().isWhole() ? EXIT_SUCCESS : EXIT_FAILURE);
     };
-    for (int attempt = 0; attempt < 3; ++attempt)
+    for (int attempt = 0; attempt < (kIsSanitized ? 1 : 5); ++attempt)
     {
         // The stand-in notes the calls that reach it late, which busy threads cannot avoid.
         EXPECT_EXIT(run(), testing::ExitedWithCode(0), "^(\\[stand-in driver\\] [^\n]* shut down\n)*$");

@@ -62,8 +62,11 @@ Unobtrusive::Unobtrusive()
 
 Unobtrusive::~Unobtrusive()
 {
-    EXPECT_EQ(cuThreadExchangeStreamCaptureMode(&mMode), CUDA_SUCCESS);
-    EXPECT_EQ(cuCtxSetCurrent(mContext), CUDA_SUCCESS);
+    for (auto const result : {cuThreadExchangeStreamCaptureMode(&mMode), cuCtxSetCurrent(mContext)})
+    {
+        // A thread that outlives the driver has outlived GoogleTest too.
+        EXPECT_TRUE(result == CUDA_SUCCESS || result == CUDA_ERROR_DEINITIALIZED) << result;
+    }
     if (mFault != nullptr)
     {
         findControl()->exchangeFault(mFault);

@@ -56,7 +56,15 @@ CapturedGraph::CapturedGraph(StreamRef stream, CUstreamCaptureMode mode)
 
 CapturedGraph::~CapturedGraph()
 {
-    EXPECT_NO_THROW(destroy());
+    try
+    {
+        destroy();
+    }
+    catch (std::exception const& error)
+    {
+        CUcontext context{};
+        EXPECT_TRUE(cuCtxGetCurrent(&context) == CUDA_ERROR_DEINITIALIZED) << error.what();
+    }
 }
 
 void CapturedGraph::end()

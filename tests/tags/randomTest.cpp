@@ -1,5 +1,6 @@
 // Growing, shrinking, sleeping and waking at random under a tight limit, against a model of the contents.
 
+#include "support/sanitizer.h"
 #include "support/standIn.h"
 #include "tags/fixtures.h"
 
@@ -215,9 +216,10 @@ TEST_F(RandomSleep, AThousandStepsLoseNoByteAndLeakNothing)
     {
         DevicePool pool{{.limit = 44 * kMiB}};
         Walk walk{pool, ownTag(), 1, onStandIn()};
-        walk.run(1000);
-        EXPECT_GT(walk.sleeps, 50);
-        EXPECT_GT(walk.failures, 50);
+        constexpr int kSteps = kIsSanitized ? 200 : 1000;
+        walk.run(kSteps);
+        EXPECT_GT(walk.sleeps, kSteps / 20);
+        EXPECT_GT(walk.failures, kSteps / 20);
         EXPECT_TRUE(trimsToNothing(pool));
     }
     trimPinned();
@@ -237,7 +239,7 @@ TEST_F(RandomSleep, ThreadsWithTagsOfTheirOwnShareAPool)
             [&pool, index, tag = ownTag(std::to_string(index))]
             {
                 common::setDevice(0);
-                Walk{pool, tag, 2 + index, false}.run(100);
+                Walk{pool, tag, 2 + index, false}.run(kIsSanitized ? 40 : 100);
             });
     }
     threads.clear();

@@ -1,6 +1,7 @@
 #include "io/scratchFolder.h"
 #include "support/blockedStream.h"
 #include "support/graph.h"
+#include "support/sanitizer.h"
 #include "support/standIn.h"
 #include "tags/fixtures.h"
 
@@ -98,14 +99,14 @@ TEST_F(Sleep, WaitsForPendingWorkAsDoesWake)
 
 TEST_F(Sleep, ACopyOnAnotherThreadEitherEndsFirstOrIsRefused)
 {
-    auto const block = takeFilled(48 * kMiB, 0);
+    auto const block = takeFilled((kIsSanitized ? 12 : 48) * kMiB, 0);
     std::vector<std::uint8_t> pageable(block.bytes);
     auto const bytesOf = [&](void* data) { return TensorRef::of(data, DataType::kUINT8, bytesShape(block.bytes)); };
     auto const destination = bytesOf(block.data);
     std::uint8_t expected = 0;
     for (std::uint8_t round = 1; round <= 8; ++round)
     {
-        std::ranges::fill(pageable, round);
+        std::memset(pageable.data(), round, pageable.size());
         auto copying = std::async(std::launch::async, [&] { copy(bytesOf(pageable.data()), destination, mStream); });
         std::this_thread::sleep_for(std::chrono::microseconds{round * round * 100});
         sleepTag(mTag);

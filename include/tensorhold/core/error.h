@@ -25,4 +25,16 @@ public:
     using Error::Error;
 };
 
+namespace detail
+{
+
+//! The driver has shut down under a thread that runs on while the process exits. It is not worth a log line.
+class TENSORHOLD_API DriverGone : public Error
+{
+public:
+    using Error::Error;
+};
+
+} // namespace detail
+
 } // namespace tensorhold

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorhold/core/error.h"
 #include "tensorhold/core/export.h"
 
 #include <cstdint>
@@ -34,6 +35,9 @@ void logFailure(Action&& action) noexcept
     try
     {
         action();
+    }
+    catch (detail::DriverGone const&)
+    {
     }
     catch (std::exception const& error)
     {
