@@ -133,7 +133,7 @@ void growables(benchmark::State& state)
             {
                 std::ranges::for_each(all, [size](ITensor& tensor) { tensor.resize(size); });
             }
-            sleepTag("scaling", Contents::kDROP);
+            sleepTag("scaling", SleepContents::kDROP);
             wakeTag("scaling");
             atPeak();
         });

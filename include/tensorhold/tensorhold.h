@@ -1,6 +1,7 @@
 #pragma once
 
-// Everything but group/device.h, tensor/mdspanCast.h and interop/, which bring in other libraries' headers.
+// Everything but group/device.h, tensor/mdspanCast.h and interop/, which bring in other libraries' headers, and
+// io/trace.h.
 
 #include "tensorhold/copy/blocks.h"
 #include "tensorhold/copy/copy.h"

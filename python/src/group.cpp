@@ -49,13 +49,15 @@ nb::tuple toRankTuple(std::set<int> const& ranks)
     return nb::tuple{nb::cast(std::vector(ranks.begin(), ranks.end()))};
 }
 
-Multicast parseMulticast(std::string const& mode)
+MulticastPolicy parseMulticast(std::string const& mode)
 {
     if (mode != "require" && mode != "prefer" && mode != "off")
     {
         raise(PyExc_ValueError, "multicast is 'require', 'prefer' or 'off', not '%s'", mode.c_str());
     }
-    return mode == "require" ? Multicast::kREQUIRE : mode == "prefer" ? Multicast::kPREFER : Multicast::kOFF;
+    return mode == "require" ? MulticastPolicy::kREQUIRE
+        : mode == "prefer"   ? MulticastPolicy::kPREFER
+                             : MulticastPolicy::kOFF;
 }
 
 std::set<int> parseRanks(Group const& group, nb::handle ranks)

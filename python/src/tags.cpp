@@ -24,7 +24,7 @@ void sleep(std::string const& tag, bool keep)
 {
     // Another library's tensors that are only waiting to be dropped need no backup.
     releaseKept(true);
-    sleepTag(tag, keep ? Contents::kKEEP : Contents::kDROP);
+    sleepTag(tag, keep ? SleepContents::kKEEP : SleepContents::kDROP);
 }
 
 void wake(std::string const& tag)

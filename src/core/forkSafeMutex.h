@@ -7,14 +7,20 @@
 namespace tensorhold
 {
 
+template <typename Owner>
+inline std::mutex gForkSafeMutex;
+
+//! At load time, since a registration blocks during another thread's fork, and the child would inherit its guard.
+template <typename Owner>
+inline int const gForkSafeHandlers = pthread_atfork([] { gForkSafeMutex<Owner>.lock(); },
+    [] { gForkSafeMutex<Owner>.unlock(); }, [] { gForkSafeMutex<Owner>.unlock(); });
+
 //! One mutex for each `Owner`, which a forked child never finds locked. No other such mutex may be taken under it.
 template <typename Owner>
-[[nodiscard]] std::mutex& forkSafeMutex()
+[[nodiscard]] std::mutex& forkSafeMutex() noexcept
 {
-    static std::mutex mutex;
-    [[maybe_unused]] static int const registered
-        = pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
-    return mutex;
+    static_cast<void>(gForkSafeHandlers<Owner>);
+    return gForkSafeMutex<Owner>;
 }
 
 } // namespace tensorhold

@@ -1,13 +1,19 @@
 #include "core/forkWatch.h"
 
+#include "core/fail.h"
+
 #include <pthread.h>
 
 namespace tensorhold
 {
 
-ForkWatch::ForkWatch()
+int const ForkWatch::kHandler = pthread_atfork(nullptr, nullptr, [] { ++mProcessDepth; });
+
+void failForked(std::string_view operation)
 {
-    [[maybe_unused]] static auto const registered = pthread_atfork(nullptr, nullptr, [] { ++mProcessDepth; });
+    fail("{}: this process was forked, and that belongs to its parent; start it with exec or the \"spawn\" method "
+         "instead",
+        operation);
 }
 
 } // namespace tensorhold

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace tensorhold
 {
@@ -9,8 +10,6 @@ namespace tensorhold
 class ForkWatch
 {
 public:
-    ForkWatch();
-
     [[nodiscard]] bool isInherited() const noexcept
     {
         return mDepth != mProcessDepth;
@@ -19,8 +18,12 @@ public:
 private:
     //! Changes only in a child that has one thread yet.
     static inline std::uint32_t mProcessDepth = 0;
+    static int const kHandler;
 
     std::uint32_t mDepth = mProcessDepth;
 };
+
+//! Throws Error, for a child that has reached for something of its parent's.
+[[noreturn]] void failForked(std::string_view operation);
 
 } // namespace tensorhold

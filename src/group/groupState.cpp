@@ -1,5 +1,6 @@
 #include "group/groupState.h"
 
+#include "core/forkWatch.h"
 #include "tensorhold/group/teamPointer.h"
 
 #include <atomic>
@@ -50,7 +51,7 @@ std::unique_lock<std::mutex> GroupState::lock(char const* operation)
 {
     if (mFork.isInherited())
     {
-        fail("{}: this process was forked from the one that is in the group", operation);
+        failForked(operation);
     }
     std::unique_lock guard{mMutex};
     if (mIsClosed)
@@ -99,7 +100,7 @@ std::set<int> GroupState::findSharers(std::set<int> const& ranks) const
 
 std::string GroupState::findMulticastProblem(std::set<int> const& ranks) const
 {
-    if (mOptions.multicast == Multicast::kOFF)
+    if (mOptions.multicast == MulticastPolicy::kOFF)
     {
         return "the group has multicast switched off";
     }
@@ -128,7 +129,7 @@ std::unique_ptr<Share> GroupState::allocate(char const* operation, std::set<int>
     auto team = mTeams.find(ranks);
     if (team == mTeams.end())
     {
-        ArenaRequest growth{mDevice, mOptions.arenaBytes, mOptions.multicast == Multicast::kREQUIRE,
+        ArenaRequest growth{mDevice, mOptions.arenaBytes, mOptions.multicast == MulticastPolicy::kREQUIRE,
             findMulticastProblem(ranks), true, mOptions.timeout};
         if (growth.requiresMulticast && !growth.multicastProblem.empty())
         {

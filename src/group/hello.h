@@ -17,7 +17,7 @@ struct Hello
     std::int32_t rank;
     std::int32_t size;
     MemoryType memory;
-    Multicast multicast;
+    MulticastPolicy multicast;
     bool canMulticast;
     std::size_t arenaBytes;
     Uuid gpu;

@@ -1,8 +1,9 @@
 #include "tensorhold/memory/growableMemory.h"
 
 #include "core/fail.h"
-#include "core/hostLimits.h"
+#include "core/forkWatch.h"
 #include "device/context.h"
+#include "memory/hostPages.h"
 #include "memory/pool/owners.h"
 #include "memory/pool/poolCore.h"
 #include "tensorhold/core/byteSize.h"
@@ -35,11 +36,10 @@ DevicePool& poolFor(MemoryType memory, std::optional<int> device)
 //! The kernel grants host pages at their first touch, and kills the process if it has none then.
 void checkHostRoom(std::size_t bytes)
 {
-    constexpr std::size_t kWorthALook = 64 * kMiB;
-    if (auto const room = bytes >= kWorthALook ? readMemoryRoom() : std::nullopt; room && bytes > room->bytes)
+    if (auto const shortage = bytes >= kHostCheckInterval ? describeHostShortage(bytes) : ""; !shortage.empty())
     {
-        fail<OutOfMemory>("resize: out of memory for {} bytes ({}) of CPU memory: {} has {} available", bytes,
-            formatByteSize(bytes), room->owner, formatByteSize(room->bytes));
+        fail<OutOfMemory>(
+            "resize: out of memory for {} bytes ({}) of CPU memory: {}", bytes, formatByteSize(bytes), shortage);
     }
 }
 
@@ -73,7 +73,7 @@ public:
     {
         if (core.isInherited())
         {
-            fail("resize: this process was forked from the one that has the memory");
+            failForked("resize");
         }
         std::scoped_lock const guard{mMutex};
         auto const longest = getLongest();

@@ -25,38 +25,22 @@ namespace
 
 constexpr std::size_t kHugePage = 2 * kMiB;
 
-//! Reading the room costs more than a small block does, so it is done once for this many bytes.
-constexpr std::size_t kCheckInterval = 16 * kMiB;
-
-//! Empty if `bytes` fit with their page tables and the small blocks that may follow unchecked.
-std::string describeShortage(std::size_t bytes)
-{
-    auto const needed = bytes + bytes / 256 + kCheckInterval;
-    auto const room = readMemoryRoom();
-    if (!room || needed <= room->bytes)
-    {
-        return {};
-    }
-    return formatText("that takes {} with a margin, and {} has {} available", formatByteSize(needed), room->owner,
-        formatByteSize(room->bytes));
-}
-
 //! Holds off other checks until the caller has touched its pages, or two requests could count on the same room.
 std::unique_lock<std::mutex> claimRoom(std::size_t bytes, void (*makeRoom)(), std::string_view operation)
 {
     static auto& mutex = *new std::mutex;
     static std::atomic<std::size_t> unchecked{0};
-    if ((unchecked += bytes) < kCheckInterval && bytes < kCheckInterval)
+    if ((unchecked += bytes) < kHostCheckInterval && bytes < kHostCheckInterval)
     {
         return {};
     }
     std::unique_lock lock{mutex};
-    if (!describeShortage(bytes).empty())
+    if (!describeHostShortage(bytes).empty())
     {
         lock.unlock();
         makeRoom();
         lock.lock();
-        if (auto const shortage = describeShortage(bytes); !shortage.empty())
+        if (auto const shortage = describeHostShortage(bytes); !shortage.empty())
         {
             fail<OutOfMemory>("{}: {}", operation, shortage);
         }
@@ -147,6 +131,18 @@ void touch(char volatile* begin, std::size_t bytes)
 }
 
 } // namespace
+
+std::string describeHostShortage(std::size_t bytes)
+{
+    auto const needed = bytes + bytes / 256 + kHostCheckInterval;
+    auto const room = readMemoryRoom();
+    if (!room || needed <= room->bytes)
+    {
+        return {};
+    }
+    return formatText("that takes {} with a margin, and {} has {} available", formatByteSize(needed), room->owner,
+        formatByteSize(room->bytes));
+}
 
 std::size_t hostPageSize() noexcept
 {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
 #include <string_view>
 
 namespace tensorhold
@@ -29,5 +30,11 @@ enum class OnFork : bool
 //! or the cgroup has no room even after `makeRoom`, which is called without a lock.
 [[nodiscard]] HostPages mapHostPages(
     std::size_t bytes, OnFork onFork, int numaNode, void (*makeRoom)(), std::string_view operation);
+
+//! Reading the room costs more than a small block does, so it is done once for this many bytes.
+inline constexpr std::size_t kHostCheckInterval = 16 << 20;
+
+//! Empty if `bytes` fit with their page tables and the small blocks that may follow unchecked.
+[[nodiscard]] std::string describeHostShortage(std::size_t bytes);
 
 } // namespace tensorhold

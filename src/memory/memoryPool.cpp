@@ -1,7 +1,7 @@
 #include "tensorhold/memory/memoryPool.h"
 
 #include "core/fail.h"
-#include "device/context.h"
+#include "core/forkWatch.h"
 #include "device/driver.h"
 #include "memory/diagnosis/checker.h"
 #include "memory/pool/range.h"
@@ -43,7 +43,7 @@ public:
         }
         if (isInherited())
         {
-            checkDevice(0, "MemoryPool::allocate");
+            failForked("MemoryPool::allocate");
         }
         auto const tag = currentTagLabel().tag;
         LedgerEntry entry{mSource.memoryType, -1, bytes, kAlignment};
@@ -309,6 +309,10 @@ std::size_t MemoryPoolCore::getChunkSize() const
 
 void MemoryPoolCore::setChunkSize(std::size_t bytes)
 {
+    if (mImpl->isInherited())
+    {
+        return;
+    }
     std::scoped_lock const lock{mImpl->mutex};
     mImpl->chunkSize = bytes;
 }
@@ -340,6 +344,10 @@ std::list<MemorySegment> const& MemoryPoolCore::getMemorySegments() const
 
 void MemoryPoolCore::logSegments() const
 {
+    if (mImpl->isInherited())
+    {
+        return;
+    }
     std::scoped_lock const lock{mImpl->mutex};
     for (auto const& segment : getMemorySegments())
     {

@@ -1,7 +1,7 @@
 #include "memory/peerRanges.h"
 
+#include "core/spinLock.h"
 #include "device/driver.h"
-#include "memory/pool/spinLock.h"
 
 #include <map>
 #include <mutex>
@@ -14,7 +14,7 @@ namespace
 struct PeerRanges
 {
     std::atomic<bool> wasUsed;
-    pool::SpinLock mutex;
+    SpinLock mutex;
     std::map<void const*, std::pair<void const*, int>> byEnd; //!< The beginning and the device.
 };
 

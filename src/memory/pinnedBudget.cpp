@@ -3,7 +3,6 @@
 #include "core/fail.h"
 #include "core/forkSafeMutex.h"
 #include "device/driver.h"
-#include "memory/pinnedTrim.h"
 #include "memory/uses.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/memoryPool.h"

@@ -25,4 +25,8 @@ private:
 
 void countUnpinned(std::size_t bytes) noexcept;
 
+//! Has trimPinned call `trim`, for a holder of idle pinned memory in a later layer. It may be called on any thread that
+//! pins memory, so it must take no lock that is held meanwhile.
+void addPinnedTrimmer(void (*trim)());
+
 } // namespace tensorhold

@@ -1,12 +1,11 @@
 #include "memory/uses.h"
 
-#include "memory/pool/spinLock.h"
+#include "core/spinLock.h"
 #include "memory/useGeneration.h"
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <list>
 #include <map>
 #include <mutex>
 
@@ -19,60 +18,16 @@ struct UseLog
 {
     static constexpr std::size_t kFirstSweep = 64;
 
-    pool::SpinLock mutex;
+    SpinLock mutex;
     std::multimap<std::uintptr_t, Use> uses;
     std::map<std::uintptr_t, std::uintptr_t> borrowed; //!< From the end of each range to its beginning.
     std::size_t nextSweep = kFirstSweep; //!< Twice what the last sweep left, so sweeps take constant time for each use.
-};
-
-struct Release
-{
-    Uses uses;
-    std::function<void()> action;
-
-    [[nodiscard]] bool waitsForGraph() const
-    {
-        return std::ranges::any_of(uses, [](Use const& use) { return use.end.waitsForGraph(); });
-    }
-
-    //! False if it has to wait for a capture's end.
-    [[nodiscard]] bool run() const
-    {
-        bool const areDone = waitForQueued(uses);
-        if (areDone)
-        {
-            action();
-        }
-        return areDone;
-    }
-};
-
-struct PostponedReleases
-{
-    std::mutex mutex;
-    std::list<Release> releases;
-    std::uint64_t goneCount = 0; //!< GraphLifetime::goneCount() when `releases` was last looked through.
-    bool hasRetry = false;
 };
 
 UseLog& useLog()
 {
     static auto& log = *new UseLog;
     return log;
-}
-
-PostponedReleases& postponedReleases()
-{
-    static auto& postponed = *new PostponedReleases;
-    return postponed;
-}
-
-void postpone(Release release)
-{
-    auto& postponed = postponedReleases();
-    std::scoped_lock const lock{postponed.mutex};
-    postponed.hasRetry = postponed.hasRetry || !release.waitsForGraph();
-    postponed.releases.push_back(std::move(release));
 }
 
 std::atomic<int> gGpuUseInterests{0};
@@ -271,58 +226,6 @@ bool waitForQueued(Uses const& uses)
         }
     }
     return areDone;
-}
-
-void releaseAfter(Uses uses, std::function<void()> release)
-{
-    Release entry{std::move(uses), std::move(release)};
-    bool released = false;
-    if (!entry.waitsForGraph())
-    {
-        logFailure([&] { released = entry.run(); });
-    }
-    if (!released)
-    {
-        postpone(std::move(entry));
-    }
-}
-
-void releaseOverdue()
-{
-    if (isDriverInherited())
-    {
-        return;
-    }
-    std::list<Release> due;
-    {
-        auto& postponed = postponedReleases();
-        std::scoped_lock const lock{postponed.mutex};
-        auto const goneCount = GraphLifetime::goneCount();
-        if (goneCount == postponed.goneCount && !postponed.hasRetry)
-        {
-            return;
-        }
-        postponed.goneCount = goneCount;
-        postponed.hasRetry = false;
-        for (auto next = postponed.releases.begin(); next != postponed.releases.end();)
-        {
-            if (auto const release = next++; !release->waitsForGraph())
-            {
-                due.splice(due.end(), postponed.releases, release);
-            }
-        }
-    }
-    for (auto& release : due)
-    {
-        logFailure(
-            [&release]
-            {
-                if (!release.run())
-                {
-                    postpone(std::move(release));
-                }
-            });
-    }
 }
 
 GpuUseInterest::GpuUseInterest() noexcept

@@ -3,6 +3,7 @@
 #include "copy/smallCopy.h"
 #include "copy/streamScope.h"
 #include "core/fail.h"
+#include "core/forkWatch.h"
 #include "device/context.h"
 #include "memory/sleep/awakeScope.h"
 #include "tensorhold/copy/copy.h"
@@ -57,7 +58,7 @@ struct Side
 
     [[nodiscard]] static Side of(IBuffer const& buffer)
     {
-        buffer.checkHasElements("BufferManager");
+        buffer.checkAccessible("BufferManager");
         auto const memory = buffer.getMemoryType();
         // Some buffers ask the driver for their device.
         auto const device = memory != MemoryType::kGPU ? -1 : common::getDeviceCount() == 1 ? 0 : buffer.getDevice();
@@ -135,6 +136,10 @@ public:
     {
         if (!mHasStream.load(std::memory_order_acquire))
         {
+            if (isDriverInherited())
+            {
+                failForked("BufferManager::getStream");
+            }
             std::scoped_lock const lock{mMutex};
             if (!mStream)
             {

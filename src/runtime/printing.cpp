@@ -20,7 +20,7 @@ constexpr int kMostPrintedAxes = 3;
 //! The buffer's bytes where the host can read them: in place, or in `copy`.
 std::byte const* readableBytes(IBuffer const& buffer, std::vector<std::byte>& copy)
 {
-    buffer.checkHasElements("printing");
+    buffer.checkAccessible("printing");
     auto const* const data = static_cast<std::byte const*>(buffer.data());
     auto const memoryType = buffer.getMemoryType();
     if (buffer.getSize() == 0 || (memoryType != MemoryType::kGPU && memoryType != MemoryType::kUVM))

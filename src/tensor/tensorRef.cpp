@@ -72,7 +72,7 @@ bool hasValidRank(Shape const& shape)
 //! Everything but the shape and the strides.
 [[gnu::always_inline]] inline void describe(TensorRef& ref, IBuffer const& buffer)
 {
-    buffer.checkHasElements("TensorRef::of");
+    buffer.checkAccessible("TensorRef::of");
     ref.data = const_cast<void*>(buffer.data());
     ref.type = buffer.getDataType();
     ref.memory = buffer.getMemoryType();

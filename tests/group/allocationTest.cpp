@@ -58,7 +58,7 @@ TEST(Multicast, ManyTensorsShareOneObjectThatIsCheckedOnce)
     runRanks(3,
         [](Rank const& rank)
         {
-            auto const group = rank.join({.multicast = Multicast::kREQUIRE});
+            auto const group = rank.join({.multicast = MulticastPolicy::kREQUIRE});
             std::vector<MulticastBuffer> buffers;
             for (int count = 0; count < 100; ++count)
             {
@@ -94,12 +94,12 @@ TEST(Multicast, WithoutItTheReasonIsGivenOrTheAllocationFails)
             [&](Rank const& rank)
             {
                 setenv(each.variable, each.value, 1);
-                auto const allocate = [&](Multicast mode) {
+                auto const allocate = [&](MulticastPolicy mode) {
                     return MulticastBuffer{8, kByte, {0, 1, 2}, rank.join({.multicast = mode})};
                 };
-                EXPECT_THROW_WITH(allocate(Multicast::kREQUIRE), Error, each.reason);
-                EXPECT_TRUE(containsAll(allocate(Multicast::kOFF).getMulticastProblem(), {"switched off"}));
-                auto buffer = allocate(Multicast::kPREFER);
+                EXPECT_THROW_WITH(allocate(MulticastPolicy::kREQUIRE), Error, each.reason);
+                EXPECT_TRUE(containsAll(allocate(MulticastPolicy::kOFF).getMulticastProblem(), {"switched off"}));
+                auto buffer = allocate(MulticastPolicy::kPREFER);
                 EXPECT_TRUE(containsAll(buffer.getMulticastProblem(), {each.reason}));
                 EXPECT_EQ(buffer.dataMC(), nullptr);
                 EXPECT_EQ(liveObjects().bindings, 0U);
@@ -119,7 +119,7 @@ TEST(Multicast, RanksOnOneGpuAgreeToFallBack)
             EXPECT_TRUE(group.sharesGpu());
             EXPECT_EQ(
                 MulticastBuffer(8, kByte, {0, 1}, group).getMulticastProblem(), "rank 0 and rank 1 are on one GPU");
-            auto const strict = rank.join({.device = 0, .multicast = Multicast::kREQUIRE});
+            auto const strict = rank.join({.device = 0, .multicast = MulticastPolicy::kREQUIRE});
             EXPECT_THROW_WITH(MulticastBuffer(8, kByte, {0, 1}, strict), Error, "requires multicast", "one GPU");
         });
 }

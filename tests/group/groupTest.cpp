@@ -50,7 +50,7 @@ TEST(Group, AllRanksLearnOfOneThatCannotJoin)
             EXPECT_THROW_WITH(oddOne({.device = 99}), Error, "rank 2", "99");
             EXPECT_THROW_WITH(oddOne({}), Error, "rank 2", "differ in their memory");
             EXPECT_THROW_WITH(
-                oddOne({.memory = MemoryType::kCPU, .multicast = Multicast::kOFF}), Error, "multicast mode");
+                oddOne({.memory = MemoryType::kCPU, .multicast = MulticastPolicy::kOFF}), Error, "multicast mode");
             EXPECT_THROW_WITH(oddOne({.memory = MemoryType::kCPU, .arenaBytes = 1}), Error, "arena size");
             EXPECT_THROW_WITH(oddOne({.memory = MemoryType::kCPU, .host = std::string(200, 'x')}), Error, "200");
             EXPECT_THROW_WITH(Group(rank.index / 2, 3, rank.allGather(), kOnHost), Error, "place 1", "rank 0 of 3");

@@ -102,7 +102,7 @@ TEST(CheckingDeathTest, IsSilentForACorrectProgram)
 
             pool.free(takeUnder("sleeper", kSleepable, pool, 10).data);
             std::vector const sleepers{takeUnder("sleeper", {}, pool, 10), takeUnder("sleeper", {}, pool, 10)};
-            sleepTag("sleeper", Contents::kDROP);
+            sleepTag("sleeper", SleepContents::kDROP);
             checkMemory();
             pool.free(sleepers[0].data);
             wakeTag("sleeper");

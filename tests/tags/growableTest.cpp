@@ -161,7 +161,7 @@ TEST(Growable, AShrinkThatWasPutOffEndsWithTheHoldOrTheSleep)
     EXPECT_EQ(reserved(), 8 * kMiB);
     auto kept = tensor.keepPages();
     tensor.resize(1);
-    sleepTag(ownTag(), Contents::kDROP);
+    sleepTag(ownTag(), SleepContents::kDROP);
     kept.reset();
     pool.validate();
     wakeTag(ownTag());

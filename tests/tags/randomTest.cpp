@@ -108,7 +108,7 @@ private:
     void sleep()
     {
         bool const drops = below(5) == 0;
-        if (!attempt([&] { sleepTag(mTag, drops ? Contents::kDROP : Contents::kKEEP); }))
+        if (!attempt([&] { sleepTag(mTag, drops ? SleepContents::kDROP : SleepContents::kKEEP); }))
         {
             return;
         }

@@ -62,7 +62,7 @@ TEST_F(Sleep, DroppedContentsNeedNoPinnedMemoryAndWakeAsZeros)
 {
     auto const block = takeFilled(kLarge, 1);
     auto const pinned = getPinnedStats().bytes;
-    sleepTag(mTag, Contents::kDROP);
+    sleepTag(mTag, SleepContents::kDROP);
     EXPECT_EQ(getPinnedStats().bytes, pinned);
     wakeTag(mTag);
     EXPECT_TRUE(holds(block, 0));

@@ -18,7 +18,7 @@ public:
     Error(char const* file, std::size_t line, std::string const& message);
 };
 
-//! GPU or pinned memory ran out. The next request that fits succeeds.
+//! Memory ran out, or a limit was met. The next request that fits succeeds.
 class TENSORHOLD_API OutOfMemory : public Error
 {
 public:

@@ -36,8 +36,8 @@ public:
     explicit CudaStream(cudaStream_t stream);
 #endif
 
-    //! Borrows `stream`, with the caller's promise that it outlives the result. Pools then treat it like a stream of
-    //! our own, and record no event at each free. Null is the legacy stream.
+    //! Borrows `stream`, with the caller's promise that it outlives the result. Pools then treat it like an owned
+    //! one, and record no event at each free. Null is the legacy stream.
     [[nodiscard]] static CudaStream vouchFor(cudaStream_t stream, int device);
 
     CudaStream(CudaStream&& other) noexcept;

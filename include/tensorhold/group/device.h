@@ -93,7 +93,7 @@ template <typename T>
 TENSORHOLD_TEAM_FUNCTION Packet<T> sumOfAll(TeamPointer<T> const& team, std::size_t index)
 {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-    if constexpr (multimem::kSumsFp8 || !multimem::kIsFp8<T>)
+    if constexpr (detail::kSumsFp8 || !detail::kIsFp8<T>)
     {
         if (team.multicast.address != nullptr)
         {

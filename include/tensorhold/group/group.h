@@ -21,7 +21,7 @@ namespace sharing
 class GroupState;
 } // namespace sharing
 
-enum class Multicast : std::uint8_t
+enum class MulticastPolicy : std::uint8_t
 {
     kREQUIRE, //!< An allocation fails without it.
     kPREFER,
@@ -33,7 +33,7 @@ struct GroupOptions
 {
     MemoryType memory = MemoryType::kGPU; //!< Or kCPU, which needs no driver.
     std::optional<int> device{};          //!< The current one if absent.
-    Multicast multicast = Multicast::kPREFER;
+    MulticastPolicy multicast = MulticastPolicy::kPREFER;
     //! For each collective call, up to a day.
     std::chrono::milliseconds timeout = std::chrono::seconds{60};
     //! The least that is allocated at a time. Later tensors that fit share it, and its multicast object.

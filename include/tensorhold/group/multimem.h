@@ -24,28 +24,33 @@ struct alignas(16) Packet
     T values[kCount];
 };
 
-namespace multimem
+namespace detail
 {
 
 template <typename T, typename... Choices>
 inline constexpr bool kIsOneOf = (std::is_same_v<T, Choices> || ...);
 
 template <typename T>
-inline constexpr bool kCanAdd = kIsOneOf<T, float, double> || (std::is_integral_v<T> && sizeof(T) >= 4);
-
-template <typename T>
 inline constexpr bool kIsFp8 = kIsOneOf<T, __nv_fp8_e4m3, __nv_fp8_e5m2>;
-
-template <typename T>
-inline constexpr bool kCanSum = kCanAdd<T> || kIsOneOf<T, __half, __nv_bfloat16> || kIsFp8<T>;
-
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 
 #ifdef __CUDA_ARCH_FEAT_SM100_ALL
 inline constexpr bool kSumsFp8 = true;
 #else
 inline constexpr bool kSumsFp8 = false;
 #endif
+
+} // namespace detail
+
+namespace multimem
+{
+
+template <typename T>
+inline constexpr bool kCanAdd = detail::kIsOneOf<T, float, double> || (std::is_integral_v<T> && sizeof(T) >= 4);
+
+template <typename T>
+inline constexpr bool kCanSum = kCanAdd<T> || detail::kIsOneOf<T, __half, __nv_bfloat16> || detail::kIsFp8<T>;
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 
 //! Writes every rank's copy.
 template <typename T>
@@ -76,7 +81,7 @@ __device__ void store(MulticastPointer<T> base, std::size_t index, Packet<T> con
 template <typename T>
 __device__ Packet<T> loadSum(MulticastPointer<T> base, std::size_t index)
 {
-    static_assert(kCanSum<T> && (kSumsFp8 || !kIsFp8<T>));
+    static_assert(kCanSum<T> && (detail::kSumsFp8 || !detail::kIsFp8<T>));
     auto const* const address = base.address + index * Packet<T>::kCount;
     Packet<T> sum;
     if constexpr (std::is_same_v<T, double>)

@@ -16,7 +16,7 @@
 #include <string>
 #include <utility>
 
-// Translates between DLPack's descriptions and ours. Nothing here owns memory.
+// Translates between DLPack's descriptions and Tensorhold's. Nothing here owns memory.
 
 static_assert(DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 3, "Tensorhold needs DLPack 1.3 or a later 1.x");
 

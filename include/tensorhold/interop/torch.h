@@ -43,7 +43,7 @@ public:
     }
 
     //! Keeps the tensor's memory from reuse until the work queued on `stream` at its free is done, whether it is the
-    //! process's DevicePool or PyTorch that owns it. `Tensor::record_stream` alone ignores our blocks.
+    //! process's DevicePool or PyTorch that owns it. `Tensor::record_stream` alone ignores the pool's blocks.
     static void recordStream(at::Tensor const& tensor, at::cuda::CUDAStream stream)
     {
         if (!tensor.defined() || !tensor.is_cuda())
@@ -95,7 +95,7 @@ private:
 
     static at::Tensor lend(char const* operation, IBuffer::SharedPtr source, Shape const& shape)
     {
-        source->checkHasElements(operation);
+        source->checkAccessible(operation);
         auto const type = TorchUtils::dataType(source->getDataType());
         auto const sizes = detail::toTorchSizes(operation, shape, source->getDataType());
         auto* const address = source->data();

@@ -73,8 +73,9 @@ protected:
     static void deallocateImpl(PointerType block, std::size_t bytes);
 };
 
-// The next three make one driver allocation or registration for each block. A free waits for our queued copies of the
-// block, leaves it in place for as long as a graph holds a captured one, and throws Error unless the block is live.
+// The next three make one driver allocation or registration for each block. A free waits for Tensorhold's queued copies
+// of the block, leaves it in place for as long as a graph holds a captured one, and throws Error unless the block is
+// live.
 
 //! Page-locked host memory, which every device can reach. It counts against the limit in pinned.h.
 class TENSORHOLD_API PinnedAllocator : public BaseAllocator<PinnedAllocator, MemoryType::kPINNED>

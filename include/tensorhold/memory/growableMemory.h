@@ -25,7 +25,8 @@ public:
     //! The pool must outlive the memory.
     GrowableMemory(std::size_t maxBytes, DevicePool& pool);
 
-    //! New bytes are uninitialised, and usable on any stream at once. Waits for the device only at the pool's limit.
+    //! New bytes are uninitialised, and usable on any stream at once. Waits for the device at the pool's limit, and
+    //! for half a millisecond if another's shrink has left pages to take.
     //! Throws Error above the maximum or while the tag sleeps, and OutOfMemory; nothing has changed then.
     //!
     //! Pages that no lease covers return to the pool once all work queued on the device is done, and no graph has a

@@ -79,7 +79,7 @@ private:
 //! are counted. A request above the chunk size raises the chunk size for good.
 //!
 //! A freed block is not handed out again, and its chunk is not released, while a queued or captured copy or fill of
-//! ours uses it. Destruction waits for the queued ones, then releases all chunks, those of live blocks too.
+//! Tensorhold's uses it. Destruction waits for the queued ones, then releases all chunks, those of live blocks too.
 template <typename TAllocator>
 class MemoryPool : public BaseAllocator<MemoryPool<TAllocator>, TAllocator::kMemoryType, false>,
                    public detail::MemoryPoolCore

@@ -9,7 +9,7 @@
 namespace tensorhold
 {
 
-enum class Contents : std::int32_t
+enum class SleepContents : std::int32_t
 {
     kKEEP, //!< In pinned memory.
     kDROP, //!< They are zeros after the wake.
@@ -20,7 +20,7 @@ enum class Contents : std::int32_t
 //!
 //! Throws Error during a capture, and if a block is shared, held or outside the tag's arena. After a failure nothing is
 //! lost, and the call can be repeated. A tag that sleeps already stays asleep, and kDROP then drops what was kept.
-TENSORHOLD_API void sleepTag(std::string_view name, Contents contents = Contents::kKEEP);
+TENSORHOLD_API void sleepTag(std::string_view name, SleepContents contents = SleepContents::kKEEP);
 
 //! Waits for all queued work, and puts pages at the same addresses, with the contents. After a failure, such as
 //! OutOfMemory, the tag still sleeps and has lost nothing. Does nothing for a tag that is awake.

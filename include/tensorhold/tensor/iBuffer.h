@@ -89,7 +89,7 @@ public:
     [[nodiscard]] virtual int getDevice() const;
 
     //! Throws Error, naming `operation`, if `data()` is a multicast address or a list of addresses, or sleeps.
-    void checkHasElements(char const* operation) const
+    void checkAccessible(char const* operation) const
     {
         if (mRootStorage->isOpaque) [[unlikely]]
         {
@@ -184,7 +184,7 @@ protected:
     //! The bytes that `size` elements take, rounded up. Throws Error if they do not fit in `size_t`.
     [[nodiscard]] std::size_t toBytes(std::size_t size) const;
 
-    //! Makes checkHasElements throw, here and in later views. Only for a subclass that keeps its own state.
+    //! Makes checkAccessible throw, here and in later views. Only for a subclass that keeps its own state.
     void setOpaque(bool isOpaque) noexcept
     {
         mRootStorage = isOpaque ? &detail::kOpaqueStorage : &detail::kNoStorage;

@@ -7,10 +7,10 @@ import warnings
 from pathlib import Path
 
 from tensorhold import Error
-from tensorhold.torch._build import find_shim
+from tensorhold.torch._build import find_shim as _find_shim
 from tensorhold.torch._distributed import make_group, registrable_pool
 from tensorhold.torch._loading import load_file
-from tensorhold.torch._sharing import send_tickets
+from tensorhold.torch._sharing import send_tickets as _send_tickets
 
 __all__ = ["install", "is_installed", "load_file", "make_group", "registrable_pool"]
 
@@ -56,7 +56,7 @@ def install() -> None:
         _warn_of_settings(reported)
         patience = _read_patience()
 
-        path = find_shim(Path(torch.__file__).parent, version)
+        path = _find_shim(Path(torch.__file__).parent, version)
         try:
             entry = ctypes.CDLL(str(path), os.RTLD_NOW).tensorholdInstall
         except OSError as error:
@@ -70,7 +70,7 @@ def install() -> None:
         # Neither of these reaches the shim.
         torch._C._accelerator_setAllocatorSettings = lambda text: _warn_of_setting("The allocator's setting ", text)
         torch._C._cuda_changeCurrentAllocator = _refuse_other_allocator
-        send_tickets()
+        _send_tickets()
 
 
 def _refuse_other_allocator(_allocator: object) -> None:

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "copy/host/hostCopy.h"
-#include "memory/pool/spinLock.h"
+#include "core/spinLock.h"
 
 #include <atomic>
 #include <deque>
@@ -40,7 +40,7 @@ private:
     void signal() noexcept;
 
     Cache mCache;
-    pool::SpinLock mLock;
+    SpinLock mLock;
     std::deque<Task> mTasks;
     std::atomic<std::uint32_t> mSignals{0};
     std::atomic<bool> mIsClosed{false};

@@ -3,7 +3,7 @@
 #include "copy/staging/uncountedPinned.h"
 #include "core/fail.h"
 #include "device/capture.h"
-#include "memory/pinnedTrim.h"
+#include "memory/pinnedBudget.h"
 #include "tensorhold/memory/pinned.h"
 
 #include <algorithm>

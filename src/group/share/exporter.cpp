@@ -1,6 +1,7 @@
 // `shareTensor`, and revoking its tickets.
 
 #include "copy/streamScope.h"
+#include "core/forkWatch.h"
 #include "group/share/server.h"
 #include "group/share/shareableBlocks.h"
 #include "memory/pool/owners.h"
@@ -57,9 +58,9 @@ void const* describePooled(Export& offer, DevicePool& pool, std::span<std::byte 
 //! Returns the device, or -1 for the host.
 int describePages(Export& offer, TensorRef const& tensor, bool exposeNeighbours)
 {
-    if (tensor.memory == MemoryType::kGPU)
+    if (tensor.memory == MemoryType::kGPU && isDriverInherited())
     {
-        static_cast<void>(driver()); // Says why, in a forked child.
+        failForked("shareTensor");
     }
     auto const span = getByteSpan(tensor);
     void const* begin{};

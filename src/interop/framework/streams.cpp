@@ -52,8 +52,7 @@ void refuseIfInherited(char const* operation)
 {
     if (isInherited())
     {
-        fail("{}: this process was forked after its parent used CUDA; start it with the \"spawn\" method instead",
-            operation);
+        failForked(operation);
     }
 }
 

@@ -98,6 +98,7 @@ Address PoolCore::addGrowable(std::size_t maxBytes)
     }
     catch (...)
     {
+        guard.owns_lock() ? void() : guard.lock(); // A wait may have failed.
         mAbandoned.push_back(arena);
         throw;
     }
@@ -116,7 +117,7 @@ void PoolCore::growTo(Address block, std::size_t bytes)
     admit({"resize", present.tag, bytes - wanted});
     if (bytes <= present.bytes)
     {
-        recount(present, present.bytes, bytes);
+        setWanted(present, bytes);
         return;
     }
     ProfilerRange const range{"grow in place"};
@@ -141,9 +142,10 @@ void PoolCore::extend(Lock& guard, Zone& zone, Block block, std::size_t bytes)
         {
             refresh();
             admit({request.operation, block.tag, block.bytes != 0 ? bytes - mGrowables.at(block.begin) : 0});
-            added = back(zone, block.begin, {block.range().end, block.begin + size});
+            added = backWithPages(zone, block.begin, {block.range().end, block.begin + size});
         });
-    recount(block, block.bytes + added.size(), bytes);
+    setBackedSize(block, block.bytes + added.size());
+    setWanted(block, bytes);
 }
 
 void PoolCore::awaitPagesFor(Lock& guard, Zone const& zone)
@@ -170,44 +172,55 @@ void PoolCore::awaitPagesFor(Lock& guard, Zone const& zone)
     }
 }
 
-void PoolCore::recount(Block block, std::size_t size, std::size_t bytes)
+void PoolCore::setWanted(Block block, std::size_t bytes)
 {
-    auto& region = *mPages.regionOf(block.begin);
-    auto& wanted = mGrowables[block.begin];
-    // The sums wrap around, and come out right.
-    auto const count = [&](std::size_t change)
+    auto const before = std::exchange(mGrowables[block.begin], bytes);
+    if (!mPages.regionOf(block.begin)->zone->isDormant)
     {
-        mStats.liveBytes += region.zone->isDormant ? 0 : change;
-        if (block.tag != 0)
-        {
-            mTags[block.tag].tally.liveBytes += change;
-        }
-    };
-    if (size == block.bytes)
-    {
-        count(bytes - wanted);
+        mStats.liveBytes = mStats.liveBytes - before + bytes;
+        mStats.peakLiveBytes = std::max(mStats.peakLiveBytes, mStats.liveBytes);
     }
-    else
-    {
-        count(block.bytes - wanted);
-        if (block.bytes != 0)
-        {
-            leave(region, block, nullptr);
-        }
-        count(bytes - size);
-        block.bytes = size;
-        size != 0 ? enter(block, nullptr) : void();
-    }
-    size != 0 ? void(wanted = bytes) : void(mGrowables.erase(block.begin));
-    mStats.peakLiveBytes = std::max(mStats.peakLiveBytes, mStats.liveBytes);
     if (block.tag != 0)
     {
-        mTags[block.tag].publish();
-        mTags[block.tag].joint->notePeak();
+        auto& state = mTags[block.tag];
+        state.tally.liveBytes = state.tally.liveBytes - before + bytes;
+        state.publish();
+        state.joint->notePeak();
     }
 }
 
-Range PoolCore::back(Zone& zone, Address origin, Range wanted)
+void PoolCore::setBackedSize(Block block, std::size_t size)
+{
+    auto& region = *mPages.regionOf(block.begin);
+    bool const isAwake = !region.zone->isDormant;
+    if (block.bytes != 0)
+    {
+        region.blocks.erase(block.begin);
+        --mLargeBlocks;
+        ++mStats.frees;
+        isAwake ? record(recording::Action::kFREE, block) : void();
+    }
+    if (block.tag != 0)
+    {
+        auto& rounded = mTags[block.tag].tally.roundedBytes;
+        rounded = rounded - block.bytes + size;
+    }
+    if (isAwake)
+    {
+        mStats.usedBytes = mStats.usedBytes - block.bytes + size;
+        mGrowth.noteUse(mStats.usedBytes);
+    }
+    block.bytes = size;
+    if (size != 0)
+    {
+        region.blocks.set(block);
+        ++mLargeBlocks;
+        ++mStats.allocations;
+        record(recording::Action::kALLOCATE, block);
+    }
+}
+
+Range PoolCore::backWithPages(Zone& zone, Address origin, Range wanted)
 {
     // A fence for the whole device could ruin a capture that the pool has not heard of, so only awaitPagesFor has one.
     DeviceFences none{false};
@@ -278,7 +291,7 @@ void PoolCore::shrinkTo(Address block, std::size_t bytes)
 {
     auto const guard = lock("resize");
     auto const present = mPages.regionOf(block)->blocks.at(block);
-    recount(present, present.bytes, std::min(bytes, mGrowables.at(block)));
+    setWanted(present, std::min(bytes, mGrowables.at(block)));
     shedPages(block);
 }
 
@@ -291,7 +304,7 @@ void PoolCore::shedPages(Address block)
     Range const tail{last->second.addresses.end, present.range().end};
     if (!tail.empty() && mHeld.countHolds(block) == 0 && !region.zone->isDormant)
     {
-        recount(present, present.bytes - tail.size(), wanted);
+        setBackedSize(present, present.bytes - tail.size());
         mHeld.setAsideTail(block, tail, mDevice);
         releaseIfOnHost(region.zone->arena);
     }
@@ -302,7 +315,9 @@ void PoolCore::removeGrowable(Address block)
     auto const guard = lock("free");
     auto const& region = *mPages.regionOf(block);
     auto const whole = region.blocks.at(block);
-    recount(whole, 0, 0);
+    setWanted(whole, 0);
+    setBackedSize(whole, 0);
+    mGrowables.erase(block);
     mHeld.setAside(whole.range(), mDevice);
     mAbandoned.push_back(region.zone->arena);
     releaseIfOnHost(region.zone->arena);

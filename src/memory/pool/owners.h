@@ -4,10 +4,13 @@
 
 #include <vector>
 
-// Which pools exist. Implemented in devicePool.cpp.
+// Which pools exist.
 
 namespace tensorhold::pool
 {
+
+void addPool(DevicePool& pool);
+void removePool(DevicePool& pool) noexcept;
 
 //! As DevicePool::owning, among the GPU pools that callers have built too. Valid while `address` is in use.
 [[nodiscard]] DevicePool* ownerOf(void const* address);

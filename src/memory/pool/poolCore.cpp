@@ -1,6 +1,7 @@
 #include "memory/pool/poolCore.h"
 
 #include "core/fail.h"
+#include "core/forkWatch.h"
 #include "device/context.h"
 #include "memory/diagnosis/checker.h"
 #include "memory/useGeneration.h"
@@ -63,9 +64,7 @@ PoolCore::Lock PoolCore::lock(char const* operation)
 {
     if (isInherited())
     {
-        fail("DevicePool::{}: this process was forked after its parent made the pool; start it with exec or the "
-             "\"spawn\" method instead",
-            operation);
+        failForked(formatText("DevicePool::{}", operation));
     }
     return Lock{mLock};
 }

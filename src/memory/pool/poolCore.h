@@ -1,12 +1,12 @@
 #pragma once
 
 #include "core/forkWatch.h"
+#include "core/spinLock.h"
 #include "memory/diagnosis/recorder.h"
 #include "memory/pool/growthPolicy.h"
 #include "memory/pool/heldBlocks.h"
 #include "memory/pool/laneTable.h"
 #include "memory/pool/pageMap.h"
-#include "memory/pool/spinLock.h"
 #include "memory/tags/tagTable.h"
 #include "tensorhold/memory/devicePool.h"
 
@@ -200,7 +200,8 @@ private:
         //! What the tag's limit applies to.
         [[nodiscard]] std::size_t getLimitedBytes() const noexcept
         {
-            return tally.liveBytes + joint->inLedger.load(std::memory_order_relaxed);
+            return tally.liveBytes + joint->inLedger.load(std::memory_order_relaxed)
+                + joint->claimed.load(std::memory_order_relaxed);
         }
     };
 
@@ -297,13 +298,14 @@ private:
 
     // growable.cpp
     //! Backs `wanted` up to the end of a page, for the block at `origin`, and returns that. It is in no free set then.
-    [[nodiscard]] Range back(Zone& zone, Address origin, Range wanted);
+    [[nodiscard]] Range backWithPages(Zone& zone, Address origin, Range wanted);
     [[nodiscard]] RangeAllocator* findFreeSet(Zone& zone, Range page);
     //! Backs `bytes` of the block, which is new if it has none.
     void extend(Lock& guard, Zone& zone, Block block, std::size_t bytes);
     void awaitPagesFor(Lock& guard, Zone const& zone);
-    //! Gives the block another size, of which `bytes` are wanted. A size of 0 ends it.
-    void recount(Block block, std::size_t size, std::size_t bytes);
+    void setWanted(Block block, std::size_t bytes);
+    //! A block that has no bytes is not in its region's table.
+    void setBackedSize(Block block, std::size_t size);
     //! Gives up the pages beyond the wanted bytes, unless the block has a hold or sleeps.
     void shedPages(Address block);
     void releaseIfOnHost(ArenaId arena);

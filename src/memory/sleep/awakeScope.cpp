@@ -2,11 +2,13 @@
 
 #include "core/fail.h"
 #include "core/forkSafeMutex.h"
+#include "core/forkWatch.h"
 #include "device/driver.h"
 #include "memory/pool/owners.h"
 #include "memory/pool/poolCore.h"
 #include "tensorhold/memory/sleep.h"
 
+#include <map>
 #include <vector>
 
 namespace tensorhold
@@ -19,25 +21,28 @@ struct OpenScopes
 {
     std::vector<AwakeScope const*> all;
     std::uint64_t lastSerial{};
+    ForkWatch fork;
 
     static OpenScopes& get()
     {
         static auto& scopes = *new OpenScopes;
+        if (scopes.fork.isInherited())
+        {
+            scopes = {}; // They are on the stacks of the parent's threads.
+        }
         return scopes;
     }
 };
-
-pool::PoolCore::Owner findOwnerOf(void const* address)
-{
-    auto* const pool = pool::ownerOf(address);
-    return pool != nullptr ? pool::PoolCore::of(*pool).findOwner(toDevicePointer(address)) : pool::PoolCore::Owner{};
-}
 
 } // namespace
 
 void detail::failIfAsleep(char const* operation, void const* address)
 {
-    if (auto const owner = findOwnerOf(address); owner.isDormant)
+    using pool::PoolCore;
+    auto* const pool = pool::ownerOf(address);
+    if (auto const owner
+        = pool != nullptr ? PoolCore::of(*pool).findOwner(toDevicePointer(address)) : PoolCore::Owner{};
+        owner.isDormant)
     {
         fail("{}: the memory at {} is asleep; wake the tag {} first", operation, address, describeTag(owner.tag));
     }
@@ -69,35 +74,40 @@ void AwakeScope::close() noexcept
     std::erase(OpenScopes::get().all, this);
 }
 
+void AwakeScope::refuseWithin(char const* operation)
+{
+    std::scoped_lock const guard{forkSafeMutex<AwakeScope>()};
+    if (std::ranges::count(OpenScopes::get().all, std::this_thread::get_id(), &AwakeScope::mThread) != 0)
+    {
+        fail("{}: this thread is in the middle of a load, for which a sleep may have to wait", operation);
+    }
+}
+
 void AwakeScope::awaitAll(TagId tag)
 {
-    struct Seen
-    {
-        std::uint64_t serial;
-        std::thread::id thread;
-        std::vector<void const*> addresses;
-    };
-
-    auto const& open = OpenScopes::get().all;
-    std::vector<Seen> seen;
     std::unique_lock guard{forkSafeMutex<AwakeScope>()};
+    auto const& open = OpenScopes::get().all;
+    std::map<std::uint64_t, std::vector<void const*>> seen;
     for (auto const* const scope : open)
     {
-        seen.push_back({scope->mSerial, scope->mThread, {scope->mAddresses.begin(), scope->mAddresses.end()}});
+        seen[scope->mSerial].assign(scope->mAddresses.begin(), scope->mAddresses.end());
     }
     guard.unlock();
 
-    for (auto const& scope : seen)
+    // Shared, since a scope may end meanwhile, and its pool after it.
+    auto const pools = pool::listPools();
+    auto const isOfTag = [&](void const* address)
     {
-        if (std::ranges::none_of(scope.addresses, [tag](void const* each) { return findOwnerOf(each).tag == tag; }))
+        return std::ranges::any_of(
+            pools, [&](auto const& core) { return core->findOwner(toDevicePointer(address)).tag == tag; });
+    };
+    for (auto const& [serial, addresses] : seen)
+    {
+        if (std::ranges::none_of(addresses, isOfTag))
         {
             continue;
         }
-        if (scope.thread == std::this_thread::get_id())
-        {
-            fail("sleep: this thread is in the middle of a load into the memory of the tag {}", describeTag(tag));
-        }
-        for (guard.lock(); std::ranges::count(open, scope.serial, &AwakeScope::mSerial) != 0; guard.lock())
+        for (guard.lock(); std::ranges::count(open, serial, &AwakeScope::mSerial) != 0; guard.lock())
         {
             guard.unlock();
             std::this_thread::sleep_for(std::chrono::microseconds{100});

@@ -10,7 +10,7 @@ namespace tensorhold
 {
 
 //! Covers a call from its check that memory is awake until all its work on that memory is queued, so that no sleep on
-//! another thread falls in between. Costs one load in a process that has no sleepable tag.
+//! another thread falls in between. It takes a lock only in a process that has a sleepable tag.
 class AwakeScope
 {
 public:
@@ -35,7 +35,10 @@ public:
         }
     }
 
-    //! Blocks until the scopes that are open now on the tag's memory have ended. Throws Error if one is this thread's.
+    //! Throws Error if this thread has a scope open, as in a load's progress callback.
+    static void refuseWithin(char const* operation);
+
+    //! Blocks until the scopes that are open now on the tag's memory have ended.
     static void awaitAll(TagId tag);
 
 private:

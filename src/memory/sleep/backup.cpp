@@ -2,7 +2,7 @@
 
 #include "memory/ownStream.h"
 #include "memory/pinnedBlock.h"
-#include "memory/pinnedTrim.h"
+#include "memory/pinnedBudget.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>

@@ -50,7 +50,7 @@ public:
     }
 
     //! Changes no page that has contents.
-    void prepare(Contents contents)
+    void prepare(SleepContents contents)
     {
         TagStats outside;
         addLedgerUsage(mTag, std::nullopt, outside);
@@ -74,7 +74,7 @@ public:
             [&](PoolCore& core, Part& part)
             {
                 auto const ranges = core.tidyDormant(mTag);
-                if (contents == Contents::kKEEP)
+                if (contents == SleepContents::kKEEP)
                 {
                     part.backup.emplace(core.getDevice(), ranges);
                 }
@@ -93,13 +93,13 @@ public:
     }
 
     //! The point of no return, so it does not fail. A page that the driver does not take goes at the next try or trim.
-    void release(Contents contents)
+    void release(SleepContents contents)
     {
         mIsReleased = true;
         forParts(
             [&](PoolCore& core, Part& part)
             {
-                contents == Contents::kDROP ? part.backup.reset() : void();
+                contents == SleepContents::kDROP ? part.backup.reset() : void();
                 logFailure([&] { core.releaseDormant(mTag); });
             });
     }
@@ -130,7 +130,7 @@ public:
                     [this]
                     {
                         unmap();
-                        release(Contents::kKEEP);
+                        release(SleepContents::kKEEP);
                     });
             }
             throw;
@@ -202,14 +202,15 @@ Sleepers& sleepersFor(char const* operation, TagId tag)
     }
     if (sleepers.fork.isInherited() || isDriverInherited())
     {
-        fail("{}: this process was forked from the one that has the memory", operation);
+        failForked(operation);
     }
+    AwakeScope::refuseWithin(operation);
     return sleepers;
 }
 
 } // namespace
 
-void sleepTag(std::string_view name, Contents contents)
+void sleepTag(std::string_view name, SleepContents contents)
 {
     ProfilerRange const range{"sleep"};
     auto const tag = findTag("sleep", name);

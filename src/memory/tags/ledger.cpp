@@ -22,7 +22,6 @@ struct TagLedger
     {
         JointTally& joint;
         Tally tally{};
-        std::size_t claimedBytes{}; //!< Being allocated.
     };
 
     Account& accountOf(LiveBlock const& block)
@@ -79,13 +78,13 @@ LedgerEntry::LedgerEntry(MemoryType memory, int device, std::size_t bytes, std::
     {
         fail("allocating {} bytes of GPU memory: the tag {} is asleep; wake it first", bytes, describeTag(tag));
     }
-    if (auto const taken = account.tally.liveBytes + account.claimedBytes + account.joint.inPool;
+    if (auto const taken = account.tally.liveBytes + account.joint.claimed + account.joint.inPool;
         tag != 0 && !tagOf(tag).hasRoom(taken, bytes))
     {
         fail<OutOfMemory>("out of memory for {} bytes ({}) of {} memory: {}", bytes, formatByteSize(bytes),
             getMemoryTypeName(block.memory), tagOf(tag).describeLimit(taken));
     }
-    account.claimedBytes += bytes;
+    account.joint.claimed += bytes;
     mBlock = block;
     mRounded = pool::roundUp(bytes, unit);
 }
@@ -95,7 +94,7 @@ LedgerEntry::~LedgerEntry()
     if (mBlock.bytes != 0)
     {
         std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
-        tagLedger().accountOf(mBlock).claimedBytes -= mBlock.bytes;
+        tagLedger().accountOf(mBlock).joint.claimed -= mBlock.bytes;
     }
 }
 
@@ -107,7 +106,7 @@ void* LedgerEntry::commit(void* address)
         mBlock.address = address;
         enterInLedger(mBlock, mRounded);
         auto& account = tagLedger().accountOf(mBlock);
-        account.claimedBytes -= std::exchange(mBlock.bytes, 0);
+        account.joint.claimed -= std::exchange(mBlock.bytes, 0);
     }
     return address;
 }

@@ -23,6 +23,7 @@ struct JointTally
 {
     std::atomic<std::size_t> inPool{};
     std::atomic<std::size_t> inLedger{};
+    std::atomic<std::size_t> claimed{}; //!< The ledger's blocks that are being allocated.
     std::atomic<std::size_t> peakBytes{};
 
     void notePeak() noexcept

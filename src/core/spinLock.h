@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-namespace tensorhold::pool
+namespace tensorhold
 {
 
 //! A lock for sections of a few nanoseconds: one atomic exchange to take, a plain store to release.
@@ -50,4 +50,4 @@ private:
     std::atomic<bool> mLocked{false};
 };
 
-} // namespace tensorhold::pool
+} // namespace tensorhold
