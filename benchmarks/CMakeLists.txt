@@ -19,6 +19,10 @@ configure_file(copy/torch_peer.py torch_peer.py COPYONLY)
 add_executable(groupBenchmark group/main.cpp)
 target_link_libraries(groupBenchmark PRIVATE tensorhold fmt::fmt-header-only)
 
+# Put before a command, this keeps a copy of what it prints.
+set(tables ${PROJECT_BINARY_DIR}/figures.md)
+set(keep bash -o pipefail -c [["$@" | tee --append "$0"]] ${tables})
+
 # Each source in this folder is a Google Benchmark program.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 set(run_programs)
@@ -26,8 +30,9 @@ foreach(source IN LISTS sources)
     cmake_path(GET source STEM program)
     add_executable(${program} ${source})
     target_link_libraries(${program} PRIVATE tensorhold benchmark::benchmark_main)
-    list(APPEND run_programs COMMAND ${program} --benchmark_repetitions=9 --benchmark_min_time=0.1
-        --benchmark_enable_random_interleaving=true --benchmark_report_aggregates_only=true)
+    list(APPEND run_programs
+        COMMAND ${keep} $<TARGET_FILE:${program}> --benchmark_repetitions=9 --benchmark_min_time=0.1
+            --benchmark_enable_random_interleaving=true --benchmark_report_aggregates_only=true)
 endforeach()
 
 # Whatever poolBenchmark needs of the CUDA runtime or a peer's library is a module that it loads from beside itself.
@@ -93,17 +98,20 @@ if(TARGET tensorhold_python)
         list(APPEND run_python
             COMMAND ${CMAKE_COMMAND} -E env --modify PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python
                 TENSORHOLD_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache CUDA_HOME=${CUDAToolkit_BIN_DIR}/..
-                ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/python/${script})
+                ${keep} ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/python/${script})
     endforeach()
 endif()
 
+set(chart ${PROJECT_BINARY_DIR}/figures.svg)
 add_custom_target(bench
+    COMMAND ${CMAKE_COMMAND} -E rm -f ${tables} ${chart}
     ${build_peers}
     ${run_programs}
-    COMMAND poolBenchmark
-    COMMAND copyBenchmark
-    COMMAND groupBenchmark
+    COMMAND ${keep} $<TARGET_FILE:poolBenchmark>
+    COMMAND ${keep} $<TARGET_FILE:copyBenchmark>
+    COMMAND ${keep} $<TARGET_FILE:groupBenchmark>
     ${run_python}
+    COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/chart/chart.py ${tables} ${chart}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     USES_TERMINAL VERBATIM)
 add_dependencies(bench cudaPeer fillKernel)
