@@ -1,7 +1,6 @@
 """Runs the manual's commands. Of those that build, install or measure, it checks the targets, files and flags."""
 
 import csv
-import functools
 import glob
 import itertools
 import json
@@ -18,11 +17,6 @@ COMMAND = BUILD / "bin/tensorhold"
 
 def text_of(*patterns):
     return "".join(file.read_text() for pattern in patterns for file in ROOT.glob(pattern))
-
-
-@functools.cache
-def help_of(*command):
-    return run(*command, "--help")
 
 
 def expect_flags(words, text):
@@ -47,6 +41,12 @@ def check_cmake(words, *_):
     expect_flags([word for word in words if not word.startswith("-D")], usage)
     if "-S" in words:
         assert (ROOT / words[words.index("-S") + 1] / "CMakeLists.txt").exists()
+
+
+def check_pip(words, *_):
+    expect_flags(words, run(sys.executable, "-m", "pip", words[1], "--help"))
+    for path in (word for word in words[2:] if not word.startswith("-")):
+        assert (ROOT / path.partition("[")[0] / "pyproject.toml").exists(), f"{path} is no project here"
 
 
 def check_tensorhold(words, folder, variables):
@@ -101,6 +101,7 @@ def check_benchmark(words, *_):
 CHECKS = {
     "make": check_make,
     "cmake": check_cmake,
+    "pip": check_pip,
     "tensorhold": check_tensorhold,
     "python3?": check_python,
     "torchrun": check_torchrun,
