@@ -136,6 +136,10 @@ void throwDriverError(CUresult result, std::string_view operation)
     {
         fail<OutOfMemory>("{}: {}", operation, describe(result));
     }
+    if (result == CUDA_ERROR_DEINITIALIZED)
+    {
+        fail<detail::DriverGone>("{}: {}", operation, describe(result));
+    }
     fail("{}: {}", operation, describe(result));
 }
 
@@ -146,9 +150,14 @@ bool isSurelyNotCapturing(CUstream stream) noexcept
         && status == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+bool isDriverInherited() noexcept
+{
+    return gForked.load(std::memory_order_relaxed);
+}
+
 bool isDriverClosed() noexcept
 {
-    return gForked.load(std::memory_order_relaxed) || gExiting.load(std::memory_order_relaxed);
+    return isDriverInherited() || gExiting.load(std::memory_order_relaxed);
 }
 
 } // namespace tensorhold

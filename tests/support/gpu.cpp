@@ -62,8 +62,11 @@ Unobtrusive::Unobtrusive()
 
 Unobtrusive::~Unobtrusive()
 {
-    EXPECT_EQ(cuThreadExchangeStreamCaptureMode(&mMode), CUDA_SUCCESS);
-    EXPECT_EQ(cuCtxSetCurrent(mContext), CUDA_SUCCESS);
+    for (auto const result : {cuThreadExchangeStreamCaptureMode(&mMode), cuCtxSetCurrent(mContext)})
+    {
+        // A thread that outlives the driver has outlived GoogleTest too.
+        EXPECT_TRUE(result == CUDA_SUCCESS || result == CUDA_ERROR_DEINITIALIZED) << result;
+    }
     if (mFault != nullptr)
     {
         findControl()->exchangeFault(mFault);
@@ -86,6 +89,31 @@ void require(CUresult result, char const* file, int line)
         auto const text = cuGetErrorName(result, &name) == CUDA_SUCCESS ? name : "an unknown error";
         throw std::runtime_error{std::string{file} + ':' + std::to_string(line) + ": the driver returned " + text};
     }
+}
+
+std::string ruinContext()
+{
+    auto result = CUDA_ERROR_ILLEGAL_ADDRESS;
+    if (onStandIn())
+    {
+        findControl()->ruin(result);
+    }
+    else
+    {
+        constexpr auto* kTrap = ".version 7.0\n.target sm_80\n.address_size 64\n.entry stop() { trap; }";
+        Unobtrusive const scope;
+        CUmodule module{};
+        CUfunction kernel{};
+        CUstream stream{};
+        require(cuModuleLoadData(&module, kTrap));
+        require(cuModuleGetFunction(&kernel, module, "stop"));
+        require(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+        require(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr));
+        result = cuStreamSynchronize(stream);
+    }
+    char const* name = nullptr;
+    require(cuGetErrorName(result, &name));
+    return name;
 }
 
 void fillDevice(void* address, std::uint8_t byte, std::size_t count, StreamRef stream)
