@@ -7,7 +7,10 @@ if(NOT EXISTS ${headers}/Python.h AND EXISTS ${unpacked}${headers}/Python.h)
     set(Python_INCLUDE_DIR ${unpacked}${headers})
     include_directories(SYSTEM ${unpacked}/usr/include)
 endif()
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+    message(FATAL_ERROR "The Python package needs Python 3.10 or later with its headers: Debian's python3-dev.")
+endif()
 tensorhold_ask_python(nanobind_ROOT -m nanobind --cmake_dir)
 find_package(nanobind 3.1 CONFIG QUIET)
 if(NOT nanobind_FOUND)
@@ -21,8 +24,7 @@ target_link_libraries(tensorhold_python PRIVATE tensorhold tensorhold_dlpack)
 target_compile_definitions(tensorhold_python PRIVATE TENSORHOLD_VERSION="${PROJECT_VERSION}")
 set_target_properties(tensorhold_python PROPERTIES
     OUTPUT_NAME _core
-    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/tensorhold
-    INSTALL_RPATH $ORIGIN)
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/tensorhold)
 # nanobind's own sources are not held to our warnings.
 get_directory_property(targets BUILDSYSTEM_TARGETS)
 list(REMOVE_ITEM targets tensorhold_python)
@@ -43,12 +45,4 @@ if(TARGET tensorhold::torch)
     file(GLOB sources CONFIGURE_DEPENDS tensorhold/torch/shim/*.cpp)
     add_library(tensorhold_torch_shim OBJECT EXCLUDE_FROM_ALL ${sources})
     target_link_libraries(tensorhold_torch_shim PRIVATE tensorhold::torch)
-endif()
-
-if(SKBUILD)
-    install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION tensorhold COMPONENT python)
-    install(TARGETS tensorhold_python LIBRARY DESTINATION tensorhold COMPONENT python)
-    # A wheel holds no links, so the library goes in once, under the name that the loader asks for.
-    install(PROGRAMS $<TARGET_FILE:tensorhold> RENAME $<TARGET_SONAME_FILE_NAME:tensorhold>
-        DESTINATION tensorhold COMPONENT python)
 endif()
