@@ -15,7 +15,7 @@ $(TOOLS) cmake --preset $(1) --log-level=WARNING
 $(TOOLS) cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
-.PHONY: all run test test-gpu test-asan test-tsan fuzz bench check-torch lint format clean help
+.PHONY: all run test test-gpu test-asan test-tsan test-install fuzz bench check-torch lint format clean help
 .NOTPARALLEL:
 
 all: ## Build the library, the command and the examples into build/release
@@ -41,6 +41,12 @@ test-asan: ## Run the tests under AddressSanitizer and UndefinedBehaviorSanitize
 test-tsan: ## Run the tests under ThreadSanitizer
 	$(call build,tsan,test)
 	$(TOOLS) $(FIXED_ADDRESSES) ctest --preset tsan --parallel $(JOBS)
+
+test-install: ## Install in each way that users can, and run the README's examples (ROUTES=... for only some)
+	@scripts/provide.sh test torch install
+	$(TOOLS) cmake --preset test --log-level=WARNING
+	$(TOOLS) cmake --build --preset test --parallel $(JOBS) --target tensorhold_standin_runtime
+	JOBS=$(JOBS) tests/install/routes.sh build/test $(ROUTES)
 
 fuzz: ## Fuzz each file parser for ten minutes (SECONDS_EACH=N for another time)
 	@scripts/provide.sh fuzz
@@ -71,4 +77,4 @@ clean: ## Delete build/ (what was installed into .tools/ stays)
 	rm -rf build
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile

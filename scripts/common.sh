@@ -5,7 +5,7 @@ repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=$repository/.tools
 unpacked=$tools/packages # Debian packages, unpacked without root
 # shellcheck disable=SC2034 # the scripts that source this use them
-ruff=$tools/ruff mypy=$tools/mypy
+ruff=$tools/ruff mypy=$tools/mypy packaging=$tools/packaging
 
 say() {
     printf 'tensorhold: %s\n' "$*" >&2

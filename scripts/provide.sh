@@ -1,16 +1,15 @@
 #!/bin/bash
-# Usage: provide.sh [test] [torch] [bench] [format] [lint] [fuzz]
+# Usage: provide.sh [test] [torch] [bench] [format] [lint] [fuzz] [install]
 # Installs what the build, and each group named, needs and this machine lacks. Whatever is found is used, however it
-# was installed, except that ruff and mypy are always the pinned ones. With nothing lacking it prints nothing and uses
-# no network.
+# was installed, except that ruff, mypy and the packaging tools are always the pinned ones. With nothing lacking it
+# prints nothing and uses no network.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 # shellcheck source=scripts/packages.sh
 source "$repository/scripts/packages.sh"
 
-cuda_wheels=(nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-cuda-runtime==13.0.96
-    nvidia-cuda-cccl==13.0.85 nvidia-nvtx==13.0.85)
+mapfile -t cuda_wheels <"$repository/scripts/cuda-wheels.txt"
 # Only what `import torch` loads. Triton, cuSOLVER, NVRTC and the Python packages behind torch.compile are left out.
 torch_wheels=(torch==2.11.0 typing-extensions==4.16.0 nvidia-cuda-runtime==13.0.96 nvidia-cuda-cupti==13.0.85
     nvidia-cublas==13.1.0.3 nvidia-cufft==12.0.0.61 nvidia-cufile==1.15.1.6 nvidia-curand==10.4.0.35
@@ -21,6 +20,8 @@ python_wheels=(nanobind==3.1.0 apache-tvm-ffi==0.1.9 pytest==9.2.0 iniconfig==2.
     pygments==2.21.1 mpi4py==4.1.2 safetensors==0.8.0 tqdm==4.67.1
     'numpy==2.4.6; python_version >= "3.11"' {numpy==2.2.6,tomli==2.2.1}'; python_version < "3.11"'
     {exceptiongroup==1.3.0,typing-extensions==4.16.0}'; python_version < "3.11"')
+packaging_wheels=(pip==26.3.1 build==1.6.1 packaging==26.4 pyproject-hooks==1.3.3
+    'tomli==2.2.1; python_version < "3.11"')
 ruff_wheels=(ruff==0.17.8)
 mypy_wheels=(mypy==2.5.0 ast-serialize==0.13.1 librt==0.17.0 mypy-extensions==1.2.0 pathspec==1.1.1
     typing-extensions==4.16.0 'tomli==2.2.1; python_version < "3.11"')
@@ -36,7 +37,8 @@ for group in "$@"; do
     format) commands+=([clang-format-14]=clang-format-14 [python3]=python3) ;;
     lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck [python3]=python3) ;;
     fuzz) commands+=([clang++-14]=clang-14) ;;
-    *) die "unknown group '$group': the groups are test, torch, bench, format, lint and fuzz" ;;
+    install) commands+=([git]=git [python3]=python3) ;;
+    *) die "unknown group '$group': the groups are test, torch, bench, format, lint, fuzz and install" ;;
     esac
 done
 
@@ -170,5 +172,6 @@ provide_git
 [[ " $* " != *' torch '* ]] || provide_torch
 [[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
 [[ " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"
+[[ " $* " != *' install '* ]] || provide_pinned "$packaging" "${packaging_wheels[@]}"
 [[ " $* " != *' fuzz '* ]] || compgen -G "$(clang++-14 -print-resource-dir)/lib/linux/libclang_rt.fuzzer-*" >/dev/null ||
     install_packages libclang-rt-14-dev

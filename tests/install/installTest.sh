@@ -2,30 +2,14 @@
 # Usage: installTest.sh CMAKE SOURCE BUILD [OPTION FOR THE CONSUMER...]
 # Installs the build, moves the result, and uses it as another project would.
 set -euo pipefail
+# shellcheck source=tests/install/expect.sh
+source "$(dirname "$0")/expect.sh"
 
 cmake=$1 source=$2 build=$3
 shift 3
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 prefix="$scratch/moved prefix"
-
-fail() {
-    echo "FAILED: $*" >&2
-    exit 1
-}
-
-# expect_output TEXT COMMAND...
-expect_output() {
-    local output
-    output=$("${@:2}") || fail "${*:2} exited with $?: $output"
-    [[ $output == *"$1"* ]] || fail "${*:2} printed '$output', without '$1'"
-}
-
-expect_no_cuda() {
-    local libraries
-    libraries=$(ldd "$1")
-    [[ $libraries != *libcuda* ]] || fail "$1 needs libcuda or libcudart: $libraries"
-}
 
 "$cmake" --install "$build" --prefix "$scratch/prefix" >/dev/null
 mv "$scratch/prefix" "$prefix"
