@@ -1,12 +1,13 @@
 # Shared by the build, the installed package and scripts/probe.
 
 # Debian 12's CMake needs help with CUDA 13. It fails on a toolkit without nvToolsExt, and lacks nvcc's flag for C++20.
+# Both mends are global, since an enclosing project needs them too.
 if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.25 AND CMAKE_VERSION VERSION_LESS 3.26)
     if(NOT TARGET CUDA::nvToolsExt)
-        add_library(CUDA::nvToolsExt INTERFACE IMPORTED)
+        add_library(CUDA::nvToolsExt INTERFACE IMPORTED GLOBAL)
     endif()
-    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
 endif()
 
 # CMake takes the first nvcc that it meets, whatever its version. This points CUDAToolkit_ROOT at the first that is

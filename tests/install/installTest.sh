@@ -39,7 +39,8 @@ if [[ -n ${TORCH_ROOT:-} ]]; then
 fi
 
 # Configuring shows that the targets exist. Building would compile the whole library again.
-"$cmake" -S "$consumer" -B "$scratch/subproject" -DTENSORHOLD_SOURCE="$source" "$@"
+"$cmake" -S "$consumer" -B "$scratch/subproject" -DTENSORHOLD_SOURCE="$source" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "$@"
+expect_output -std=c++20 grep '"command":.*/consumer/kernel\.cu' "$scratch/subproject/compile_commands.json"
 
 # FindMPI defines its target even where it finds nothing.
 "$cmake" -S "$source" -B "$scratch/withoutMpi" -DMPI_SKIP_COMPILER_WRAPPER=ON -DMPI_SKIP_GUESSING=ON \
