@@ -15,7 +15,7 @@ $(TOOLS) cmake --preset $(1) --log-level=WARNING
 $(TOOLS) cmake --build --preset $(1) --parallel $(JOBS)
 endef
 
-.PHONY: all run test test-gpu test-asan test-tsan test-install fuzz bench check-torch lint format clean help
+.PHONY: all run test test-gpu test-asan test-tsan test-install soak fuzz bench check-torch lint format clean help
 .NOTPARALLEL:
 
 all: ## Build the library, the command and the examples into build/release
@@ -47,6 +47,12 @@ test-install: ## Install in each way that users can, and run the README's exampl
 	$(TOOLS) cmake --preset test --log-level=WARNING
 	$(TOOLS) cmake --build --preset test --parallel $(JOBS) --target tensorhold_standin_runtime
 	JOBS=$(JOBS) tests/install/routes.sh build/test $(ROUTES)
+
+soak: ## Mix everything from eight threads on the GPU for five minutes (SOAK_SECONDS=N for another time)
+	@scripts/provide.sh test
+	$(TOOLS) cmake --preset test --log-level=WARNING
+	$(TOOLS) cmake --build --preset test --parallel $(JOBS) --target soakTests
+	TENSORHOLD_TEST_DRIVER=gpu TENSORHOLD_SOAK_SECONDS=$(or $(SOAK_SECONDS),300) build/test/bin/soakTests
 
 fuzz: ## Fuzz each file parser for ten minutes (SECONDS_EACH=N for another time)
 	@scripts/provide.sh fuzz
