@@ -8,11 +8,11 @@ namespace tensorhold
 {
 
 template <typename Owner>
-inline std::mutex gForkSafeMutex;
+[[gnu::visibility("hidden")]] inline std::mutex gForkSafeMutex;
 
 //! At load time, since a registration blocks during another thread's fork, and the child would inherit its guard.
 template <typename Owner>
-inline int const gForkSafeHandlers = pthread_atfork([] { gForkSafeMutex<Owner>.lock(); },
+[[gnu::visibility("hidden")]] inline int const gForkSafeHandlers = pthread_atfork([] { gForkSafeMutex<Owner>.lock(); },
     [] { gForkSafeMutex<Owner>.unlock(); }, [] { gForkSafeMutex<Owner>.unlock(); });
 
 //! One mutex for each `Owner`, which a forked child never finds locked. No other such mutex may be taken under it.
