@@ -47,6 +47,7 @@ function(tensorhold_require package target debian repository tag)
     set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
     set(CMAKE_POSITION_INDEPENDENT_CODE ON)
     set(BUILD_SHARED_LIBS OFF)
+    set(CMAKE_UNITY_BUILD OFF) # zlib does not compile as one file.
     add_subdirectory(${source} ${binary} EXCLUDE_FROM_ALL SYSTEM)
     if(package STREQUAL "ZLIB")
         # zlib's own build has no namespaced target.
