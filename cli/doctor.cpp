@@ -123,7 +123,7 @@ void doctorGroup()
     auto const program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("tensorhold-doctor-group");
     execl(program.c_str(), program.c_str(), nullptr);
     throw Error{fmt::format("doctor --group: cannot run {}: {}. It is built where there is MPI: install "
-                            "libopenmpi-dev and openmpi-bin, and build Tensorhold afresh",
+                            "libopenmpi-dev and openmpi-bin, and build Tensorhold afresh with CMake",
         printable(program.string()), std::generic_category().message(errno))};
 }
 

@@ -110,9 +110,9 @@ TEST(Tags, OneLimitAndOnePeakCoverThePoolAndOtherMemoryOfItsKind)
 
 TEST(Tags, RefuseBadNames)
 {
-    EXPECT_THROW_WITH(TagScope{""}, Error, "1 to 128 bytes, not 0");
-    EXPECT_THROW_WITH(TagScope{std::string(129, 'x')}, Error, "not 129");
-    EXPECT_THROW_WITH(TagScope{"a\x1b[2J"}, Error, "\"a\\x1b[2J\"", "control character");
+    EXPECT_THROW_WITH(TagScope const scope{""}, Error, "1 to 128 bytes, not 0");
+    EXPECT_THROW_WITH(TagScope const scope{std::string(129, 'x')}, Error, "not 129");
+    EXPECT_THROW_WITH(TagScope const scope{"a\x1b[2J"}, Error, "\"a\\x1b[2J\"", "control character");
 }
 
 TEST(TagsDeathTest, TheLastTagWorksAndOneMoreIsRefused)
