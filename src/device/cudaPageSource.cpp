@@ -97,7 +97,8 @@ public:
 
     void map(std::uintptr_t address, std::size_t size, PageHandle page) override
     {
-        call("cuMemMap", driver().memMap, address, size, 0, page, 0);
+        auto const what = formatText("cuMemMap of {} bytes at {:#x}", size, address);
+        call(what.c_str(), driver().memMap, address, size, 0, page, 0);
     }
 
     void grantAccess(std::uintptr_t address, std::size_t size) override

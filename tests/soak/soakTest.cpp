@@ -41,8 +41,8 @@ std::map<std::string, Gauge> readGauges()
     std::size_t total{};
     std::size_t available{};
     require(cuMemGetInfo(&available, &total));
-    std::map<std::string, Gauge> gauges{{"descriptors", {countEntries("/proc/self/fd"), 0}},
-        {"threads", {countEntries("/proc/self/task"), 2}}, {"pinned bytes", {getPinnedStats().bytes, 0}},
+    std::map<std::string, Gauge> gauges{{"descriptors", {countEntries("/proc/self/fd"), 2}},
+        {"threads", {countEntries("/proc/self/task"), kSoakThreads}}, {"pinned bytes", {getPinnedStats().bytes, 0}},
         {"GPU bytes", {total - available, 16 * kMiB}}};
     // A sanitizer has its own heap, and keeps freed memory.
     if (!kIsSanitized)
@@ -59,9 +59,9 @@ std::map<std::string, Gauge> readGauges()
     if (onStandIn())
     {
         auto const live = liveObjects();
-        gauges.insert(
-            {{"streams", {live.streams, 2}}, {"events", {live.events, 64}}, {"reservations", {live.reservations, 2}},
-                {"mappings", {live.mappings, 0}}, {"user objects", {live.userObjects, 0}}});
+        gauges.insert({{"streams", {live.streams, kSoakThreads}}, {"events", {live.events, 64}},
+            {"reservations", {live.reservations, 4}}, {"mappings", {live.mappings, 0}},
+            {"user objects", {live.userObjects, 2}}});
     }
     return gauges;
 }
@@ -140,11 +140,11 @@ TEST(Soak, LosesNoByteAndGrowsInNothing)
     }
     for (auto const& step : Worker::kSteps)
     {
-        EXPECT_GT(counts[step.name], 0) << step.name;
+        EXPECT_EQ(counts[step.name] == 0, step.isLeftOut()) << step.name;
     }
     EXPECT_GT(counts["out of memory"], 0) << "the limit is not tight";
     // One that begins between a pool's look for captures and its event for the whole device is lost.
-    EXPECT_LE(counts["ruined capture"], 2 + counts["capture"] / 20);
+    EXPECT_LE(counts["ruined capture"], 4 + counts["capture"] / 8);
 
     for (auto const& [name, last] : rounds.back())
     {

@@ -50,6 +50,12 @@ std::array<Worker::Step, 7> const Worker::kSteps{{{"allocate", &Worker::allocate
     {"copy", &Worker::copyAround, 2}, {"capture", &Worker::captureAndReplay, 1}, {"resize", &Worker::resizeCache, 3},
     {"sleep", &Worker::sleepOrWake, 2}, {"share", &Worker::share, 1}, {"load", &Worker::load, 1}}};
 
+bool Worker::Step::isLeftOut() const
+{
+    char const* const names = std::getenv("TENSORHOLD_SOAK_WITHOUT");
+    return names != nullptr && std::string_view{names}.find(name) != std::string_view::npos;
+}
+
 void Worker::writeCheckpoint(std::string const& path)
 {
     std::vector<std::int32_t> values(ITensor::volume(kStoredShape));
@@ -68,7 +74,7 @@ Worker::Worker(int index, unsigned seed, std::string checkpoint)
 void Worker::runStep(Counts& counts)
 {
     auto const* step = &kSteps[below(kSteps.size())];
-    while (below(8) >= step->weight)
+    while (below(8) >= step->weight || step->isLeftOut())
     {
         step = &kSteps[below(kSteps.size())];
     }
@@ -90,7 +96,7 @@ void Worker::runStep(Counts& counts)
     {
         if (std::string_view{error.what()}.find("a graph is being captured") == std::string_view::npos)
         {
-            throw;
+            throw Error{std::string{"in the step \""} + step->name + "\": " + error.what()};
         }
         ++counts["refused for a capture"];
     }

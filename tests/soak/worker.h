@@ -22,6 +22,8 @@ public:
         char const* name;
         void (Worker::*run)();
         unsigned weight;
+
+        [[nodiscard]] bool isLeftOut() const;
     };
 
     static std::array<Step, 7> const kSteps;

@@ -50,7 +50,10 @@ CapturedGraph::CapturedGraph(StreamRef stream, CUstreamCaptureMode mode)
     CUstreamCaptureStatus status{};
     CUgraph graph{};
     require(cuStreamGetCaptureInfo(mStream, &status, nullptr, &graph, nullptr, nullptr, nullptr));
-    require(cuGraphRetainUserObject(graph, watched.object, 1, CU_GRAPH_USER_OBJECT_MOVE));
+    // Another thread may have ruined the capture already, which the end then reports.
+    require(status == CU_STREAM_CAPTURE_STATUS_ACTIVE
+            ? cuGraphRetainUserObject(graph, watched.object, 1, CU_GRAPH_USER_OBJECT_MOVE)
+            : cuUserObjectRelease(watched.object, 1));
     mGone = std::move(watched.gone);
 }
 

@@ -90,19 +90,13 @@ std::vector<Range> PoolCore::tidyDormant(TagId tag)
 void PoolCore::unmapDormant(TagId tag)
 {
     auto const guard = lock("sleep");
-    for (auto const* const zone : listZonesOf(tag))
-    {
-        mPages.suspend(*zone);
-    }
+    mPages.suspend(tag);
 }
 
 void PoolCore::releaseDormant(TagId tag)
 {
     auto const guard = lock("sleep");
-    for (auto const* const zone : listZonesOf(tag))
-    {
-        mPages.discard(*zone);
-    }
+    mPages.discard(tag);
     mPages.releaseUnmapped();
     recordReservedBytes();
 }
@@ -110,24 +104,11 @@ void PoolCore::releaseDormant(TagId tag)
 void PoolCore::mapDormant(TagId tag)
 {
     auto guard = lock("wake");
-    auto const zones = listZonesOf(tag);
-    auto const countMissing = [&]
-    {
-        std::size_t bytes = 0;
-        for (auto const* const zone : zones)
-        {
-            bytes += mPages.countDiscardedBytes(*zone);
-        }
-        return bytes;
-    };
-    makingRoom(guard, {"wake", tag, countMissing()},
+    makingRoom(guard, {"wake", tag, mPages.countDiscardedBytes(tag)},
         [&]
         {
-            claimRoom(countMissing());
-            for (auto const* const zone : zones)
-            {
-                mPages.resume(*zone);
-            }
+            claimRoom(mPages.countDiscardedBytes(tag));
+            mPages.resume(tag);
         });
 }
 

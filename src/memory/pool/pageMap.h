@@ -128,14 +128,14 @@ public:
     void unmap(Page& page);
     void releaseUnmapped();
 
-    //! Unmaps a dormant zone's pages everywhere, and remembers where they were. Like the next two, it goes on where a
+    //! Unmaps a dormant tag's pages everywhere, and remembers where they were. Like the next two, it goes on where a
     //! failed call left off.
-    void suspend(Zone const& zone);
+    void suspend(TagId owner);
     //! Leaves the memory of those pages to releaseUnmapped.
-    void discard(Zone const& zone);
+    void discard(TagId owner);
     //! Gives them memory where they have none, and maps them as they were.
-    void resume(Zone const& zone);
-    [[nodiscard]] std::size_t countDiscardedBytes(Zone const& zone);
+    void resume(TagId owner);
+    [[nodiscard]] std::size_t countDiscardedBytes(TagId owner);
 
     //! Gives everything back, going on past failures.
     void releaseAll() noexcept;
@@ -199,7 +199,7 @@ private:
     void mapAll(std::span<Placement const> placements, std::span<PageHandle const> handles);
     void countCreated(std::size_t size) noexcept;
     Page& adopt(PageHandle handle, std::size_t size);
-    [[nodiscard]] std::vector<Page*> listPagesIn(Zone const& zone);
+    [[nodiscard]] std::vector<Page*> listPagesOf(TagId owner);
 
     std::array<Region*, 2> mRecentRegions{};       //!< One for each size class.
     std::vector<std::unique_ptr<Region>> mRegions; //!< In address order.

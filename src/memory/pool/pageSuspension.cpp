@@ -1,4 +1,4 @@
-// Taking the memory from under a zone's pages, and putting it back.
+// Taking the memory from under a sleepable tag's pages, and putting it back.
 
 #include "memory/pool/pageMap.h"
 
@@ -7,12 +7,12 @@
 namespace tensorhold::pool
 {
 
-std::vector<Page*> PageMap::listPagesIn(Zone const& zone)
+std::vector<Page*> PageMap::listPagesOf(TagId owner)
 {
     std::vector<Page*> pages;
     for (auto& [serial, page] : mPages)
     {
-        if (regionOf(page.at)->zone == &zone)
+        if (regionOf(page.at)->zone->owner == owner)
         {
             pages.push_back(&page);
         }
@@ -20,9 +20,9 @@ std::vector<Page*> PageMap::listPagesIn(Zone const& zone)
     return pages;
 }
 
-void PageMap::suspend(Zone const& zone)
+void PageMap::suspend(TagId owner)
 {
-    for (auto* const page : listPagesIn(zone))
+    for (auto* const page : listPagesOf(owner))
     {
         for (auto const address : std::vector{page->mappings})
         {
@@ -40,9 +40,9 @@ void PageMap::suspend(Zone const& zone)
     }
 }
 
-void PageMap::discard(Zone const& zone)
+void PageMap::discard(TagId owner)
 {
-    for (auto* const page : listPagesIn(zone))
+    for (auto* const page : listPagesOf(owner))
     {
         if (page->handle)
         {
@@ -52,10 +52,10 @@ void PageMap::discard(Zone const& zone)
     }
 }
 
-void PageMap::resume(Zone const& zone)
+void PageMap::resume(TagId owner)
 {
     std::vector<Range> mapped;
-    for (auto* const page : listPagesIn(zone))
+    for (auto* const page : listPagesOf(owner))
     {
         if (!page->handle)
         {
@@ -79,10 +79,10 @@ void PageMap::resume(Zone const& zone)
     }
 }
 
-std::size_t PageMap::countDiscardedBytes(Zone const& zone)
+std::size_t PageMap::countDiscardedBytes(TagId owner)
 {
     std::size_t bytes = 0;
-    for (auto const* const page : listPagesIn(zone))
+    for (auto const* const page : listPagesOf(owner))
     {
         bytes += page->handle ? 0 : page->size;
     }
