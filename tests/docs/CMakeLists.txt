@@ -14,3 +14,4 @@ set_property(TEST docsTests.standin docsTests.gpu APPEND PROPERTY ENVIRONMENT_MO
     CUDA_HOME=set:${CUDAToolkit_BIN_DIR}/..)
 # The longest test, so it starts first.
 set_property(TEST docsTests.standin PROPERTY COST 100)
+set_property(TEST docsTests.standin docsTests.gpu PROPERTY TIMEOUT 600)
