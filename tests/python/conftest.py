@@ -35,6 +35,13 @@ def memory(request):
     return request.param
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def where(request):
+    if request.param == "gpu":
+        need_driver()
+    return request.param
+
+
 @pytest.fixture
 def driver():
     need_driver()

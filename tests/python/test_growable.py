@@ -1,17 +1,10 @@
 import numpy as np
 import pytest
-from support import assert_same, need_driver, run_python, sample
+from support import assert_same, run_python, sample
 
 import tensorhold as th
 
 MIB = 1 << 20
-
-
-@pytest.fixture(params=["cpu", "gpu"])
-def where(request):
-    if request.param == "gpu":
-        need_driver()
-    return request.param
 
 
 def test_resize_keeps_the_address_the_contents_and_earlier_views(where):

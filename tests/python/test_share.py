@@ -7,16 +7,14 @@ from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from support import assert_same, delay, filled, need_driver, run_python, sample
+from support import assert_same, delay, filled, run_python, sample
 
 import tensorhold as th
 
 
-@pytest.fixture(params=["cpu", "gpu"])
-def memory(request):
-    if request.param == "gpu":
-        need_driver()
-    return request.param
+@pytest.fixture
+def memory(where):
+    return where
 
 
 def eventually(condition):

@@ -1,6 +1,7 @@
 #include "soak/worker.h"
 
 #include "support/graph.h"
+#include "tags/fixtures.h"
 #include "tensorhold/interop/handover.h"
 
 #include <numeric>
@@ -21,19 +22,14 @@ struct CaptureRuined
 {
 };
 
-Shape shapeOf(std::size_t count)
-{
-    return {1, {static_cast<std::int64_t>(count)}};
-}
-
 TensorRef bytesOf(Span span)
 {
-    return TensorRef::of(span.data, DataType::kUINT8, shapeOf(span.bytes));
+    return TensorRef::of(span.data, DataType::kUINT8, bytesShape(span.bytes));
 }
 
-Span bytesOf(ITensor& tensor)
+bool isRefusalForCapture(Error const& error)
 {
-    return {tensor.data(), tensor.getSizeInBytes()};
+    return std::string_view{error.what()}.find("a graph is being captured") != std::string_view::npos;
 }
 
 void demand(bool condition, char const* what)
@@ -94,7 +90,7 @@ void Worker::runStep(Counts& counts)
     }
     catch (Error const& error)
     {
-        if (std::string_view{error.what()}.find("a graph is being captured") == std::string_view::npos)
+        if (!isRefusalForCapture(error))
         {
             throw Error{std::string{"in the step \""} + step->name + "\": " + error.what()};
         }
@@ -133,7 +129,7 @@ std::size_t Worker::nextSize()
 
 ITensor::SharedPtr Worker::allocateFilled(std::size_t bytes, std::uint8_t byte)
 {
-    ITensor::SharedPtr tensor = mManager.gpu(shapeOf(bytes), DataType::kUINT8);
+    ITensor::SharedPtr tensor = mManager.gpu(bytesShape(bytes), DataType::kUINT8);
     mManager.setMem(*tensor, byte);
     return tensor;
 }
@@ -161,7 +157,7 @@ void Worker::checkCache()
 {
     for (std::size_t row = 0; row < mCacheRows.size(); ++row)
     {
-        expect({bytesOf(*mCache).at(row * kCacheRowBytes), kCacheRowBytes}, mCacheRows[row], "a row of the cache");
+        expect({spanOf(*mCache).at(row * kCacheRowBytes), kCacheRowBytes}, mCacheRows[row], "a row of the cache");
     }
 }
 
@@ -173,8 +169,7 @@ bool Worker::tryWake()
     }
     catch (Error const& error)
     {
-        if (dynamic_cast<OutOfMemory const*>(&error) == nullptr
-            && std::string_view{error.what()}.find("a graph is being captured") == std::string_view::npos)
+        if (dynamic_cast<OutOfMemory const*>(&error) == nullptr && !isRefusalForCapture(error))
         {
             throw;
         }
@@ -238,7 +233,7 @@ void Worker::captureAndReplay()
         auto const byte = nextByte();
         mManager.setMem(*input, byte);
         graph.launch(mStream);
-        expect(bytesOf(*output), byte, "a graph's output");
+        expect(spanOf(*output), byte, "a graph's output");
     }
     graph.launch(mStream);
 }
@@ -254,14 +249,14 @@ void Worker::resizeCache()
     {
         checkCache();
         mCacheRows.clear();
-        TagScope const scope{mTag, {.isSleepable = true}};
+        TagScope const scope{mTag, kSleepable};
         mCache = std::make_unique<GrowableTensor>(shapeFor(0), shapeFor(kMostCacheRows), DataType::kUINT8);
     }
     auto const rows = below(kMostCacheRows + 1);
     mCache->reshape(shapeFor(static_cast<std::int64_t>(rows)));
     while (mCacheRows.size() < rows)
     {
-        Span const row{bytesOf(*mCache).at(mCacheRows.size() * kCacheRowBytes), kCacheRowBytes};
+        Span const row{spanOf(*mCache).at(mCacheRows.size() * kCacheRowBytes), kCacheRowBytes};
         tensorhold::fill(bytesOf(row), mCacheRows.emplace_back(nextByte()), mStream);
     }
     mCacheRows.resize(rows);
