@@ -164,6 +164,10 @@ void DevicePool::enablePeerAccess(int peer)
 
 void DevicePool::trim(std::size_t keepBytes)
 {
+    if (getDevice() >= 0)
+    {
+        releaseOverdue();
+    }
     mCore->trim(keepBytes);
 }
 

@@ -7,6 +7,7 @@
 #include "memory/hostPages.h"
 #include "memory/pool/owners.h"
 #include "memory/pool/poolCore.h"
+#include "memory/uses.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/memoryCounters.h"
 #include "tensorhold/memory/sleep.h"
@@ -133,8 +134,9 @@ GrowableMemory::Lease GrowableMemory::lease(std::size_t bytes) const
         fail("GrowableMemory: {} bytes are above the reserved maximum of {}", bytes, mState->maxBytes);
     }
     checkAwake("resizing", data());
+    auto const lease = releasingOverdueIfShort(getDevice() >= 0, [&] { return mState->add(bytes); });
     return {data(),
-        [state = mState, lease = mState->add(bytes)](void const* /*same*/) mutable
+        [state = mState, lease](void const* /*same*/) mutable
         {
             detail::logFailure([&] { state->remove(lease); });
             state.reset();

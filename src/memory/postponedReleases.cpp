@@ -71,11 +71,11 @@ void releaseAfter(Uses uses, std::function<void()> release)
     }
 }
 
-void releaseOverdue()
+bool releaseOverdue()
 {
     if (isDriverInherited())
     {
-        return;
+        return false;
     }
     std::list<Release> due;
     {
@@ -84,7 +84,7 @@ void releaseOverdue()
         auto const goneCount = GraphLifetime::goneCount();
         if (goneCount == postponed.goneCount && !postponed.hasRetry)
         {
-            return;
+            return false;
         }
         postponed.goneCount = goneCount;
         postponed.hasRetry = false;
@@ -96,17 +96,12 @@ void releaseOverdue()
             }
         }
     }
+    bool hasReleased = false;
     for (auto& release : due)
     {
-        detail::logFailure(
-            [&release]
-            {
-                if (!release.run())
-                {
-                    postpone(std::move(release));
-                }
-            });
+        detail::logFailure([&] { release.run() ? void(hasReleased = true) : postpone(std::move(release)); });
     }
+    return hasReleased;
 }
 
 } // namespace tensorhold

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "memory/pool/timeline.h"
+#include "tensorhold/core/error.h"
 
 #include <cstddef>
 #include <functional>
@@ -58,8 +59,28 @@ bool waitForQueued(Uses const& uses);
 //! once more.
 void releaseAfter(Uses uses, std::function<void()> release);
 
-//! Runs the releases that were put off and can now be made. The caller must hold no lock that a deallocate takes.
-void releaseOverdue();
+//! Runs the releases that were put off and can now be made, and tells whether there were any. The caller must hold no
+//! lock that a deallocate takes.
+bool releaseOverdue();
+
+//! Calls `take`, and once more if it runs out of memory on a GPU while releases are overdue. They may wait for the
+//! whole device, so they are not made beforehand.
+template <typename Take>
+auto releasingOverdueIfShort(bool isOnGpu, Take const& take)
+{
+    try
+    {
+        return take();
+    }
+    catch (OutOfMemory const&)
+    {
+        if (!isOnGpu || !releaseOverdue())
+        {
+            throw;
+        }
+    }
+    return take();
+}
 
 //! While one exists, memory of a DevicePool may have an owner that relies on the log, so its uses are logged too.
 class GpuUseInterest

@@ -129,14 +129,15 @@ TEST(Share, AnImportDroppedDuringACaptureIsLetGoAtATrimAfterIt)
             if (rank.index == 1)
             {
                 auto imported = openShared(ticket);
+                auto& pool = DevicePool::forDevice(0);
                 CudaStream const stream;
                 CapturedGraph graph{stream, CU_STREAM_CAPTURE_MODE_GLOBAL};
                 imported = {};
-                trimPinned();
+                pool.trim();
                 rank.meet();
                 rank.meet();
                 graph.end();
-                trimPinned();
+                pool.trim();
             }
             else
             {

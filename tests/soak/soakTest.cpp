@@ -100,7 +100,6 @@ testing::AssertionResult settles(DevicePool& pool)
 {
     for (int attempt = 0; attempt < 500 && !trimsToNothing(pool); ++attempt)
     {
-        trimPinned(); // Lets go of imports that were dropped during a capture.
         std::this_thread::sleep_for(std::chrono::milliseconds{10});
     }
     trimPinned();

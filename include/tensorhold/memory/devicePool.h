@@ -148,6 +148,7 @@ public:
 
     //! Waits for pending frees, and releases idle pages until at most `keepBytes` are reserved or none is left. A
     //! block recorded on a foreign stream stays while a capture is in progress, which a wait for it would ruin.
+    //! On a GPU it also frees what was kept outside the pool for a graph or a capture that is over.
     void trim(std::size_t keepBytes = 0);
 
     //! Trims to `bytes` as far as live blocks allow. No page is created beyond it.

@@ -6,6 +6,7 @@
 #include "device/context.h"
 #include "memory/diagnosis/checker.h"
 #include "memory/useGeneration.h"
+#include "memory/uses.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <cstdlib>
@@ -188,7 +189,8 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
 [[gnu::noinline]] Address PoolCore::allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena)
 {
     auto const timeline = timelineOf(stream, mDevice);
-    return mIsChecked ? allocateGuarded(timeline, bytes, arena) : allocateOn(timeline, bytes, arena);
+    return releasingOverdueIfShort(mDevice >= 0,
+        [&] { return mIsChecked ? allocateGuarded(timeline, bytes, arena) : allocateOn(timeline, bytes, arena); });
 }
 
 Address PoolCore::allocateOn(Timeline const& timeline, std::size_t bytes, ArenaId arena)

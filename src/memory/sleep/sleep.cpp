@@ -12,6 +12,7 @@
 #include "memory/sleep/awakeScope.h"
 #include "memory/sleep/backup.h"
 #include "memory/tags/ledger.h"
+#include "memory/uses.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <list>
@@ -256,12 +257,16 @@ void wakeTag(std::string_view name)
     ProfilerRange const range{"wake"};
     auto const tag = findTag("wake", name);
     auto& sleepers = sleepersFor("wake", tag);
-    std::scoped_lock const guard{sleepers.mutex};
-    if (auto const entry = sleepers.byTag.find(tag); entry != sleepers.byTag.end())
-    {
-        entry->second.wake();
-        sleepers.byTag.erase(entry);
-    }
+    releasingOverdueIfShort(true,
+        [&]
+        {
+            std::scoped_lock const guard{sleepers.mutex};
+            if (auto const entry = sleepers.byTag.find(tag); entry != sleepers.byTag.end())
+            {
+                entry->second.wake();
+                sleepers.byTag.erase(entry);
+            }
+        });
 }
 
 } // namespace tensorhold
