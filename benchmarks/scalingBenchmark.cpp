@@ -1,5 +1,5 @@
-//! Whether time and memory grow linearly. Each runs at a usual count and at ten times that, and gives the time and the
-//! host's heap for each item, which should then be alike.
+//! Whether time and memory grow linearly. Each runs at a usual count and at ten times that, and gives the time, the
+//! host's heap and the pool's reserved bytes for each item, which should then be alike.
 
 #include "tensorhold/tensorhold.h"
 
@@ -23,7 +23,7 @@ std::size_t heapBytes()
     return heap.uordblks + heap.hblkhd;
 }
 
-//! `run` does the work for `count` items, and calls `atPeak` while all of them live.
+//! `run` does the work for `count` items, and calls `atPeak(pool)` while all of them live.
 template <typename Run>
 void measureScaling(benchmark::State& state, Run const& run)
 {
@@ -32,29 +32,39 @@ void measureScaling(benchmark::State& state, Run const& run)
         state.SkipWithError("needs a GPU");
         return;
     }
-    run(1, [] {}); // CUDA starts here.
+    run(1, [](DevicePool const&) {}); // CUDA starts here.
+    DevicePool::forDevice(0).trim();
     auto const count = static_cast<std::size_t>(state.range());
     double heap = 0;
+    double reserved = 0;
     while (state.KeepRunningBatch(state.range()))
     {
         auto const before = static_cast<double>(heapBytes());
-        run(count, [&] { heap = static_cast<double>(heapBytes()) - before; });
+        run(count,
+            [&](DevicePool const& pool)
+            {
+                heap = static_cast<double>(heapBytes()) - before;
+                reserved = static_cast<double>(pool.getStats().reservedBytes);
+            });
     }
     state.counters["heap bytes each"] = heap / static_cast<double>(count);
+    state.counters["reserved bytes each"] = reserved / static_cast<double>(count);
 }
 
 //! Small blocks of random sizes, freed in random order.
 void blocks(benchmark::State& state)
 {
+    std::vector<void*> all;
+    all.reserve(static_cast<std::size_t>(state.range())); // Here, so that it does not count as the pool's.
     measureScaling(state,
-        [](std::size_t count, auto const& atPeak)
+        [&](std::size_t count, auto const& atPeak)
         {
             std::minstd_rand random{count};
             DevicePool pool;
             CudaStream const stream;
-            std::vector<void*> all(count);
+            all.resize(count);
             std::ranges::generate(all, [&] { return pool.allocate(1 + random() % (4 * kKiB), stream); });
-            atPeak();
+            atPeak(pool);
             std::ranges::shuffle(all, random);
             std::ranges::for_each(all, [&](void* block) { pool.free(block, stream); });
         });
@@ -79,7 +89,7 @@ void streams(benchmark::State& state)
                 small = pool.allocate(1 + random() % (64 * kKiB), stream);
                 large = pool.allocate(kMiB + 1 + random() % (4 * kMiB), stream);
             }
-            atPeak();
+            atPeak(pool);
         });
 }
 
@@ -95,7 +105,7 @@ void briefStreams(benchmark::State& state)
                 CudaStream const stream;
                 pool.free(pool.allocate(4 * kMiB, stream), stream);
             }
-            atPeak();
+            atPeak(pool);
         });
 }
 
@@ -113,7 +123,7 @@ void tensors(benchmark::State& state)
                 all.push_back(ITensor::slice(ITensor::SharedPtr{manager.gpu(shape, DataType::kFLOAT)}, 1));
                 all.push_back(BufferManager::pinnedPool(shape, DataType::kFLOAT));
             }
-            atPeak();
+            atPeak(DevicePool::forDevice(0));
         });
 }
 
@@ -136,7 +146,7 @@ void growables(benchmark::State& state)
             }
             sleepTag("scaling", SleepContents::kDROP);
             wakeTag("scaling");
-            atPeak();
+            atPeak(pool);
         });
 }
 
@@ -156,7 +166,7 @@ void loadedTensors(benchmark::State& state)
         [&](std::size_t /*count*/, auto const& atPeak)
         {
             auto const loaded = Checkpoint{path}.load({}, MemoryType::kGPU);
-            atPeak();
+            atPeak(DevicePool::forDevice(0));
         });
     std::filesystem::remove(path);
 }

@@ -123,6 +123,8 @@ void measureOnGpu(Harness& harness)
     runTranspose(harness, kBf16, 16384, 32768, 0.85);
     runTranspose(harness, kU8, 32768, 32768, 0.85);
     runTranspose(harness, kF32, 16381, 16383, 0.85);
+    runTranspose(harness, kBf16, 16381, 32767, 0);
+    runTranspose(harness, kU8, 32765, 32767, 0);
     runConversion(harness);
     runFill(harness);
 }

@@ -10,8 +10,11 @@ import tensorhold
 
 CALLS = 20_000
 ROUNDS = 15
+# The list keeps each new tensor alive, so that freeing it is not timed.
+SETUP = f"kept = [theirs.new_empty(8, 8) for _ in range({CALLS})]; new = iter(kept)"
 # The measure, our statement, PyTorch's, and the most microseconds that ours should take.
 MEASURES = (
+    ("First import of a PyTorch tensor", "ours_from_dlpack(next(new))", "torch_from_dlpack(next(new))", 1.0),
     ("Import of a PyTorch tensor", "ours_from_dlpack(theirs)", "torch_from_dlpack(theirs)", 1.0),
     ("A slice", "ours[8:24]", "theirs[8:24]", 0.5),
 )
@@ -19,7 +22,7 @@ MEASURES = (
 
 def microseconds(statement: str, names: dict[str, object]) -> float:
     """The quickest round's time for one call, with the release of its result."""
-    return min(timeit.repeat(statement, number=CALLS, repeat=ROUNDS, globals=names)) / CALLS * 1e6
+    return min(timeit.repeat(statement, SETUP, number=CALLS, repeat=ROUNDS, globals=names)) / CALLS * 1e6
 
 
 def main() -> int:

@@ -77,6 +77,7 @@ class Contest:
             if missing := [module for module in entrant.needs if importlib.util.find_spec(module) is None]:
                 print(f"{entrant.title} is skipped: python3 has no {' and no '.join(missing)}", flush=True)
                 entrant.settings = []
+        slower: list[Entrant] = []
         for _ in range(self.options.rounds):
             for entrant in entrants:
                 tries = []
@@ -84,13 +85,15 @@ class Contest:
                     prepare()
                     if sample := self._sample(entrant, settings):
                         tries.append((sample, settings))
-                quickest = sorted(tries, key=lambda each: each[0]["seconds"])[:1]
+                tries.sort(key=lambda each: each[0]["seconds"])
+                quickest = tries[:1]
+                slower += [dataclasses.replace(entrant, settings=[each], samples=[one]) for one, each in tries[1:]]
                 entrant.samples += [sample for sample, _ in quickest]
                 entrant.settings = [settings for _, settings in quickest] or entrant.settings[:1]
-        print_table(
-            [title, "Seconds: median (range)", "GB/s", "Peak host MiB above the baseline"],
-            [entrant.row() for entrant in entrants if entrant.samples],
-        )
+        columns = ["Seconds: median (range)", "GB/s", "Peak host MiB above the baseline"]
+        print_table([title, *columns], [entrant.row() for entrant in entrants if entrant.samples])
+        if slower:
+            print_table(["Slower settings, tried once", *columns], [entrant.row() for entrant in slower])
 
     def _sample(self, entrant: Entrant, settings: dict[str, Any]) -> dict[str, float]:
         worker = Path(__file__).with_name("loading_worker.py")
