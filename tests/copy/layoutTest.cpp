@@ -3,6 +3,7 @@
 #include "copy/region.h"
 #include "support/expect.h"
 #include "support/standIn.h"
+#include "tensorhold/tensor/growableTensor.h"
 
 namespace tensorhold::test
 {
@@ -28,6 +29,44 @@ TEST_F(CopyLayout, TransposesSizesAroundTheTiles)
                 auto const source = from.tensor(type, dims({columns, rows})).permute({1, 0});
                 ASSERT_TRUE(copiesLikeALoop(from, source, to, to.tensor(type, source.shape), stream));
             }
+        }
+    }
+}
+
+TEST_F(CopyLayout, TransposesSmallElementsWhereverARowEndsInATile)
+{
+    Region from{Place::kGPU, 96 * kKiB};
+    Region to{Place::kGPU, 96 * kKiB};
+    for (auto const type : {DataType::kUINT8, DataType::kHALF})
+    {
+        for (std::int64_t const tiles : {128, 256})
+        {
+            for (auto columns = tiles - 4; columns <= tiles + 9; ++columns)
+            {
+                auto const source = from.tensor(type, dims({147, columns}), 2).permute({1, 0});
+                ASSERT_TRUE(copiesLikeALoop(from, source, to, to.tensor(type, source.shape), stream));
+            }
+        }
+    }
+}
+
+TEST_F(CopyLayout, ATransposeReadsNothingPastItsSource)
+{
+    constexpr std::int64_t kPage = 2 * kMiB;
+    // No memory follows its one page, so a read there is fatal.
+    GrowableTensor page{dims({kPage}), dims({2 * kPage}), DataType::kUINT8};
+    fill(TensorRef::of(page), 7, stream);
+    for (auto const type : {DataType::kUINT8, DataType::kHALF})
+    {
+        for (std::int64_t const columns : {20, 128, 132})
+        {
+            auto source = TensorRef::of(page.data(), type, dims({131, columns}));
+            auto const bytes = source.getSize() * common::getDTypeSize(type);
+            source.data = bufferCast<std::uint8_t>(page) + kPage - bytes;
+            auto const result = BufferManager::gpuSync(bytes);
+            copy(source.permute({1, 0}), TensorRef::of(result->data(), type, dims({columns, 131})), stream);
+            stream.synchronize();
+            EXPECT_EQ(readDevice(result->data(), bytes), std::vector<std::uint8_t>(bytes, 7));
         }
     }
 }

@@ -124,7 +124,7 @@ struct TransposeArguments
     //! Long enough for memory to run at its full rate, and short enough for a tile to fit in shared memory.
     TENSORHOLD_HOST_DEVICE static constexpr std::uint32_t tileSide(std::uint32_t elementBytes)
     {
-        return elementBytes == 8 ? 32 : elementBytes <= 2 && kAligned ? 128 : 64;
+        return elementBytes == 8 ? 32 : elementBytes <= (kAligned ? 2 : 1) ? 128 : 64;
     }
 
     //! The most rows by which a column of a tile begins before the tile.

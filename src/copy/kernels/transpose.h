@@ -10,6 +10,7 @@ namespace tensorhold::kernels
 //!
 //! It always writes aligned words, since memory is slow to take parts of them. Where the destination's lines are not
 //! aligned, each column of the tile begins as many rows early as puts it on a word, and those rows are read as well.
+//! Where the source's rows are not, small elements are read as parts of four bytes, each spliced from two aligned ones.
 template <std::uint32_t kElementBytes, bool kAligned>
 class Tile
 {
@@ -18,10 +19,9 @@ public:
 
     static constexpr int kSide = Arguments::tileSide(kElementBytes);
     static constexpr int kEarlyRows = Arguments::earlyRows(kElementBytes);
-    //! One more word for each row, and two for each 32 rows, put the elements of a column in different banks. The
-    //! latter only where no word spans two such groups.
+    //! One more word for each row, and two for each 32 rows, put the elements of a column in different banks.
     static constexpr int kPitch = kSide * kElementBytes + (kElementBytes == 8 ? 8 : 4);
-    static constexpr int kGroupGap = kAligned ? 8 : 0;
+    static constexpr int kGroupGap = kAligned || kElementBytes <= 2 ? 8 : 0;
     static constexpr std::uint32_t kSharedBytes = (kEarlyRows + kSide) * kPitch + kSide / 32 * kGroupGap;
 
     TENSORHOLD_HOST_DEVICE Tile(Arguments const& arguments, std::uint32_t item, std::byte* shared)
@@ -31,35 +31,29 @@ public:
     {
         auto const above = std::int64_t{arguments.walk.axes[0].extent.split(item)} * kSide;
         mFirstRow = above == 0 ? 0 : -kEarlyRows;
-        mRows = clip(arguments.rows - above);
-        mColumns = clip(arguments.columns - std::int64_t{arguments.walk.axes[1].extent.split(item)} * kSide);
+        mRows = clip(arguments.rows - above, kSide);
+        auto const left = std::int64_t{arguments.walk.axes[1].extent.split(item)} * kSide;
+        mIsLeftmost = left == 0;
+        mColumns = clip(arguments.columns - left, kSide + kPerPart);
     }
 
     TENSORHOLD_HOST_DEVICE void read(std::uint32_t thread) const
     {
-        using Loads = Sweep<kAligned ? kPerWord : 1, kEarlyRows + kSide>;
-        using Value = Vector<Part, kAligned ? kWidestWord / sizeof(Part) : 1>;
-        auto const column = Loads::placeOf(thread);
-        Value values[Loads::kSteps]{}; // NOLINT(modernize-avoid-c-arrays)
-        TENSORHOLD_UNROLL
-        for (int step = 0; step < Loads::kSteps; ++step)
+        if constexpr (kSplices)
         {
-            if (auto const row = Loads::lineOf(thread, step) - kEarlyRows; hasRow(row) && column < mColumns)
+            // A splice reads up to a part too far each way, so the ends of the tensor's rows are left out.
+            auto const begin = mIsLeftmost ? kPerPart : 0;
+            auto const end = mColumns < 2 * kPerPart ? begin : (mColumns / kPerPart - 1) * kPerPart;
+            readParts(thread, begin, end);
+            if (auto const row = static_cast<int>(thread) - kEarlyRows; hasRow(row))
             {
-                values[step] = load<Value>(mFirst.source + row * mArguments.sourcePitch + column * kElementSize);
+                readElements(row, 0, begin);
+                readElements(row, end, kSide);
             }
         }
-        TENSORHOLD_UNROLL
-        for (int step = 0; step < Loads::kSteps; ++step)
+        else
         {
-            if (auto const row = Loads::lineOf(thread, step) - kEarlyRows; row < kSide)
-            {
-                TENSORHOLD_UNROLL
-                for (std::size_t part = 0; part < sizeof(Value) / sizeof(Part); ++part)
-                {
-                    store(at(row, column) + part * sizeof(Part), values[step].at[part]);
-                }
-            }
+            readParts(thread, 0, mColumns);
         }
     }
 
@@ -81,10 +75,15 @@ public:
 private:
     using Element = Unsigned<kElementBytes>;
     //! What one store to shared memory takes.
-    using Part = std::conditional_t<kAligned, std::uint32_t, Element>;
+    using Part = std::conditional_t<(kAligned || kElementBytes < 4), std::uint32_t, Element>;
+    //! What a thread reads at a step.
+    using Value = Vector<Part, kAligned ? kWidestWord / sizeof(Part) : 1>;
 
     static constexpr std::ptrdiff_t kElementSize = kElementBytes;
     static constexpr int kPerWord = kWidestWord / kElementBytes;
+    static constexpr int kPerPart = sizeof(Part) / kElementBytes;
+    static constexpr bool kSplices = !kAligned && kPerPart > 1;
+    static_assert(kEarlyRows + kSide <= kThreads, "each row's ends are one thread's");
 
     //! The block's threads on `kLines` lines of the tile, each with `kTogether` elements at a step.
     template <int kTogether, int kLines>
@@ -105,16 +104,71 @@ private:
         }
     };
 
+    TENSORHOLD_HOST_DEVICE static Part loadSpliced(std::byte const* first)
+    {
+        auto const skew = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(first) % sizeof(Part));
+        std::uint64_t const high = load<Part>(first - skew + sizeof(Part));
+        return static_cast<Part>((high << 32U | load<Part>(first - skew)) >> (8 * skew));
+    }
+
+    //! The columns from `begin` to `end` of every row.
+    TENSORHOLD_HOST_DEVICE void readParts(std::uint32_t thread, int begin, int end) const
+    {
+        using Loads = Sweep<sizeof(Value) / kElementBytes, kEarlyRows + kSide>;
+        auto const column = Loads::placeOf(thread);
+        if (column < begin || column >= end)
+        {
+            return;
+        }
+        Value values[Loads::kSteps]{}; // NOLINT(modernize-avoid-c-arrays)
+        TENSORHOLD_UNROLL
+        for (int step = 0; step < Loads::kSteps; ++step)
+        {
+            auto const row = Loads::lineOf(thread, step) - kEarlyRows;
+            if constexpr (kSplices)
+            {
+                // A branch around each splice would make its loads wait for the last one's, so a spare row is read.
+                values[step] = {loadSpliced(sourceOf(hasRow(row) ? row : mFirstRow, column))};
+            }
+            else if (hasRow(row))
+            {
+                values[step] = load<Value>(sourceOf(row, column));
+            }
+        }
+        TENSORHOLD_UNROLL
+        for (int step = 0; step < Loads::kSteps; ++step)
+        {
+            if (auto const row = Loads::lineOf(thread, step) - kEarlyRows; row < kSide)
+            {
+                TENSORHOLD_UNROLL
+                for (std::size_t part = 0; part < sizeof(Value) / sizeof(Part); ++part)
+                {
+                    store(at(row, column) + part * sizeof(Part), values[step].at[part]);
+                }
+            }
+        }
+    }
+
+    TENSORHOLD_HOST_DEVICE void readElements(int row, int begin, int end) const
+    {
+        TENSORHOLD_NO_UNROLL
+        for (auto column = begin; column < end && column < mColumns; ++column)
+        {
+            store(at(row, column), load<Element>(sourceOf(row, column)));
+        }
+    }
+
     TENSORHOLD_HOST_DEVICE void writeWord(std::byte* line, int row, int column) const
     {
         auto const* const first = at(row, column);
         if (hasRow(row) && (kAligned || hasRow(row + kPerWord - 1)))
         {
+            auto const beforeGap = kAligned ? kPerWord : 32 - (row + kEarlyRows) % 32;
             Vector<Element, kPerWord> value;
             TENSORHOLD_UNROLL
             for (std::ptrdiff_t index = 0; index < kPerWord; ++index)
             {
-                value.at[index] = load<Element>(first + index * kPitch);
+                value.at[index] = load<Element>((index < beforeGap ? first : first + kGroupGap) + index * kPitch);
             }
             store(line + row * kElementSize, value);
         }
@@ -128,14 +182,19 @@ private:
         }
     }
 
-    TENSORHOLD_HOST_DEVICE static int clip(std::int64_t left)
+    TENSORHOLD_HOST_DEVICE static int clip(std::int64_t count, int most)
     {
-        return left < kSide ? static_cast<int>(left) : kSide;
+        return count < most ? static_cast<int>(count) : most;
     }
 
     TENSORHOLD_HOST_DEVICE bool hasRow(int row) const
     {
         return (kAligned || row >= mFirstRow) && row < mRows;
+    }
+
+    TENSORHOLD_HOST_DEVICE std::byte const* sourceOf(int row, int column) const
+    {
+        return mFirst.source + row * mArguments.sourcePitch + column * kElementSize;
     }
 
     TENSORHOLD_HOST_DEVICE std::byte* at(int row, int column) const
@@ -148,12 +207,13 @@ private:
     std::byte* mShared;
     Ends mFirst;
     int mFirstRow{};
-    int mRows{}; //!< Not above 0 in a last tile that has early rows only.
-    int mColumns{};
+    int mRows{};    //!< Not above 0 in a last tile that has early rows only.
+    int mColumns{}; //!< Counts up to a part of the next tile too.
+    bool mIsLeftmost{};
 };
 
 template <bool kAligned>
-inline constexpr std::uint32_t kTileBytes = Tile<kAligned ? 2 : 4, kAligned>::kSharedBytes;
+inline constexpr std::uint32_t kTileBytes = Tile<kAligned ? 2 : 1, kAligned>::kSharedBytes;
 
 //! `together(phase)` runs `phase(thread)` on all of the block's threads, and waits for them.
 template <bool kAligned, typename Together>
