@@ -33,12 +33,14 @@ void measureScaling(benchmark::State& state, Run const& run)
         return;
     }
     run(1, [](DevicePool const&) {}); // CUDA starts here.
-    DevicePool::forDevice(0).trim();
     auto const count = static_cast<std::size_t>(state.range());
     double heap = 0;
     double reserved = 0;
     while (state.KeepRunningBatch(state.range()))
     {
+        state.PauseTiming();
+        DevicePool::forDevice(0).trim();
+        state.ResumeTiming();
         auto const before = static_cast<double>(heapBytes());
         run(count,
             [&](DevicePool const& pool)
