@@ -56,7 +56,7 @@ public:
         : core{detail::pool::PoolCore::of(pool)}
         , maxBytes{most}
         , memory{pool.getDevice() >= 0 ? MemoryType::kGPU : MemoryType::kCPU}
-        , block{core.addGrowable(most)}
+        , block{releasingOverdueIfShort(pool.getDevice() >= 0, [&] { return core.addGrowable(most); })}
     {
     }
 

@@ -26,9 +26,9 @@ protected:
         mManager.emplace(std::make_shared<CudaStream>());
     }
 
-    void captureAndFree()
+    void captureAndFree(std::size_t bytes = kMost)
     {
-        auto const buffer = BufferManager::gpuSync(kMost);
+        auto const buffer = BufferManager::gpuSync(bytes);
         graph.emplace(mManager->getStream());
         mManager->setZero(*buffer);
         graph->end();
@@ -60,6 +60,15 @@ TEST_F(KeptForAGraph, GivesWayToGrowth)
 {
     GrowableTensor tensor{bytesShape(0), bytesShape(kMost), DataType::kUINT8, *pool};
     expectToFitOnlyOnceTheGraphIsGone([&] { tensor.resize(kMost); });
+}
+
+TEST_F(KeptForAGraph, GivesWayToAGrowableTensorsFirstPage)
+{
+    auto const create = [&] { GrowableTensor const tensor{bytesShape(0), bytesShape(kMost), DataType::kUINT8, *pool}; };
+    captureAndFree(kRoom);
+    EXPECT_THROW(create(), OutOfMemory);
+    graph->reset();
+    EXPECT_NO_THROW(create());
 }
 
 TEST_F(KeptForAGraph, GivesWayToAWake)

@@ -37,8 +37,8 @@ public:
     PinGuard& operator=(PinGuard const&) = delete;
     ~PinGuard();
 
-    //! Waits for Tensorhold's queued copies of the memory, and unpins it. For a captured copy, that happens at the
-    //! first trimPinned, pinning or unpinning after the graph is gone, and the memory must last until then.
+    //! Waits for Tensorhold's queued copies of the memory, and unpins it. For a captured copy, that happens after
+    //! the graph is gone, at the first trimPinned, pinning or unpinning at the latest; the memory must last until then.
     void reset() noexcept;
 
 private:
