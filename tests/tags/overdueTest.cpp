@@ -11,7 +11,7 @@ namespace
 
 constexpr std::size_t kRoom = 64 * kMiB;
 //! Two of these do not fit.
-constexpr std::size_t kMost = 40 * kMiB;
+constexpr std::size_t kMostOfTheRoom = 40 * kMiB;
 
 //! A device with little room, and a graph whose freed buffer takes most of it.
 class KeptForAGraph : public testing::Test
@@ -26,7 +26,7 @@ protected:
         mManager.emplace(std::make_shared<CudaStream>());
     }
 
-    void captureAndFree(std::size_t bytes = kMost)
+    void captureAndFree(std::size_t bytes = kMostOfTheRoom)
     {
         auto const buffer = BufferManager::gpuSync(bytes);
         graph.emplace(mManager->getStream());
@@ -53,18 +53,20 @@ protected:
 
 TEST_F(KeptForAGraph, GivesWayToAnAllocation)
 {
-    expectToFitOnlyOnceTheGraphIsGone([&] { pool->free(pool->allocate(kMost)); });
+    expectToFitOnlyOnceTheGraphIsGone([&] { pool->free(pool->allocate(kMostOfTheRoom)); });
 }
 
 TEST_F(KeptForAGraph, GivesWayToGrowth)
 {
-    GrowableTensor tensor{bytesShape(0), bytesShape(kMost), DataType::kUINT8, *pool};
-    expectToFitOnlyOnceTheGraphIsGone([&] { tensor.resize(kMost); });
+    GrowableTensor tensor{bytesShape(0), bytesShape(kMostOfTheRoom), DataType::kUINT8, *pool};
+    expectToFitOnlyOnceTheGraphIsGone([&] { tensor.resize(kMostOfTheRoom); });
 }
 
 TEST_F(KeptForAGraph, GivesWayToAGrowableTensorsFirstPage)
 {
-    auto const create = [&] { GrowableTensor const tensor{bytesShape(0), bytesShape(kMost), DataType::kUINT8, *pool}; };
+    auto const create = [&] {
+        GrowableTensor const tensor{bytesShape(0), bytesShape(kMostOfTheRoom), DataType::kUINT8, *pool};
+    };
     captureAndFree(kRoom);
     EXPECT_THROW(create(), OutOfMemory);
     graph->reset();
@@ -73,7 +75,7 @@ TEST_F(KeptForAGraph, GivesWayToAGrowableTensorsFirstPage)
 
 TEST_F(KeptForAGraph, GivesWayToAWake)
 {
-    auto const block = takeUnder(ownTag(), kSleepable, *pool, kMost);
+    auto const block = takeUnder(ownTag(), kSleepable, *pool, kMostOfTheRoom);
     fill(block, 7, {});
     sleepTag(ownTag());
     expectToFitOnlyOnceTheGraphIsGone([] { wakeTag(ownTag()); });
@@ -85,7 +87,7 @@ TEST_F(KeptForAGraph, GoesBackAtATrimOfThePool)
 {
     captureAndFree();
     pool->trim();
-    EXPECT_EQ(freeOnDevice(), kRoom - kMost);
+    EXPECT_EQ(freeOnDevice(), kRoom - kMostOfTheRoom);
     graph->reset();
     pool->trim();
     EXPECT_EQ(freeOnDevice(), kRoom);
