@@ -1,20 +1,47 @@
 #include "tensorhold/memory/pointerInfo.h"
 
+#include "core/fail.h"
 #include "device/driver.h"
 #include "memory/peerRanges.h"
 #include "memory/pinnedRange.h"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <array>
+#include <cerrno>
 
 namespace tensorhold
 {
+namespace
+{
+
+constexpr PointerInfo kPageable{MemoryType::kCPU, -1};
+
+//! For a driver that has gone but may have left addresses behind, on which a copy or fill by the host would crash.
+PointerInfo pageableIfReadable(void const* address)
+{
+    char byte{};
+    iovec const to{&byte, 1};
+    iovec const from{const_cast<void*>(address), 1};
+    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT)
+    {
+        if (isDriverInherited())
+        {
+            fail("{} is not CPU memory, and no GPU is available: {}", address, driverStatus().detail);
+        }
+        fail<detail::DriverGone>("{} is not CPU memory, and the driver has shut down", address);
+    }
+    return kPageable;
+}
+
+} // namespace
 
 PointerInfo getPointerInfo(void const* address)
 {
-    constexpr PointerInfo kPageable{MemoryType::kCPU, -1};
     if (address == nullptr || driverStatus().deviceCount == 0)
     {
-        return kPageable;
+        return address != nullptr && isDriverInherited() ? pageableIfReadable(address) : kPageable;
     }
 
     // Unlike the call for one attribute, this one succeeds for memory that the driver does not know.
@@ -26,9 +53,9 @@ PointerInfo getPointerInfo(void const* address)
     std::array<void*, attributes.size()> values{&type, &isManaged, &device};
     auto const result
         = driver().pointerGetAttributes(attributes.size(), attributes.data(), values.data(), toDevicePointer(address));
-    if (result == CUDA_ERROR_DEINITIALIZED)
+    if (result == CUDA_ERROR_DEINITIALIZED || (type == 0 && isDriverClosed()))
     {
-        return kPageable;
+        return pageableIfReadable(address);
     }
     check(result, "cuPointerGetAttributes");
 
@@ -45,8 +72,9 @@ PointerInfo getPointerInfo(void const* address)
 
 PointerInfo getPointerInfo(void const* address, std::size_t bytes)
 {
-    auto const info = getPointerInfo(address);
-    return info.type != MemoryType::kPINNED || isPinnedAsOne(address, bytes) ? info : PointerInfo{MemoryType::kCPU, -1};
+    // An empty range may lie just past a mapping.
+    auto const info = bytes == 0 && isDriverClosed() ? kPageable : getPointerInfo(address);
+    return info.type != MemoryType::kPINNED || isPinnedAsOne(address, bytes) ? info : kPageable;
 }
 
 bool isPinnedAsOne(void const* address, std::size_t bytes)

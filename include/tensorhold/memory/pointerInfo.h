@@ -15,7 +15,8 @@ struct PointerInfo
 };
 
 //! Asks the driver what `address` points into; without a driver, everything is kCPU. Creates no context, and is
-//! harmless to a capture in progress.
+//! harmless to a capture in progress. In a forked child, and once the driver has shut down, it throws Error for an
+//! address that the host cannot read.
 [[nodiscard]] TENSORHOLD_API PointerInfo getPointerInfo(void const* address);
 
 //! The same for a range, which is kPINNED only if one allocation or registration holds all of it.
