@@ -37,7 +37,7 @@ struct Gauge
     std::size_t slack; //!< What caches and timing may add once the first half of the run is over.
 };
 
-std::map<std::string, Gauge> readGauges()
+std::map<std::string, Gauge> readGauges(std::size_t graphs)
 {
     std::size_t total{};
     std::size_t available{};
@@ -54,8 +54,10 @@ std::map<std::string, Gauge> readGauges()
         std::ifstream{"/proc/self/statm"} >> mapped >> resident;
         auto const page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
         auto const heap = mallinfo2();
+        // Driver 580 keeps 200 bytes from a graph's launch for good. Half of the graphs come after the first half.
+        auto const keptByDriver = onStandIn() ? 0 : graphs / 2 * 256;
         gauges.insert({{"address space", {mapped * page, 512 * kMiB}}, {"resident bytes", {resident * page, 64 * kMiB}},
-            {"heap bytes", {heap.uordblks + heap.hblkhd, (onStandIn() ? 1 : 16) * kMiB}}});
+            {"heap bytes", {heap.uordblks + heap.hblkhd, kMiB + keptByDriver}}});
     }
     if (onStandIn())
     {
@@ -132,7 +134,7 @@ TEST(Soak, LosesNoByteAndGrowsInNothing)
             counts[name] += count;
         }
         ASSERT_TRUE(settles(pool));
-        gauges = readGauges();
+        gauges = readGauges(counts["capture"]);
         for (auto const& [name, gauge] : gauges)
         {
             history[name].push_back(gauge.value);
