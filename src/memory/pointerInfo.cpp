@@ -39,9 +39,13 @@ PointerInfo pageableIfReadable(void const* address)
 
 PointerInfo getPointerInfo(void const* address)
 {
-    if (address == nullptr || driverStatus().deviceCount == 0)
+    if (address == nullptr)
     {
-        return address != nullptr && isDriverInherited() ? pageableIfReadable(address) : kPageable;
+        return kPageable;
+    }
+    if (driverStatus().deviceCount == 0)
+    {
+        return isDriverInherited() ? pageableIfReadable(address) : kPageable;
     }
 
     // Unlike the call for one attribute, this one succeeds for memory that the driver does not know.

@@ -1,12 +1,12 @@
 // Bare addresses in a forked child and at exit, where the driver cannot say what they point into.
 
+#include "support/child.h"
 #include "support/expect.h"
 #include "support/gpu.h"
 #include "tensorhold/copy/copy.h"
 #include "tensorhold/runtime/bufferManager.h"
 
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -24,7 +24,7 @@ std::uint8_t* mapUnreadable()
     return static_cast<std::uint8_t*>(mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 }
 
-[[noreturn]] void exitAfterTrying(std::uint8_t* unreadable, std::string_view cause)
+bool refusesOnlyTheUnreadable(std::uint8_t* unreadable, std::string_view cause)
 {
     auto const shape = ITensor::makeShape({4});
     auto const refTo = [&](void* address) { return TensorRef::of(address, DataType::kUINT8, shape); };
@@ -39,7 +39,7 @@ std::uint8_t* mapUnreadable()
         std::cerr << refusal.message();
         isRight = isRight && refusal;
     }
-    _exit(isRight ? EXIT_SUCCESS : EXIT_FAILURE);
+    return isRight;
 }
 
 std::uint8_t* gLateAddress = nullptr;
@@ -51,7 +51,7 @@ struct LateUser
     {
         if (gLateAddress != nullptr)
         {
-            exitAfterTrying(gLateAddress, "shut down");
+            _exit(refusesOnlyTheUnreadable(gLateAddress, "shut down") ? EXIT_SUCCESS : EXIT_FAILURE);
         }
     }
 } const gLateUser;
@@ -71,14 +71,8 @@ TEST(GoneDriver, InAForkedChildOnlyWhatTheHostCanReadIsCpuMemory)
 {
     auto const buffer = BufferManager::gpuSync(4);
     auto* const address = static_cast<std::uint8_t*>(buffer->data());
-    auto const child = fork();
-    if (child == 0)
-    {
-        exitAfterTrying(onStandIn() ? mapUnreadable() : address, "fork");
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0);
+    EXPECT_TRUE(
+        succeedsInAChild([&] { return refusesOnlyTheUnreadable(onStandIn() ? mapUnreadable() : address, "fork"); }));
 }
 
 } // namespace

@@ -20,8 +20,8 @@ public:
     static constexpr int kSide = Arguments::tileSide(kElementBytes);
     static constexpr int kEarlyRows = Arguments::earlyRows(kElementBytes);
     //! One more word for each row, and two for each 32 rows, put the elements of a column in different banks.
-    //! Words that are not aligned can span that gap, and only for single bytes does it save more than that costs.
     static constexpr int kPitch = kSide * kElementBytes + (kElementBytes == 8 ? 8 : 4);
+    //! Words that are not aligned can span this gap, and only for single bytes does it save more than that costs.
     static constexpr int kGroupGap = kAligned || kElementBytes == 1 ? 8 : 0;
     static constexpr std::uint32_t kSharedBytes = (kEarlyRows + kSide) * kPitch + kSide / 32 * kGroupGap;
 

@@ -1,11 +1,11 @@
 #include "core/workers.h"
 
+#include "support/child.h"
 #include "support/expect.h"
 #include "tensorhold/core/error.h"
 #include "tensorhold/core/threads.h"
 
 #include <sched.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -207,16 +207,13 @@ TEST_F(Workers, StartAfreshInAForkedChild)
     GTEST_SKIP() << "ThreadSanitizer allows no threads in a forked child";
 #endif
     onEachOf(4, [] {});
-    auto const child = fork();
-    if (child == 0)
-    {
-        alarm(20);
-        onEachOf(4, [] {});
-        _exit(EXIT_SUCCESS);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0);
+    EXPECT_TRUE(succeedsInAChild(
+        []
+        {
+            alarm(20);
+            onEachOf(4, [] {});
+            return true;
+        }));
 }
 
 TEST_F(Workers, ServeAnExitHandlerAndLetTheProcessEnd)

@@ -1,13 +1,12 @@
 // Fork, exit and the address space.
 
 #include "memory/pool/fixtures.h"
+#include "support/child.h"
 #include "support/expect.h"
 #include "support/standIn.h"
-#include "tensorhold/core/log.h"
 #include "tensorhold/runtime/bufferManager.h"
 
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -17,21 +16,6 @@ namespace tensorhold::test
 {
 namespace
 {
-
-template <typename Action>
-bool succeedsInAChild(Action const& action)
-{
-    auto const child = fork();
-    if (child == 0)
-    {
-        bool succeeded = false;
-        detail::logFailure([&] { succeeded = action(); });
-        _exit(succeeded ? EXIT_SUCCESS : EXIT_FAILURE);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    return status == 0;
-}
 
 TEST(PoolAddresses, AreReservedInSmallerPiecesWhenScarce)
 {
