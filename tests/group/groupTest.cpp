@@ -1,11 +1,11 @@
 // Meeting, domains and the sockets.
 
 #include "group/world.h"
+#include "support/child.h"
 
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -125,16 +125,14 @@ TEST(Group, IsRefusedOnceClosedAndInAForkedChild)
         [](Rank const& rank)
         {
             std::optional group{rank.join(kOnHost)};
-            if (auto const child = fork(); child == 0)
-            {
-                bool const isRefused = throwsWith<Error>([&] { group->barrier(); }, {"forked"});
-                group->close();
-                group.reset();
-                _exit(isRefused ? 0 : 1);
-            }
-            int status = -1;
-            wait(&status);
-            EXPECT_EQ(status, 0);
+            EXPECT_TRUE(succeedsInAChild(
+                [&]
+                {
+                    bool const isRefused = throwsWith<Error>([&] { group->barrier(); }, {"forked"});
+                    group->close();
+                    group.reset();
+                    return isRefused;
+                }));
             group->close();
             EXPECT_THROW_WITH(group->barrier(), Error, "closed");
         });

@@ -2,11 +2,11 @@
 
 #include "group/world.h"
 #include "support/blockedStream.h"
+#include "support/child.h"
 #include "support/graph.h"
 #include "support/internal.h"
 
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -385,12 +385,15 @@ TEST(Share, AForkedChildEndsNoLeaseOfItsParent)
             std::weak_ptr<ITensor> watched;
             auto const ticket = offer(rank, MemoryType::kCPU, watched);
             auto imported = rank.index == 1 ? openShared(ticket) : ImportedTensor{};
-            if (rank.index == 1 && fork() == 0)
+            if (rank.index == 1)
             {
-                imported = {};
-                _exit(0);
+                EXPECT_TRUE(succeedsInAChild(
+                    [&]
+                    {
+                        imported = {};
+                        return true;
+                    }));
             }
-            wait(nullptr);
             rank.meet();
             std::this_thread::sleep_for(50ms);
             EXPECT_EQ(watched.expired(), rank.index != 0);
