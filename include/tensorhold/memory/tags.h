@@ -36,6 +36,9 @@ using TagId = std::uint16_t;
 //! Makes `tag` the thread's, and returns the one before.
 TENSORHOLD_API TagId exchangeTag(TagId tag) noexcept;
 
+//! Whether what this thread allocates now would get a sleepable tag.
+[[nodiscard]] TENSORHOLD_API bool isUnderSleepableTag() noexcept;
+
 } // namespace detail
 
 //! Labels what this thread allocates until the scope ends. The innermost scope counts. A block keeps its tag until it

@@ -48,7 +48,10 @@ JointTally& Tag::jointTallyIn(MemoryType memory, int device)
         if (Place* none = nullptr; link->load() == nullptr)
         {
             std::unique_ptr<Place> made{new Place{memory, device}};
-            link->compare_exchange_strong(none, made.get()) ? void(made.release()) : void();
+            if (link->compare_exchange_strong(none, made.get()))
+            {
+                static_cast<void>(made.release());
+            }
         }
         if (auto& place = *link->load(); place.memory == memory && place.device == device)
         {
@@ -131,6 +134,11 @@ TagId detail::openTag(std::string_view name, TagOptions const& options)
 TagId detail::exchangeTag(TagId tag) noexcept
 {
     return std::exchange(gLabel.tag, tag);
+}
+
+bool detail::isUnderSleepableTag() noexcept
+{
+    return gHasSleepableTag && tagOf(currentTagLabel().tag).isSleepable;
 }
 
 } // namespace tensorhold

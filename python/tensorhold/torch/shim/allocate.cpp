@@ -1,6 +1,7 @@
 // Blocks, limits and devices.
 
 #include "allocator.h"
+#include "processState.h"
 #include "tensorhold/core/error.h"
 #include "tensorhold/core/log.h"
 
@@ -141,6 +142,7 @@ void Allocator::announce(framework::Block const& block, bool isFreed)
 
 c10::DataPtr Allocator::allocate(std::size_t bytes)
 {
+    ProcessStateScope const awake{&isAllocatingProcessState};
     auto const device = c10::cuda::current_device();
     auto* const address = allocateOn(bytes, currentStream(device));
     return {address, address, &freeBlock, cudaDevice(device)};
@@ -148,6 +150,8 @@ c10::DataPtr Allocator::allocate(std::size_t bytes)
 
 void* Allocator::raw_alloc(std::size_t bytes)
 {
+    // No tensor comes from here, but the lasting pointer tables of symmetric memory and NVSHMEM do.
+    ProcessStateScope const awake{[] { return true; }};
     return allocateOn(bytes, currentStream(c10::cuda::current_device()));
 }
 

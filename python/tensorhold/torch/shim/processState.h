@@ -1,0 +1,44 @@
+#pragma once
+
+// PyTorch makes some GPU memory at its first need, and then keeps it for the whole process. If that memory got the
+// sleepable tag that happened to be open, unrelated work would fault during the tag's sleep.
+
+#include "tensorhold/memory/tags.h"
+
+#include <optional>
+
+namespace tensorhold::shim
+{
+
+//! Whether this thread is inside one of PyTorch's functions that allocate such memory. It walks the stack, which takes
+//! microseconds.
+[[nodiscard]] bool isAllocatingProcessState();
+
+//! Takes a sleepable tag off this thread for one allocation, if `isProcessState` says so. Only then is that asked.
+class ProcessStateScope
+{
+public:
+    explicit ProcessStateScope(bool (*isProcessState)())
+    {
+        if (detail::isUnderSleepableTag() && isProcessState())
+        {
+            mTag = detail::exchangeTag(0);
+        }
+    }
+
+    ProcessStateScope(ProcessStateScope const&) = delete;
+    ProcessStateScope& operator=(ProcessStateScope const&) = delete;
+
+    ~ProcessStateScope()
+    {
+        if (mTag)
+        {
+            detail::exchangeTag(*mTag);
+        }
+    }
+
+private:
+    std::optional<detail::TagId> mTag;
+};
+
+} // namespace tensorhold::shim
