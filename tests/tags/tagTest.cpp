@@ -113,6 +113,12 @@ TEST(Tags, RefuseBadNames)
     EXPECT_THROW_WITH(TagScope const scope{""}, Error, "1 to 128 bytes, not 0");
     EXPECT_THROW_WITH(TagScope const scope{std::string(129, 'x')}, Error, "not 129");
     EXPECT_THROW_WITH(TagScope const scope{"a\x1b[2J"}, Error, "\"a\\x1b[2J\"", "control character");
+    for (auto const* const name : {"a\u0080", "\u009b2J", "a\u009f"})
+    {
+        EXPECT_THROW_WITH(TagScope const scope{name}, Error, "control character");
+    }
+    // Their bytes after the first are those of control characters, or just beyond.
+    EXPECT_NO_THROW(TagScope const scope{"\u00c0\u20ac\u00a0"});
 }
 
 TEST(TagsDeathTest, TheLastTagWorksAndOneMoreIsRefused)

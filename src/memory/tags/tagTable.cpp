@@ -27,13 +27,20 @@ TagTable& tagTable()
     return table;
 }
 
+//! U+0080 to U+009F, in UTF-8.
+bool isC1Control(unsigned char first, unsigned char second)
+{
+    return first == 0xc2 && second >= 0x80 && second <= 0x9f;
+}
+
 void checkTagName(char const* operation, std::string_view name)
 {
     if (name.empty() || name.size() > kLongestTagName)
     {
         fail("{}: a tag's name has 1 to {} bytes, not {}", operation, kLongestTagName, name.size());
     }
-    if (std::ranges::any_of(name, [](unsigned char each) { return each < ' ' || each == '\x7f'; }))
+    if (std::ranges::any_of(name, [](unsigned char each) { return each < ' ' || each == '\x7f'; })
+        || std::ranges::adjacent_find(name, isC1Control) != name.end())
     {
         fail("{}: the tag's name {:?} has a control character", operation, name);
     }
