@@ -22,11 +22,11 @@ nb::dict describeUsage(TagUsage const& usage)
     return result;
 }
 
-void sleep(std::string const& tag, bool keep)
+std::size_t sleep(std::string const& tag, bool keep)
 {
     // Another library's tensors that are only waiting to be dropped need no backup.
     releaseKept(true);
-    sleepTag(tag, keep ? SleepContents::kKEEP : SleepContents::kDROP);
+    return sleepTag(tag, keep ? SleepContents::kKEEP : SleepContents::kDROP);
 }
 
 void wake(std::string const& tag)
@@ -85,6 +85,7 @@ void bindTags(nb::module_& module)
         [](std::string const& text) { return raisingAs(PyExc_ValueError, [&] { return parseByteSize(text); }); });
     module.def("sleep", &sleep, "tag"_a, nb::kw_only(), "keep"_a = true, nb::call_guard<Unlocked>(),
         "Waits for all queued work, and gives the GPU memory of a sleepable tag back to the driver.\n\n"
+        "Returns the bytes that it gave back.\n"
         "The contents go to pinned memory, or with `keep=False` become zeros. Until `wake`, Tensorhold's calls on the\n"
         "tag's tensors raise `Error`, and no kernel may touch them. After a failure nothing is lost.");
     module.def("wake", &wake, "tag"_a, nb::call_guard<Unlocked>(),

@@ -38,7 +38,10 @@ TEST_F(Sleep, GivesTheMemoryToTheDriverAndRestoresEveryByte)
     auto const small = takeFilled(1000, 1);
     auto const large = takeFilled(70 * kMiB + 3, 2);
     auto const before = freeOnDevice();
-    sleepTag(mTag);
+    auto const reserved = mPool.getStats().reservedBytes;
+    auto const givenBack = sleepTag(mTag);
+    EXPECT_GE(givenBack, small.bytes + large.bytes);
+    EXPECT_LE(givenBack, reserved - mPool.getStats().reservedBytes);
     EXPECT_GE(freeOnDevice(), before + 70 * kMiB);
     EXPECT_LE(mPool.getStats().reservedBytes, others);
     EXPECT_EQ(mPool.getStats().liveBytes, kLarge);
@@ -50,7 +53,7 @@ TEST_F(Sleep, GivesTheMemoryToTheDriverAndRestoresEveryByte)
     mPool.validate();
 
     auto const meanwhile = drain(mPool, 16 * kMiB, 3, mStream);
-    sleepTag(mTag);
+    EXPECT_EQ(sleepTag(mTag), 0);
     wakeTag(mTag);
     wakeTag(mTag);
     EXPECT_TRUE(holds(small, 1) && holds(large, 2) && holds(awake, 9) && allHold(meanwhile, 3));

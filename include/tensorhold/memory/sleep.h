@@ -3,6 +3,7 @@
 #include "tensorhold/core/export.h"
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 
@@ -20,7 +21,9 @@ enum class SleepContents : std::int32_t
 //!
 //! Throws Error during a capture, and if a block is shared, held or outside the tag's arena. After a failure nothing is
 //! lost, and the call can be repeated. A tag that sleeps already stays asleep, and kDROP then drops what was kept.
-TENSORHOLD_API void sleepTag(std::string_view name, SleepContents contents = SleepContents::kKEEP);
+//!
+//! Returns the bytes of the pages that this call gave back, on all devices.
+TENSORHOLD_API std::size_t sleepTag(std::string_view name, SleepContents contents = SleepContents::kKEEP);
 
 //! Waits for all queued work, and puts pages at the same addresses, with the contents. After a failure, such as
 //! OutOfMemory, the tag still sleeps and has lost nothing. Does nothing for a tag that is awake.

@@ -29,6 +29,12 @@ namespace
 
 using detail::pool::PoolCore;
 
+//! The bytes of the GPU pages that the tag has to itself.
+std::size_t countOwnPageBytes(TagId tag)
+{
+    return getTagStats()[tag - 1].gpu.reservedBytes;
+}
+
 //! A tag, from the start of its sleep to the end of its wake. Every step can be repeated after a failure.
 class Slumber
 {
@@ -50,8 +56,8 @@ public:
         --detail::gSleepingTags;
     }
 
-    //! Changes no page that has contents.
-    void prepare(SleepContents contents)
+    //! Changes no page that has contents. Returns the bytes of the pages that the tag had.
+    [[nodiscard]] std::size_t prepare(SleepContents contents)
     {
         TagStats outside;
         addLedgerUsage(mTag, std::nullopt, outside);
@@ -68,6 +74,7 @@ public:
                 mParts.push_back({core});
             }
         }
+        auto const pageBytes = countOwnPageBytes(mTag);
         AwakeScope::awaitAll(mTag);
         await("sleep");
         checking::checkGuardsOf(mTag);
@@ -80,6 +87,7 @@ public:
                     part.backup.emplace(core.getDevice(), ranges);
                 }
             });
+        return pageBytes;
     }
 
     //! Can be undone by remap, since the pages still exist.
@@ -100,7 +108,10 @@ public:
         forParts(
             [&](PoolCore& core, Part& part)
             {
-                contents == SleepContents::kDROP ? part.backup.reset() : void();
+                if (contents == SleepContents::kDROP)
+                {
+                    part.backup.reset();
+                }
                 detail::logFailure([&] { core.releaseDormant(mTag); });
             });
     }
@@ -211,7 +222,7 @@ Sleepers& sleepersFor(char const* operation, TagId tag)
 
 } // namespace
 
-void sleepTag(std::string_view name, SleepContents contents)
+std::size_t sleepTag(std::string_view name, SleepContents contents)
 {
     ProfilerRange const range{"sleep"};
     auto const tag = findTag("sleep", name);
@@ -223,18 +234,21 @@ void sleepTag(std::string_view name, SleepContents contents)
     {
         if (earlier->second.isReleased())
         {
+            // It has pages only if a wake failed and could not give them back.
+            auto const pageBytes = countOwnPageBytes(tag);
             earlier->second.unmap();
             earlier->second.release(contents);
-            return;
+            return pageBytes - countOwnPageBytes(tag);
         }
         earlier->second.remap();
         sleepers.byTag.erase(earlier);
     }
     auto& slumber = sleepers.byTag.try_emplace(tag, tag).first->second;
     bool isPrepared = false;
+    std::size_t pageBytes = 0;
     try
     {
-        slumber.prepare(contents);
+        pageBytes = slumber.prepare(contents);
         isPrepared = true;
         slumber.unmap();
     }
@@ -244,12 +258,17 @@ void sleepTag(std::string_view name, SleepContents contents)
         detail::logFailure(
             [&]
             {
-                isPrepared ? slumber.remap() : void();
+                if (isPrepared)
+                {
+                    slumber.remap();
+                }
                 sleepers.byTag.erase(tag);
             });
         throw;
     }
     slumber.release(contents);
+    // A device without virtual memory keeps the tag's idle pages.
+    return pageBytes - countOwnPageBytes(tag);
 }
 
 void wakeTag(std::string_view name)
