@@ -27,6 +27,7 @@ void bindCopy(nb::module_& module, nb::class_<Tensor>& type);
 void bindMemory(nb::module_& module);
 void bindGrowable(nb::module_& module, nb::class_<Tensor>& type);
 void bindTags(nb::module_& module);
+void bindScopes(nb::module_& module);
 void bindDiagnosis(nb::module_& module);
 void bindGroup(nb::module_& module);
 void bindShare(nb::module_& module);

@@ -26,6 +26,7 @@ NB_MODULE(_core, module)
     bindMemory(module);
     bindGrowable(module, type);
     bindTags(module);
+    bindScopes(module);
     bindDiagnosis(module);
     bindGroup(module);
     bindShare(module);

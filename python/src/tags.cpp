@@ -80,7 +80,6 @@ void bindTags(nb::module_& module)
             return detail::openTag(name, {isSleepable, limit});
         },
         nb::arg(), nb::arg(), nb::arg().none());
-    module.def("_exchange_tag", &detail::exchangeTag);
     module.def("_parse_bytes",
         [](std::string const& text) { return raisingAs(PyExc_ValueError, [&] { return parseByteSize(text); }); });
     module.def("sleep", &sleep, "tag"_a, nb::kw_only(), "keep"_a = true, nb::call_guard<Unlocked>(),

@@ -2,41 +2,13 @@
 
 import contextlib
 import math
-import sys
-import threading
+import os
 from collections.abc import Iterator
 
-from tensorhold._core import _exchange_tag, _open_tag, _parse_bytes
+from tensorhold._core import _open_tag, _parse_bytes
+from tensorhold._scopes import open_scope
 
 _NO_LIMIT = 2**64 - 1
-
-
-class _Scopes(threading.local):
-    """A thread's open scopes. Generators and coroutines may close them in any order."""
-
-    def __init__(self) -> None:
-        self.tags: dict[object, int] = {}
-        self.outer = 0
-        self.undo = contextlib.ExitStack()
-
-    def open(self, key: object, tag_id: int) -> None:
-        previous = _exchange_tag(tag_id)
-        if not self.tags:
-            self.outer = previous
-            if (shim := sys.modules.get("tensorhold.torch")) and shim.is_installed():
-                # Autograd's own threads would allocate a backward pass's tensors outside the scope.
-                self.undo.enter_context(sys.modules["torch"].autograd.set_multithreading_enabled(False))
-        self.tags[key] = tag_id
-
-    def close(self, key: object) -> None:
-        if self.tags.pop(key, None) is None:
-            raise RuntimeError("a tag's scope must end on the thread that began it")
-        _exchange_tag(next(reversed(self.tags.values()), self.outer))
-        if not self.tags:
-            self.undo.close()
-
-
-_scopes = _Scopes()
 
 
 def _to_bytes(limit: float | str) -> int:
@@ -49,7 +21,10 @@ def _to_bytes(limit: float | str) -> int:
 
 @contextlib.contextmanager
 def tag(name: str, *, sleepable: bool = False, limit: float | str | None = None) -> Iterator[None]:
-    """Labels what this thread allocates in the scope, through Tensorhold or a PyTorch that is on its allocator.
+    """Labels what is allocated in the scope, through Tensorhold or a PyTorch that is on its allocator.
+
+    Threads that are started in the scope share it until it ends. Older threads and other asyncio tasks do not, nor does
+    the caller of a generator that yields in it.
 
     `stats()["tags"]` has each tag's figures. A `sleepable` tag has GPU pages of its own, for `sleep` and `wake`.
     `limit` is the most live bytes in each kind of memory and on each GPU, as a number or as "12GiB"; `math.inf` lifts
@@ -58,9 +33,9 @@ def tag(name: str, *, sleepable: bool = False, limit: float | str | None = None)
     if not isinstance(name, str):
         raise TypeError(f"a tag's name is a string, not {name!r}")
     name.encode()  # A lone surrogate would else be reported as a wrong signature.
-    key = object()
-    _scopes.open(key, _open_tag(name, bool(sleepable), None if limit is None else _to_bytes(limit)))
-    try:
+    tag_id = _open_tag(name, bool(sleepable), None if limit is None else _to_bytes(limit))
+    if sleepable and not os.environ.get("NCCL_GRAPH_REGISTER"):
+        # NCCL would register the buffers of a captured collective, and go on using their old pages after a sleep.
+        os.environ["NCCL_GRAPH_REGISTER"] = "0"
+    with open_scope(tag_id):
         yield
-    finally:
-        _scopes.close(key)

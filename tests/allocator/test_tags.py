@@ -1,5 +1,8 @@
 """Tags, sleep and the checking mode under PyTorch."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from memory import MIB, check_snapshot, empty, fill, holds, pinned
@@ -44,6 +47,32 @@ def test_its_tensors_sleep_and_wake(name):
     check_snapshot()
 
 
+def test_a_model_that_new_threads_load_sleeps(name):
+    with th.tag(name, sleepable=True), ThreadPoolExecutor(4) as threads:
+        weights = list(threads.map(empty, [4 * MIB] * 8))
+    assert live(name) == sum(each.nbytes for each in weights)
+    assert th.sleep(name) >= 32 * MIB
+    th.wake(name)
+
+
+def test_a_sleep_drops_nothing_of_another_task(name):
+    async def make_cache():
+        with th.tag(name, sleepable=True):
+            await asyncio.sleep(0)
+            return fill(empty(MIB), 1)
+
+    async def load_weights():
+        return fill(empty(MIB), 2)
+
+    async def main():
+        return await asyncio.gather(make_cache(), load_weights())
+
+    cache, weights = asyncio.run(main())
+    th.sleep(name, keep=False)
+    th.wake(name)
+    assert holds(cache, 0) and holds(weights, 2)
+
+
 def test_a_private_pools_memory_refuses_to_sleep(name):
     pool = torch.cuda.MemPool()
     with th.tag(name, sleepable=True), torch.cuda.use_mem_pool(pool):
@@ -59,6 +88,13 @@ def test_labels_a_backward_pass(kernels, name):
         weight.square().sum().backward()
     assert live(name) == weight.grad.nbytes
     assert torch.autograd.is_multithreading_enabled()
+
+
+def test_labels_a_backward_pass_on_a_new_thread(kernels, name):
+    weight = torch.ones(MIB, device="cuda", requires_grad=True)
+    with th.tag(name), ThreadPoolExecutor() as threads:
+        threads.submit(lambda: weight.square().sum().backward()).result()
+    assert live(name) == weight.grad.nbytes
 
 
 def test_a_graph_replays_after_growth_and_a_sleep(kernels, name):

@@ -2,7 +2,6 @@ import math
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -31,21 +30,6 @@ def test_counts_live_peak_and_reserved_bytes(name, memory):
     assert stats_of(name)[memory]["live_bytes"] == 0
 
 
-def test_scopes_nest_end_in_any_order_and_belong_to_a_thread(name):
-    def inner():
-        with th.tag(name + "é"):
-            yield th.empty(1, "uint8")
-
-    generator = inner()
-    with th.tag(name):
-        tensors = [th.empty(20, "uint8"), next(generator)]
-        with ThreadPoolExecutor() as other:
-            tensors.append(other.submit(th.empty, 300, "uint8").result())
-    generator.close()
-    tensors.append(th.empty(4000, "uint8"))
-    assert [stats_of(each)["cpu"]["live_bytes"] for each in (name, name + "é")] == [20, 1]
-
-
 def test_a_limit_lasts_until_it_is_lifted(name, memory):
     with th.tag(name, limit="1KiB"):
         kept = th.empty(1000, "uint8", memory)
@@ -62,6 +46,7 @@ def test_a_limit_lasts_until_it_is_lifted(name, memory):
     [
         ({"name": 3}, TypeError, "string"),
         ({"name": "a\n"}, th.Error, "control character"),
+        ({"name": "a\x9b2J"}, th.Error, "control character"),
         ({"name": "a", "limit": -1}, ValueError, "-1"),
         ({"name": "a", "limit": math.nan}, ValueError, "nan"),
         ({"name": "a", "limit": "lots"}, ValueError, "lots"),
@@ -78,7 +63,9 @@ def test_sleep_and_wake(driver, name, keep):
         weights, on_host = filled(sample(), "gpu"), filled(sample(), "cpu")
         cache = th.growable((4, 6), (99, 6), memory="gpu")
     th.copy(sample(), cache)
-    th.sleep(name, keep=keep)
+    reserved = stats_of(name)["gpu"]["reserved_bytes"]
+    assert th.sleep(name, keep=keep) == reserved > 0
+    assert th.sleep(name, keep=keep) == 0
     assert stats_of(name)["asleep"] and stats_of(name)["gpu"]["reserved_bytes"] == 0
     assert th.stats()["gpu_sleeping_bytes"] == stats_of(name)["sleeping_bytes"] > weights.nbytes
     for use in (
@@ -103,11 +90,18 @@ def test_sleep_and_wake(driver, name, keep):
 def test_a_tag_without_gpu_memory_sleeps_and_wakes(name):
     with th.tag(name, sleepable=True):
         on_host = filled(sample(), "cpu")
-    th.sleep(name)
+    assert th.sleep(name) == 0
     th.wake(name)
     assert_same(on_host, sample())
     with pytest.raises(th.Error, match='no tag "unheard of"'):
         th.sleep("unheard of")
+
+
+@pytest.mark.parametrize(("sleepable", "given", "wanted"), [(True, "", "0"), (True, "1", "1"), (False, "", "")])
+def test_a_sleepable_tag_keeps_nccl_from_registering_its_pages(name, monkeypatch, sleepable, given, wanted):
+    monkeypatch.setenv("NCCL_GRAPH_REGISTER", given)
+    with th.tag(name, sleepable=sleepable):
+        assert os.environ["NCCL_GRAPH_REGISTER"] == wanted
 
 
 def test_records_a_trace(driver, name, tmp_path):

@@ -36,13 +36,19 @@ using TagId = std::uint16_t;
 //! Makes `tag` the thread's, and returns the one before.
 TENSORHOLD_API TagId exchangeTag(TagId tag) noexcept;
 
+//! A thread that has this in place of a tag asks the tag source at each allocation. Python's scopes need that, since
+//! they follow tasks, and one thread can end them for another.
+inline constexpr TagId kAskTagSource = std::numeric_limits<TagId>::max();
+//! A process has one source. It is called with locks held, so it must neither wait nor allocate from Tensorhold.
+TENSORHOLD_API void setTagSource(TagId (*source)() noexcept) noexcept;
+
 //! Whether what this thread allocates now would get a sleepable tag.
 [[nodiscard]] TENSORHOLD_API bool isUnderSleepableTag() noexcept;
 
 } // namespace detail
 
 //! Labels what this thread allocates until the scope ends. The innermost scope counts. A block keeps its tag until it
-//! is freed, on whichever thread.
+//! is freed, on whichever thread. A new thread has no tag until it opens a scope of its own.
 class [[nodiscard]] TagScope
 {
 public:

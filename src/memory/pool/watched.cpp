@@ -102,7 +102,8 @@ Address PoolCore::allocateGuarded(Timeline const& timeline, std::size_t bytes, A
     {
         logFailure(
             [&] {
-                checking::guard({toPointer(address), bytes, mDevice, gLabel.tag, this}, timeline.getStream());
+                checking::guard(
+                    {toPointer(address), bytes, mDevice, currentTagLabel().tag, this}, timeline.getStream());
             });
     }
     return address;

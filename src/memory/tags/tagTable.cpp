@@ -143,6 +143,11 @@ TagId detail::exchangeTag(TagId tag) noexcept
     return std::exchange(gLabel.tag, tag);
 }
 
+void detail::setTagSource(TagId (*source)() noexcept) noexcept
+{
+    gTagSource = source;
+}
+
 bool detail::isUnderSleepableTag() noexcept
 {
     return gHasSleepableTag && tagOf(currentTagLabel().tag).isSleepable;

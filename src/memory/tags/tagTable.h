@@ -100,12 +100,24 @@ struct Label
     Purpose purpose{};
 };
 
+//! Its tag may be detail::kAskTagSource, so read the tag with currentTagLabel.
 inline constinit thread_local Label gLabel{};
+
+inline std::atomic<TagId (*)() noexcept> gTagSource{};
 
 //! Thread-local data costs a call in a shared library, which a process without tags is spared.
 [[nodiscard]] inline Label currentTagLabel() noexcept
 {
-    return gLastTag.load(std::memory_order_relaxed) != 0 ? gLabel : Label{};
+    if (gLastTag.load(std::memory_order_relaxed) == 0)
+    {
+        return {};
+    }
+    auto label = gLabel;
+    if (label.tag == detail::kAskTagSource) [[unlikely]]
+    {
+        label.tag = gTagSource.load(std::memory_order_relaxed)();
+    }
+    return label;
 }
 
 class PurposeScope

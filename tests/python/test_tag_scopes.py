@@ -1,0 +1,302 @@
+"""Which threads, tasks and generators a tag's scope covers."""
+
+import asyncio
+import contextlib
+import contextvars
+import gc
+import multiprocessing.pool
+import queue
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import run_python
+
+import tensorhold as th
+
+
+def tag_now():
+    """The tag that an allocation gets here, or None."""
+
+    def live():
+        return {name: figures["cpu"]["live_bytes"] for name, figures in th.stats()["tags"].items()}
+
+    with ONE_AT_A_TIME:
+        tensor = th.empty(1, "uint8")
+        during = live()
+        del tensor
+        return next((name for name, count in live().items() if count < during.get(name, 0)), None)
+
+
+ONE_AT_A_TIME = threading.Lock()
+
+
+async def tag_of_a_coroutine():
+    return tag_now()
+
+
+class Worker(threading.Thread):
+    """Starts at once, and runs the functions that it is called with."""
+
+    def __init__(self):
+        super().__init__(daemon=True)
+        self.jobs, self.results = queue.Queue(), queue.Queue()
+        self.start()
+
+    def run(self):
+        while job := self.jobs.get():
+            self.results.put(job())
+
+    def __call__(self, job):
+        self.jobs.put(job)
+        return self.results.get(timeout=60)
+
+
+@pytest.fixture
+def start_worker():
+    workers = []
+    yield lambda: workers.append(Worker()) or workers[-1]
+    for worker in workers:
+        worker.jobs.put(None)
+        worker.join()
+
+
+@pytest.fixture(autouse=True)
+def _ends_without_a_tag():
+    gc.collect(1)  # Garbage that is freed between the two counts of tag_now would pass for its tensor.
+    gc.disable()
+    yield
+    gc.enable()
+    assert tag_now() is None
+
+
+def test_the_innermost_scope_counts_and_scopes_end_in_any_order():
+    outer, inner = contextlib.ExitStack(), contextlib.ExitStack()
+    with th.tag("a"):
+        outer.enter_context(th.tag("b"))
+        inner.enter_context(th.tag("c"))
+        outer.close()
+        assert tag_now() == "c"
+        inner.close()
+        assert tag_now() == "a"
+
+
+def test_new_threads_share_a_scope_until_it_ends_and_older_ones_never(start_worker):
+    older = start_worker()
+    with th.tag("a"):
+        child = start_worker()
+        with th.tag("b"):
+            second = start_worker()
+            grandchild, olders_child = second(start_worker), older(start_worker)
+            workers = older, olders_child, child, second, grandchild
+            assert [worker(tag_now) for worker in workers] == [None, None, "a", "b", "b"]
+        assert [worker(tag_now) for worker in workers] == [None, None, "a", "a", "a"]
+    with th.tag("a"):
+        assert [worker(tag_now) for worker in workers] == [None] * 5
+
+
+def test_a_new_threads_own_scope_wins_and_stays_its_own(start_worker):
+    stack = contextlib.ExitStack()
+    with th.tag("a"):
+        worker = start_worker()
+        worker(lambda: stack.enter_context(th.tag("b")))
+        assert (tag_now(), worker(tag_now)) == ("a", "b")
+    assert worker(tag_now) == "b"
+    stack.close()
+    assert worker(tag_now) is None
+
+
+def test_a_finished_thread_is_freed_without_the_garbage_collector():
+    with th.tag("a"):
+        thread = threading.Thread(target=tag_now)
+        thread.start()
+        thread.join()
+    thread = weakref.ref(thread)
+    assert thread() is None
+
+
+def test_new_pools_of_threads_share_a_scope():
+    with th.tag("a"), multiprocessing.pool.ThreadPool(1) as pool, ThreadPoolExecutor(1) as executor:
+        assert pool.apply(tag_now) == "a"
+        assert list(executor.map(lambda _: tag_now(), range(3))) == ["a"] * 3
+        assert executor.submit(dict, job=1, submitters=2, self=3).result() == {"job": 1, "submitters": 2, "self": 3}
+
+
+def test_a_job_is_in_a_scope_only_if_its_worker_and_its_submitter_are(start_worker):
+    outsider = start_worker()
+    with ThreadPoolExecutor(1) as older, ThreadPoolExecutor(1) as newer:
+        older.submit(tag_now).result()
+        with th.tag("a"):
+            assert older.submit(tag_now).result() is None
+            assert newer.submit(tag_now).result() == "a"
+            assert outsider(lambda: newer.submit(tag_now).result()) is None
+            assert newer.submit(tag_now).result() == "a"
+        assert newer.submit(tag_now).result() is None
+
+
+@pytest.mark.parametrize("share_context", [False, True])
+def test_tasks_keep_their_own_scopes(share_context):
+    if share_context and sys.version_info < (3, 11):
+        pytest.skip("tasks can share a context from Python 3.11 on")
+
+    async def work(name):
+        seen = set()
+        with th.tag(name) if name else contextlib.nullcontext():
+            for _ in range(3):
+                await asyncio.sleep(0)
+                seen |= {tag_now(), await tag_of_a_coroutine(), *(tag_now() for _ in range(1))}
+        return seen
+
+    async def main():
+        options = {"context": contextvars.copy_context()} if share_context else {}
+        return await asyncio.gather(*[asyncio.create_task(work(name), **options) for name in ("a", None, "b")])
+
+    assert asyncio.run(main()) == [{"a"}, {None}, {"b"}]
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_tasks_scope_leaves_out_the_tasks_and_callbacks_that_it_makes(eager):
+    if eager and sys.version_info < (3, 12):
+        pytest.skip("eager tasks came with Python 3.12")
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.set_task_factory(asyncio.eager_task_factory if eager else None)
+        called = loop.create_future()
+        with th.tag("a"):
+            loop.call_soon(lambda: called.set_result(tag_now()))
+            return await asyncio.create_task(tag_of_a_coroutine()), await called, tag_now()
+
+    assert asyncio.run(main()) == (None, None, "a")
+
+
+def test_a_scope_holds_while_a_task_handles_an_exception():
+    async def fail():
+        raise KeyError
+
+    async def work():
+        with contextlib.suppress(KeyError):
+            await asyncio.create_task(fail())
+        with th.tag("a"):
+            seen = [tag_now()]
+            with contextlib.suppress(KeyError):
+                await asyncio.create_task(fail())
+            return [*seen, tag_now()]
+
+    async def main():
+        return await work()
+
+    assert asyncio.run(main()) == ["a", "a"]
+
+
+def test_a_tasks_threads_share_its_scope_but_not_with_other_tasks(start_worker):
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+
+        async def use_the_worker():
+            return await asyncio.to_thread(tag_now), await loop.run_in_executor(None, tag_now)
+
+        elsewhere = contextvars.copy_context()
+        with th.tag("a"):
+            assert await use_the_worker() == ("a", "a")
+            assert await asyncio.create_task(use_the_worker()) == (None, None)
+            worker = start_worker()
+            assert worker(tag_now) == "a"
+            assert worker(lambda: elsewhere.run(tag_now)) is None
+
+    asyncio.run(main())
+
+
+def test_a_scope_around_an_event_loop_covers_only_the_tasks_that_are_made_in_it():
+    async def with_a_child():
+        return tag_now(), await asyncio.create_task(tag_of_a_coroutine())
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        older = loop.create_task(with_a_child())
+        with th.tag("a"):
+            assert loop.run_until_complete(with_a_child()) == ("a", "a")
+            assert loop.run_until_complete(older) == (None, None)
+            assert asyncio.run(with_a_child()) == ("a", "a")
+            with ThreadPoolExecutor() as threads:
+                assert threads.submit(asyncio.run, with_a_child()).result() == ("a", "a")
+
+
+def test_a_generator_keeps_its_scope_from_its_caller():
+    def produce():
+        with th.tag("a"):
+            while True:
+                yield tag_now()
+
+    generator = produce()
+    assert (next(generator), tag_now()) == ("a", None)
+    with th.tag("b"):
+        assert (next(generator), tag_now(), *(tag_now() for _ in range(1))) == ("a", "b", "b")
+        del generator
+        assert tag_now() == "b"
+
+
+def test_an_asynchronous_generator_keeps_its_scope_from_its_caller():
+    async def produce():
+        with th.tag("a"):
+            for _ in range(2):
+                await asyncio.sleep(0)
+                yield await tag_of_a_coroutine()
+
+    async def main():
+        return [(inside, tag_now()) async for inside in produce()]
+
+    assert asyncio.run(main()) == [("a", None)] * 2
+
+
+def test_context_managers_and_decorators_lend_their_scopes():
+    @contextlib.contextmanager
+    def plain():
+        with th.tag("a"):
+            yield
+
+    @contextlib.asynccontextmanager
+    async def asynchronous():
+        with th.tag("b"):
+            yield
+
+    async def main():
+        other = asyncio.create_task(tag_of_a_coroutine())
+        with plain():
+            async with asynchronous():
+                seen = await other, tag_now()
+            return *seen, tag_now()
+
+    with plain():
+        assert tag_now() == "a"
+    assert th.tag("a")(tag_now)() == "a"
+    assert asyncio.run(main()) == (None, "b", "a")
+
+
+@pytest.fixture
+def _tagged():
+    with th.tag("a"):
+        yield
+
+
+@pytest.mark.usefixtures("_tagged")
+def test_a_fixture_lends_its_scope():
+    assert tag_now() == "a"
+
+
+def test_the_interpreter_ends_quietly_with_scopes_open():
+    run_python("""
+        import threading, tensorhold as th
+        def produce():
+            with th.tag("a"):
+                yield
+        def allocate():
+            with th.tag("b"):
+                while True:
+                    th.empty(1, "uint8")
+        next(generator := produce())
+        (scope := th.tag("c")).__enter__()
+        threading.Thread(target=allocate, daemon=True).start()
+    """)
