@@ -6,6 +6,7 @@
 #include "tensorhold/copy/blocks.h"
 
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace tensorhold::python
@@ -139,30 +140,55 @@ std::vector<std::int64_t> parseIds(nb::handle ids)
     return {first, first + wide.ref.getSize()};
 }
 
+//! One side of `copy_blocks`, as it was given.
+struct GivenCache
+{
+    std::vector<TensorRef> parts;
+    bool isList{};
+    bool isBlockFirst{};
+
+    //! `layerAxes` are those within each part.
+    [[nodiscard]] BlockCache read(int layerAxes) const
+    {
+        return isBlockFirst ? BlockCache::blockFirst(parts, layerAxes) : BlockCache::layerFirst(parts, layerAxes);
+    }
+
+    //! Whether the parts are the layers of `other` one by one, each of the shape (blocks, ...).
+    [[nodiscard]] bool listsLayersOf(BlockCache const& other) const
+    {
+        return parts.size() == other.getLayers().size() && parts[0].shape.nbDims > 0
+            && std::cmp_equal(parts[0].getSize() / other.getBlockElements(), parts[0].shape.d[0]);
+    }
+};
+
 //! Adds the tensors of a cache to `operands`, and what they came from to `objects`.
-BlockCache parseCache(nb::handle cache, std::string const& layout, int layerAxes, std::vector<Tensor>& operands,
-    std::vector<nb::object>& objects)
+GivenCache parseCache(
+    nb::handle cache, std::string const& layout, std::vector<Tensor>& operands, std::vector<nb::object>& objects)
 {
     if (layout != "layer_first" && layout != "block_first")
     {
         raise(PyExc_ValueError, "a layout is 'layer_first' or 'block_first', not '%s'", layout.c_str());
     }
-    auto const add = [&](nb::handle part)
+    GivenCache given{{}, nb::isinstance<nb::list>(cache) || nb::isinstance<nb::tuple>(cache), layout == "block_first"};
+    for (auto const part : given.isList ? nb::tuple{cache} : nb::make_tuple(cache))
     {
         objects.push_back(nb::borrow(part));
         noticePinned(operands.emplace_back(toTensor(part)));
-        return operands.back().ref;
-    };
-    if (!nb::isinstance<nb::list>(cache) && !nb::isinstance<nb::tuple>(cache))
-    {
-        return (layout == "layer_first" ? BlockCache::layerFirst : BlockCache::blockFirst)(add(cache), layerAxes);
+        given.parts.push_back(operands.back().ref);
     }
-    std::vector<TensorRef> layers;
-    for (auto const layer : cache)
+    return given;
+}
+
+//! A list is the first of the layer axes, and its tensors have the others. Opposite one tensor, it may also stand for
+//! all of them.
+BlockCache readCache(GivenCache const& cache, GivenCache const& other, int layerAxes)
+{
+    if (!cache.isList || layerAxes <= 0)
     {
-        layers.push_back(add(layer));
+        return cache.read(layerAxes);
     }
-    return BlockCache::perLayer(layers);
+    bool const isFlat = layerAxes > 1 && !other.isList && cache.listsLayersOf(other.read(layerAxes));
+    return cache.read(isFlat ? 0 : layerAxes - 1);
 }
 
 void copyBlocksAny(nb::handle source, nb::handle sourceIds, nb::handle destination, nb::handle destinationIds,
@@ -170,9 +196,11 @@ void copyBlocksAny(nb::handle source, nb::handle sourceIds, nb::handle destinati
 {
     std::vector<nb::object> objects;
     std::vector<Tensor> operands;
-    auto const to = parseCache(destination, destinationLayout, layerAxes, operands, objects);
+    auto const written = parseCache(destination, destinationLayout, operands, objects);
     std::ranges::for_each(operands, checkWritable);
-    auto const from = parseCache(source, sourceLayout, layerAxes, operands, objects);
+    auto const read = parseCache(source, sourceLayout, operands, objects);
+    auto const to = readCache(written, read, layerAxes);
+    auto const from = readCache(read, written, layerAxes);
     auto const fromIds = parseIds(sourceIds);
     auto const toIds = parseIds(destinationIds);
     auto const queue = queueFor(operands, objects, stream);
@@ -218,7 +246,8 @@ void bindCopy(nb::module_& module, nb::class_<Tensor>& type)
         "Queues a copy of block `src_ids[i]` to block `dst_ids[i]` of a paged cache, in every layer.\n\n"
         "A cache is a DLPack tensor in gpu, pinned or managed memory, of the shape (layers, blocks, ...) or,\n"
         "as 'block_first', (blocks, layers, ...), where `layer_axes` axes make up the layers. It may also be a\n"
-        "list with one tensor (blocks, ...) for each layer. Converts if the types differ.");
+        "list, which is then the first of those axes: with `layer_axes=2`, its tensors are (2, blocks, ...) or\n"
+        "(blocks, 2, ...). Converts if the types differ.");
     type.def("to", &convert, "memory"_a = nb::none(), "dtype"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(),
         "stream"_a = nb::none(),
         "A contiguous copy in another memory, type or device, or the tensor itself if none of them differs.");

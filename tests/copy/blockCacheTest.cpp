@@ -50,6 +50,14 @@ TEST_F(BlockCacheLayout, KeysAndValuesThatLieApartAreTwoLayers)
         (Layers{{0, 64}, {16, 64}, {32, 64}, {48, 64}}));
 }
 
+TEST_F(BlockCacheLayout, SeveralTensorsMayEachHaveLayerAxes)
+{
+    std::array const apart{halves(dims({2, 5, 8}), 1000), halves(dims({2, 5, 8}))};
+    EXPECT_EQ(layersOf(BlockCache::layerFirst(apart)), (Layers{{1000, 16}, {1080, 16}, {0, 16}, {80, 16}}));
+    std::array const together{halves(dims({5, 2, 8}), 1000), halves(dims({5, 2, 8}))};
+    EXPECT_EQ(layersOf(BlockCache::blockFirst(together)), (Layers{{1000, 32}, {1016, 32}, {0, 32}, {16, 32}}));
+}
+
 TEST_F(BlockCacheLayout, EachLayerMayHaveAStrideOfItsOwn)
 {
     std::array const layers{halves(dims({5, 8}), 1000), halves(dims({5, 12})).narrow(1, 2, 8)};

@@ -1,3 +1,4 @@
+import itertools
 import threading
 
 import numpy as np
@@ -214,3 +215,54 @@ def test_refuses_bad_blocks():
         th.copy_blocks(cache, np.zeros(1), cache, [1])
     with pytest.raises(ValueError, match="layer_first"):
         th.copy_blocks(cache, [0], cache, [1], src_layout="rows")
+
+
+def cache_as(form, values):
+    """A GPU cache with `values`, of the shape (layers, 2, blocks, width), its layout, and a way to read it back."""
+    layout = "block_first" if "block first" in form else "layer_first"
+    if form == "flat list":
+        cache = [filled(half, "gpu") for half in values.reshape(-1, *values.shape[2:])]
+        return cache, layout, lambda: np.stack(cache).reshape(values.shape)
+    order = {"block first list": (0, 2, 1, 3), "block first tensor": (2, 0, 1, 3)}.get(form, (0, 1, 2, 3))
+    stored = values.transpose(order)
+    cache = [filled(layer, "gpu") for layer in stored] if "list" in form else filled(stored, "gpu")
+    return cache, layout, lambda: np.stack([np.asarray(part) for part in cache]).transpose(np.argsort(order))
+
+
+FORMS = ("tensor", "block first tensor", "list", "block first list")
+
+
+@pytest.mark.parametrize("halves", [1, 2])
+@pytest.mark.parametrize(
+    ("source_form", "destination_form"),
+    [*itertools.product(FORMS, FORMS), ("flat list", "tensor"), ("block first tensor", "flat list")],
+)
+def test_honours_the_layer_axes_in_every_form(source_form, destination_form, halves):
+    values = np.arange(3 * halves * 5 * 8, dtype="float32").reshape(3, halves, 5, 8)
+    expected = np.full((3, halves, 4, 8), -1, "float32")
+    source, source_layout, _ = cache_as(source_form, values)
+    destination, layout, read = cache_as(destination_form, expected)
+    th.copy_blocks(source, [1, 4], destination, [0, 3], src_layout=source_layout, dst_layout=layout, layer_axes=2)
+    expected[:, :, [0, 3]] = values[:, :, [1, 4]]
+    assert_same(read(), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "blocks", "block"),
+    [((5000, 2, 2), 5000, 1), ((50, 2, 2), 60, 1), ((50, 2, 2), 50, 7), ((50,), 50, 1)],
+    ids=["many blocks", "unequal caches", "a high id", "one axis"],
+)
+def test_shows_the_layout_to_a_cache_without_a_layer_axis(shape, blocks, block):
+    source, destination = filled(sample(shape=shape), "gpu"), th.zeros((blocks, *shape[1:]), memory="gpu")
+    with pytest.raises(th.Error, match=r"\(layers, blocks, \.\.\.\)"):
+        th.copy_blocks(source, [block], destination, [0])
+    th.copy_blocks(source, [block], destination, [0], layer_axes=0)
+    assert_same(destination[0], sample(shape=shape)[block])
+
+
+def test_refuses_layer_axes_that_a_list_lacks():
+    layers = [th.zeros((4, 8), memory="gpu")]
+    with pytest.raises(th.Error, match=r"\(2 layer axes, blocks, \.\.\.\).*\(4, 8\)"):
+        th.copy_blocks(layers, [0], layers, [1], layer_axes=3)
+    with pytest.raises(th.Error, match="-1"):
+        th.copy_blocks(layers, [0], layers, [1], layer_axes=-1)

@@ -30,6 +30,9 @@ public:
     [[nodiscard]] static BlockCache layerFirst(TensorRef const& cache, int layerAxes = 1);
     //! From the shape (blocks, layers, ...), or with more `layerAxes` likewise.
     [[nodiscard]] static BlockCache blockFirst(TensorRef const& cache, int layerAxes = 1);
+    //! From several tensors, each with `layerAxes` layer axes of its own, such as one (2, blocks, ...) for each layer.
+    [[nodiscard]] static BlockCache layerFirst(std::span<TensorRef const> parts, int layerAxes = 1);
+    [[nodiscard]] static BlockCache blockFirst(std::span<TensorRef const> parts, int layerAxes = 1);
     //! From one tensor of the shape (blocks, ...) for each layer.
     [[nodiscard]] static BlockCache perLayer(std::span<TensorRef const> layers);
 

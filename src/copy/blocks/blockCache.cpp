@@ -4,7 +4,10 @@
 #include "core/shapeText.h"
 #include "tensorhold/memory/sleep.h"
 
+#include <functional>
 #include <limits>
+#include <numeric>
+#include <string>
 #include <utility>
 
 namespace tensorhold
@@ -20,10 +23,6 @@ void addLayers(TensorRef const& cache, int axis, int layerAxes, std::vector<Tens
 {
     if (layerAxes == 0)
     {
-        if (layers.size() == kMostLayers)
-        {
-            fail("BlockCache: there are more than {} layers", kMostLayers);
-        }
         layers.push_back(cache);
         return;
     }
@@ -33,16 +32,41 @@ void addLayers(TensorRef const& cache, int axis, int layerAxes, std::vector<Tens
     }
 }
 
-BlockCache fromOneTensor(TensorRef const& cache, int axis, int layerAxes)
+//! Such as "(layers, blocks, ...)".
+std::string formatLayout(int firstLayerAxis, int layerAxes)
 {
-    cache.validate();
-    if (layerAxes < 0 || layerAxes >= cache.shape.nbDims || cache.getSize() == 0)
+    std::string layers;
+    if (layerAxes != 0)
     {
-        fail("BlockCache: the shape {} is empty, or has no room for {} layer axes and a block axis",
-            formatShape(cache.shape), layerAxes);
+        layers = layerAxes == 1 ? "layers, " : std::to_string(layerAxes) + " layer axes, ";
+    }
+    return firstLayerAxis == 0 ? "(" + layers + "blocks, ...)" : "(blocks, " + layers + "...)";
+}
+
+BlockCache fromParts(std::span<TensorRef const> parts, int firstLayerAxis, int layerAxes)
+{
+    if (layerAxes < 0)
+    {
+        fail("BlockCache: the number of layer axes is 0 or more, not {}", layerAxes);
     }
     std::vector<TensorRef> layers;
-    addLayers(cache, axis, layerAxes, layers);
+    for (auto const& part : parts)
+    {
+        if (part.getSize() == 0 || layerAxes >= part.shape.nbDims)
+        {
+            fail("BlockCache: expected the layout {}, but the shape {} is empty or has too few axes",
+                formatLayout(firstLayerAxis, layerAxes), formatShape(part.shape));
+        }
+        auto const* const extents = part.shape.d + firstLayerAxis;
+        auto const count = std::accumulate(extents, extents + layerAxes, std::size_t{1}, std::multiplies{});
+        if (layers.size() + count > kMostLayers)
+        {
+            fail("BlockCache: expected the layout {}, in which the shape {} brings the layers to {}, of at most {}; {}",
+                formatLayout(firstLayerAxis, layerAxes), formatShape(part.shape), layers.size() + count, kMostLayers,
+                kWithoutLayerAxis);
+        }
+        addLayers(part, firstLayerAxis, layerAxes, layers);
+    }
     return BlockCache::perLayer(layers);
 }
 
@@ -61,12 +85,22 @@ std::int64_t bytesOf(std::int64_t elements, TensorRef const& layer)
 
 BlockCache BlockCache::layerFirst(TensorRef const& cache, int layerAxes)
 {
-    return fromOneTensor(cache, 0, layerAxes);
+    return fromParts({&cache, 1}, 0, layerAxes);
 }
 
 BlockCache BlockCache::blockFirst(TensorRef const& cache, int layerAxes)
 {
-    return fromOneTensor(cache, 1, layerAxes);
+    return fromParts({&cache, 1}, 1, layerAxes);
+}
+
+BlockCache BlockCache::layerFirst(std::span<TensorRef const> parts, int layerAxes)
+{
+    return fromParts(parts, 0, layerAxes);
+}
+
+BlockCache BlockCache::blockFirst(std::span<TensorRef const> parts, int layerAxes)
+{
+    return fromParts(parts, 1, layerAxes);
 }
 
 BlockCache BlockCache::perLayer(std::span<TensorRef const> layers)

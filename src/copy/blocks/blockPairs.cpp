@@ -13,6 +13,9 @@ namespace
 
 using Layer = BlockCache::Layer;
 
+constexpr char const* kCacheLayouts
+    = "A cache is read as (layers, blocks, ...) or, block first, as (blocks, layers, ...)";
+
 //! Plain words, since the GPU is idle while the ids are checked.
 class IdSet
 {
@@ -64,9 +67,10 @@ void checkCaches(BlockCache const& source, BlockCache const& destination, Conver
     if (source.getBlockElements() != destination.getBlockElements()
         || source.getLayers().size() != destination.getLayers().size())
     {
-        fail("copyBlocks: the source has {} layers with blocks of {} elements, but the destination has {} with {}",
+        fail("copyBlocks: the source has {} layers with blocks of {} elements, but the destination has {} with {}. "
+             "{}; {}",
             source.getLayers().size(), source.getBlockElements(), destination.getLayers().size(),
-            destination.getBlockElements());
+            destination.getBlockElements(), kCacheLayouts, kWithoutLayerAxis);
     }
     if (source.getDevice() >= 0 && destination.getDevice() >= 0 && source.getDevice() != destination.getDevice())
     {
@@ -76,8 +80,9 @@ void checkCaches(BlockCache const& source, BlockCache const& destination, Conver
 }
 
 template <typename Id>
-void checkRange(std::span<Id const> ids, std::int64_t blocks, char const* side)
+void checkRange(std::span<Id const> ids, BlockCache const& cache, char const* side)
 {
+    auto const blocks = cache.getBlockCount();
     // An id or its distance to the last is negative exactly if it is out of range. This form vectorises.
     using Bits = std::make_unsigned_t<Id>;
     Bits signs = 0;
@@ -88,8 +93,8 @@ void checkRange(std::span<Id const> ids, std::int64_t blocks, char const* side)
     if (static_cast<Id>(signs) < 0)
     {
         auto const bad = std::ranges::find_if(ids, [blocks](Id id) { return id < 0 || id >= blocks; });
-        fail("copyBlocks: the {} id {} at position {} is out of range; that cache has {} blocks", side, *bad,
-            bad - ids.begin(), blocks);
+        fail("copyBlocks: the {} id {} at position {} is out of range; that cache has {} blocks in {} layers. {}; {}",
+            side, *bad, bad - ids.begin(), blocks, cache.getLayers().size(), kCacheLayouts, kWithoutLayerAxis);
     }
 }
 
@@ -169,8 +174,8 @@ BlockPairs pairBlocks(BlockCache const& source, std::span<Id const> sourceIds, B
     {
         fail("copyBlocks: there are {} source ids, but {} destination ids", sourceIds.size(), destinationIds.size());
     }
-    checkRange(sourceIds, source.getBlockCount(), "source");
-    checkRange(destinationIds, destination.getBlockCount(), "destination");
+    checkRange(sourceIds, source, "source");
+    checkRange(destinationIds, destination, "destination");
     IdSet written{destination.getBlockCount()};
     if (!written.addAll(destinationIds))
     {

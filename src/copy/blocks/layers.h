@@ -6,6 +6,9 @@
 namespace tensorhold
 {
 
+//! Ends the messages that a missing layer axis leads to, since the blocks are then taken for layers.
+inline constexpr char const* kWithoutLayerAxis = "a tensor (blocks, ...) of one layer needs the layer axes set to 0";
+
 //! For a cache with at least one block.
 [[nodiscard]] inline ByteSpan spanOf(BlockCache const& cache, BlockCache::Layer layer) noexcept
 {
