@@ -95,6 +95,8 @@ auto raisingAs(PyObject* type, Action const& action)
 void awaitOn(Tensor const& tensor, Queue const& queue);
 //! The same for the host.
 void awaitOnHost(Tensor const& tensor);
+//! Blocks until the work queued so far is done, and returns true. Returns false at once if `queue` is capturing.
+bool finishUnlessCapturing(Queue const& queue);
 //! Every call that can make us keep another library's tensor ends with this, so that a loop of them piles up none.
 void releaseKeptUnlessCapturing(Queue const& queue);
 

@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "tensorhold/copy/blocks.h"
+#include "tensorhold/memory/pointerInfo.h"
 
 #include <span>
 #include <utility>
@@ -14,9 +15,22 @@ namespace tensorhold::python
 namespace
 {
 
-//! Runs `action` without the GIL, on `queue` and behind earlier work on the operands.
+//! Whether both the host and queued work can reach the memory.
+bool isSharedWithHost(Tensor const& tensor)
+{
+    auto memory = tensor.ref.memory;
+    if (memory == MemoryType::kGPU && tensor.storage->isForeign)
+    {
+        // PyTorch calls managed memory CUDA memory.
+        memory = getPointerInfo(tensor.ref.data).type;
+    }
+    return memory != MemoryType::kGPU && memory != MemoryType::kCPU;
+}
+
+//! Runs `action` without the GIL, on `queue` and behind earlier work on the operands. A caller who named no `stream`
+//! has none to wait for, so host memory is then finished with on return.
 template <typename Action>
-void runOn(Queue const& queue, std::span<Tensor const> operands, Action const& action)
+void runOn(Queue const& queue, nb::handle stream, std::span<Tensor const> operands, Action const& action)
 {
     std::vector<std::uint64_t> seen;
     seen.reserve(operands.size());
@@ -25,11 +39,14 @@ void runOn(Queue const& queue, std::span<Tensor const> operands, Action const& a
         seen.push_back(operand.storage->operations);
         awaitOn(operand, queue);
     }
+    bool const mustFinish = stream.is_none() && std::ranges::any_of(operands, isSharedWithHost);
+    bool isFinished{};
     {
         Unlocked const unlocked;
         action();
+        isFinished = mustFinish && finishUnlessCapturing(queue);
     }
-    for (std::size_t index = 0; index < operands.size(); ++index)
+    for (std::size_t index = 0; !isFinished && index < operands.size(); ++index)
     {
         // Pageable memory is finished with.
         if (auto& storage = *operands[index].storage; operands[index].ref.memory != MemoryType::kCPU)
@@ -77,12 +94,14 @@ void checkWritable(Tensor const& tensor)
 }
 
 //! Without `queue`, both must be in host memory.
-void copyOn(std::optional<Queue> const& queue, Tensor const& source, Tensor const& destination)
+void copyOn(std::optional<Queue> const& queue, nb::handle stream, Tensor const& source, Tensor const& destination)
 {
     if (queue)
     {
-        runOn(*queue, std::array{source, destination},
-            [&] { copy(source.ref, destination.ref, queue->stream, Conversion::kALLOWED); });
+        std::array operands{source, destination};
+        std::ranges::for_each(operands, noticePinned);
+        runOn(*queue, stream, operands,
+            [&] { copy(operands[0].ref, operands[1].ref, queue->stream, Conversion::kALLOWED); });
         return;
     }
     awaitOnHost(source);
@@ -97,25 +116,14 @@ void copyOn(std::optional<Queue> const& queue, Tensor const& source, Tensor cons
 void copyAny(nb::handle source, nb::handle destination, nb::handle stream)
 {
     std::array const objects{nb::borrow(destination), nb::borrow(source)};
-    std::array operands{toTensor(destination), toTensor(source)};
+    std::array const operands{toTensor(destination), toTensor(source)};
     checkWritable(operands[0]);
     std::optional<Queue> queue;
     if (!stream.is_none() || std::ranges::any_of(operands, &Tensor::isOnDevice))
     {
         queue = queueFor(operands, objects, stream);
     }
-    for (auto& operand : operands)
-    {
-        if (!stream.is_none())
-        {
-            noticePinned(operand);
-        }
-        else if (operand.storage->isForeign && operand.ref.memory == MemoryType::kPINNED)
-        {
-            operand.ref.memory = MemoryType::kCPU;
-        }
-    }
-    copyOn(queue, operands[1], operands[0]);
+    copyOn(queue, stream, operands[1], operands[0]);
 }
 
 std::vector<std::int64_t> parseIds(nb::handle ids)
@@ -204,7 +212,7 @@ void copyBlocksAny(nb::handle source, nb::handle sourceIds, nb::handle destinati
     auto const fromIds = parseIds(sourceIds);
     auto const toIds = parseIds(destinationIds);
     auto const queue = queueFor(operands, objects, stream);
-    runOn(queue, operands, [&] { copyBlocks(from, fromIds, to, toIds, queue.stream, Conversion::kALLOWED); });
+    runOn(queue, stream, operands, [&] { copyBlocks(from, fromIds, to, toIds, queue.stream, Conversion::kALLOWED); });
 }
 
 nb::object convert(nb::pointer_and_handle<Tensor> self, std::optional<std::string> const& memoryName, nb::handle dtype,
@@ -214,7 +222,19 @@ nb::object convert(nb::pointer_and_handle<Tensor> self, std::optional<std::strin
     auto const memory = memoryName ? parseMemory(*memoryName) : ref.memory;
     auto const type = dtype.is_none() ? ref.type : parseType(dtype);
     bool const isSame = memory == ref.memory && type == ref.type && device.value_or(ref.device) == ref.device;
-    return isSame ? nb::borrow(self.h) : nb::cast(copyOf(*self.p, memory, type, device, stream));
+    if (!isSame)
+    {
+        return nb::cast(copyOf(*self.p, memory, type, device, stream));
+    }
+    if (!stream.is_none())
+    {
+        // The caller goes on to use the result on that stream, as it would a copy.
+        auto const queue = parseQueue(stream, ref.device >= 0 ? ref.device : common::getDevice());
+        auto same = *self.p;
+        noticePinned(same);
+        awaitOn(same, queue);
+    }
+    return nb::borrow(self.h);
 }
 
 } // namespace
@@ -230,7 +250,7 @@ Tensor copyOf(Tensor tensor, MemoryType memory, DataType type, std::optional<int
         Unlocked const unlocked;
         return Tensor::allocate(tensor.ref.shape, type, memory, queue);
     }();
-    copyOn(queue, tensor, result);
+    copyOn(queue, stream, tensor, result);
     return result;
 }
 
@@ -239,11 +259,11 @@ void bindCopy(nb::module_& module, nb::class_<Tensor>& type)
     using namespace nb::literals;
     module.def("copy", &copyAny, "src"_a, "dst"_a, "stream"_a = nb::none(),
         "Copies between DLPack tensors of one shape, with any strides and memory, converting if the types differ.\n\n"
-        "It is queued on `stream`, or the framework's current one. Pageable memory is finished with on return, and so\n"
-        "is another library's pinned memory unless `stream` is given.");
+        "It runs on `stream`, or the framework's current one. Without `stream`, and outside a capture, all\n"
+        "host memory is finished with on return. With it, only pageable memory is.");
     module.def("copy_blocks", &copyBlocksAny, "src"_a, "src_ids"_a, "dst"_a, "dst_ids"_a, "stream"_a = nb::none(),
         nb::kw_only(), "src_layout"_a = "layer_first", "dst_layout"_a = "layer_first", "layer_axes"_a = 1,
-        "Queues a copy of block `src_ids[i]` to block `dst_ids[i]` of a paged cache, in every layer.\n\n"
+        "Copies block `src_ids[i]` to block `dst_ids[i]` of a paged cache, in every layer. It waits as `copy` does.\n\n"
         "A cache is a DLPack tensor in gpu, pinned or managed memory, of the shape (layers, blocks, ...) or,\n"
         "as 'block_first', (blocks, layers, ...), where `layer_axes` axes make up the layers. It may also be a\n"
         "list, which is then the first of those axes: with `layer_axes=2`, its tensors are (2, blocks, ...) or\n"

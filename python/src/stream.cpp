@@ -179,6 +179,17 @@ void awaitOnHost(Tensor const& tensor)
     }
 }
 
+bool finishUnlessCapturing(Queue const& queue)
+{
+    Unlocked const unlocked;
+    if (detail::isStreamCapturing(queue.stream))
+    {
+        return false;
+    }
+    StreamMark::following(queue.stream).synchronize();
+    return true;
+}
+
 void releaseKeptUnlessCapturing(Queue const& queue)
 {
     if (!detail::isStreamCapturing(queue.stream))

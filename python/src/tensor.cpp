@@ -34,6 +34,10 @@ Tensor create(nb::handle extents, nb::handle dtype, std::string const& memoryNam
         {
             tensor.storage->markUsedOn(*queue);
         }
+        if (queue && memory == MemoryType::kUVM && stream.is_none())
+        {
+            finishUnlessCapturing(*queue);
+        }
     }
     return tensor;
 }

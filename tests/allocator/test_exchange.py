@@ -37,6 +37,30 @@ def test_a_copy_from_shared_pinned_memory_waits_for_the_current_stream(is_ours):
     assert (np.asarray(result) == 1).all()
 
 
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_a_copy_of_pinned_memory_waits_outside_a_capture_and_is_captured_within(is_ours):
+    source, graph = fill(empty(MIB), 1), torch.cuda.CUDAGraph()
+    shared = th.zeros(MIB, "uint8", "pinned") if is_ours else pinned(MIB, 0)
+    array = np.asarray(shared)
+    delay(0)
+    th.copy(source, shared)
+    assert array[-1] == 1
+    with torch.cuda.graph(graph):
+        th.copy(source, shared)
+    fill(source, 2)
+    graph.replay()
+    torch.cuda.synchronize()
+    assert (array == 2).all()
+
+
+def test_a_small_upload_follows_pytorchs_queued_download():
+    source, host, result = fill(empty(64), 1), pinned(64, 0), empty(64)
+    delay(0)
+    host.copy_(source, non_blocking=True)
+    th.copy(host, result)
+    assert holds(result, 1)
+
+
 def leave_a_finished_copy_of(size):
     stream, result = th.Stream(), th.empty(1, "uint8", "gpu")
     delay(stream.handle)

@@ -166,9 +166,10 @@ def test_tells_its_own_streams_from_those_that_it_borrows(cuda_torch):
     own, external = torch.cuda.Stream(), torch.cuda.ExternalStream(stream.handle)
     assert own.stream_id != own.cuda_stream
     assert external.stream_id == external.cuda_stream
+    source = filled(sample("float64"), "gpu")
     with torch.cuda.stream(external):
         delay(stream.handle)
-        ours = filled(sample(), "pinned").to("gpu")
+        ours = source.to(dtype="float32")
     del external, stream
     assert_same(ours, sample())
 
