@@ -53,6 +53,17 @@ nb::object callBack(nb::handle callable, Args const&... args)
     return result;
 }
 
+//! `name` is an interned string, which makes this quicker than `attr`.
+inline nb::object callMethod(nb::handle object, PyObject* name)
+{
+    auto result = nb::steal(PyObject_CallMethodNoArgs(object.ptr(), name));
+    if (!result.is_valid())
+    {
+        throw nb::python_error{};
+    }
+    return result;
+}
+
 //! Runs `action`, and turns an Error into a Python exception of `type`.
 template <typename Action>
 auto raisingAs(PyObject* type, Action const& action)
@@ -82,6 +93,8 @@ auto raisingAs(PyObject* type, Action const& action)
 // stream.cpp
 //! Null unless the program has imported it.
 [[nodiscard]] nb::handle findModule(char const* name);
+//! A new non-blocking stream.
+[[nodiscard]] std::shared_ptr<CudaStream> makeStream(int device, int priority);
 //! PyTorch's current stream, or else CuPy's, or else the default stream. A CuPy array as `hint` puts CuPy's first.
 [[nodiscard]] Queue currentQueue(int device, nb::handle hint = {});
 //! PyTorch's current stream, given its handle.
@@ -93,7 +106,7 @@ auto raisingAs(PyObject* type, Action const& action)
     bool isNeeded, MemoryType memory, std::optional<int> device, nb::handle stream, int defaultDevice = -1);
 //! Makes `queue` wait for our work on the tensor and, if another library has it too, for the current stream.
 void awaitOn(Tensor const& tensor, Queue const& queue);
-//! The same for the host.
+//! The same for the host. Both end with checkNotMoved.
 void awaitOnHost(Tensor const& tensor);
 //! Blocks until the work queued so far is done, and returns true. Returns false at once if `queue` is capturing.
 bool finishUnlessCapturing(Queue const& queue);
@@ -107,6 +120,21 @@ void releaseKeptUnlessCapturing(Queue const& queue);
 [[nodiscard]] Queue currentQueue(DLPackExchangeAPI const& exchange, int device);
 //! A Tensor, or any DLPack tensor or capsule.
 [[nodiscard]] Tensor toTensor(nb::handle object);
+
+// torchMemory.cpp
+//! The PyTorch tensor that `managed` is an export of, or null.
+template <ManagedDLTensor Managed>
+[[nodiscard]] nb::object findTorchTensor(Managed const& managed);
+//! Makes the storage of `theirs` the owner of `tensor`, which describes it. PyTorch's own export holds `theirs`
+//! instead, which lets go of its memory at `x.data = y` or `x.set_(y)`.
+void holdTorchStorage(Tensor const& tensor, nb::handle theirs);
+//! Raises BufferError if the memory was PyTorch's, and PyTorch has freed it.
+void checkNotMoved(Storage const& storage);
+//! For a use that cannot call checkNotMoved, such as another library's. PyTorch then refuses to resize host memory,
+//! and a block of our GPU pool outlives a resize.
+void keepInPlace(Tensor const& tensor);
+//! For work that stays on `queue` after the call, during which PyTorch must not reuse memory that a resize frees.
+void protectQueuedUse(Tensor const& tensor, Queue const& queue);
 
 // tags.cpp
 //! The "tags" of `stats`.

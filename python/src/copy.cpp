@@ -57,6 +57,7 @@ void runOn(Queue const& queue, nb::handle stream, std::span<Tensor const> operan
                 storage.ready.holdBack(queue.stream);
             }
             storage.markUsedOn(queue);
+            protectQueuedUse(operands[index], queue);
         }
     }
     releaseKeptUnlessCapturing(queue);

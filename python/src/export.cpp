@@ -123,6 +123,7 @@ nb::object exportDLPack(Tensor tensor, std::optional<std::int64_t> stream, Pair 
             isCopy ? "" : "; pass copy=True");
     }
 
+    keepInPlace(tensor);
     DLPackOptions options{.isReadOnly = tensor.isReadOnly};
     std::optional<Queue> consumer;
     if (isForHost)
@@ -183,6 +184,7 @@ nb::dict exportCudaArray(Tensor tensor)
     // PyTorch ignores the stream, and goes on with its current one.
     auto const queue = currentQueue(toDLDevice(tensor.ref).device_id);
     awaitOn(tensor, queue);
+    keepInPlace(tensor);
     noteLoan(tensor, std::nullopt);
     releaseKeptUnlessCapturing(queue);
     result["stream"] = reinterpret_cast<std::uintptr_t>(queue.stream.get());
@@ -203,6 +205,10 @@ nb::object exportArray(Tensor tensor, nb::handle type, std::optional<bool> copy)
     }
     auto interface = toArrayInterface(tensor, PyExc_TypeError);
     awaitOnHost(tensor);
+    if (copy != true)
+    {
+        keepInPlace(tensor);
+    }
     tensor.storage->isLent = true;
     if (tensor.ref.getSize() == 0)
     {

@@ -25,7 +25,12 @@ Tensor consume(nb::handle capsule, char const* name, char const* usedName)
 {
     auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), name));
     PyCapsule_SetName(capsule.ptr(), usedName);
-    return adopt(managed);
+    auto tensor = adopt(managed);
+    if (auto const theirs = findTorchTensor(*managed); theirs.is_valid())
+    {
+        holdTorchStorage(tensor, theirs);
+    }
+    return tensor;
 }
 
 Tensor fromCapsule(nb::handle capsule)
@@ -86,12 +91,6 @@ Tensor fromProtocol(nb::handle object)
     return tensor;
 }
 
-nb::object callMethod(nb::handle object, PyObject* name)
-{
-    auto* const result = PyObject_CallMethodNoArgs(object.ptr(), name);
-    return result != nullptr ? nb::steal(result) : throw nb::python_error{};
-}
-
 //! PyTorch's DLPack export drops a conjugation or negation that is pending.
 void checkResolved(nb::handle object, TensorRef const& ref)
 {
@@ -105,30 +104,8 @@ void checkResolved(nb::handle object, TensorRef const& ref)
     }
 }
 
-//! A storage may have been shrunk under its tensor, and that of a wrapper such as a DTensor has no memory at all.
-void checkInStorage(TensorRef const& ref, nb::handle storage)
-{
-    static auto* const getAddress = PyUnicode_InternFromString("data_ptr");
-    auto const address = nb::steal(PyObject_CallMethodNoArgs(storage.ptr(), getAddress));
-    PyErr_Clear();
-    auto const begin = address.is_valid() ? nb::cast<std::uintptr_t>(address) : 0;
-    std::int64_t elements = 1; // PyTorch has no negative strides.
-    for (int axis = 0; axis < ref.shape.nbDims; ++axis)
-    {
-        elements += (ref.shape.d[axis] - 1) * ref.strides.d[axis];
-    }
-    auto const end = reinterpret_cast<std::uintptr_t>(ref.data) + elements * common::getDTypeSizeInBits(ref.type) / 8;
-    if (begin == 0 || end > begin + nb::len(storage))
-    {
-        raise(PyExc_BufferError, "%s",
-            "the tensor's elements are not in its storage: that was resized, or the tensor only wraps another");
-    }
-}
-
-//! Holds the storage. PyTorch's owning export holds the tensor, which lets go of its memory at `x.data = y`.
 Tensor fromTorch(DLPackExchangeAPI const& exchange, nb::handle object)
 {
-    static auto* const getStorage = PyUnicode_InternFromString("untyped_storage");
     DLTensor described{};
     if (exchange.dltensor_from_py_object_no_sync(object.ptr(), &described) != 0)
     {
@@ -137,12 +114,7 @@ Tensor fromTorch(DLPackExchangeAPI const& exchange, nb::handle object)
     }
     Tensor tensor{raisingAs(PyExc_BufferError, [&] { return toTensorRef(described); }), std::make_shared<Storage>()};
     auto& storage = *tensor.storage;
-    auto owner = callMethod(object, getStorage);
-    if (tensor.ref.getSize() != 0)
-    {
-        checkInStorage(tensor.ref, owner);
-    }
-    storage.owner = share(owner.release().ptr());
+    holdTorchStorage(tensor, object);
     storage.isForeign = true;
     checkResolved(object, tensor.ref);
     if (tensor.isOnDevice())
@@ -152,6 +124,10 @@ Tensor fromTorch(DLPackExchangeAPI const& exchange, nb::handle object)
         if (queue.isLasting)
         {
             storage.home = queue;
+        }
+        if (storage.torch)
+        {
+            storage.torch->tensor = share(object.inc_ref().ptr());
         }
     }
     return tensor;
@@ -194,6 +170,18 @@ DLPackExchangeAPI const* lookUpExchange(nb::handle type)
     return exchange;
 }
 
+Tensor importAny(nb::handle object)
+{
+    auto tensor = toTensor(object);
+    if (auto& memory = tensor.storage->torch)
+    {
+        memory->isImported = true;
+        // The program may give its tensor another storage later.
+        memory->tensor.reset();
+    }
+    return tensor;
+}
+
 } // namespace
 
 DLPackExchangeAPI const* findExchange(nb::handle type)
@@ -230,6 +218,7 @@ Tensor toTensor(nb::handle object)
     if (object.type().is(ownType))
     {
         auto const& tensor = nb::cast<Tensor const&>(object);
+        checkNotMoved(*tensor.storage);
         return {tensor.ref, tensor.storage, tensor.isReadOnly};
     }
     if (auto const* const exchange = findExchange(object.type()))
@@ -241,10 +230,10 @@ Tensor toTensor(nb::handle object)
 
 void bindImport(nb::module_& module)
 {
-    module.def("from_dlpack", &toTensor, nb::arg(),
+    module.def("from_dlpack", &importAny, nb::arg(),
         "Shares the memory of a DLPack tensor or capsule, without a copy.\n\n"
         "Later work on the result waits for the producer's stream. Raises BufferError for a type, device or layout\n"
-        "that a Tensor cannot have.");
+        "that a Tensor cannot have. So does any use of the result once PyTorch has reallocated the tensor.");
 }
 
 } // namespace tensorhold::python

@@ -63,6 +63,15 @@ nb::handle findModule(char const* name)
     return module != Py_None ? module : nullptr;
 }
 
+std::shared_ptr<CudaStream> makeStream(int device, int priority)
+{
+    auto const previous = common::getDevice();
+    common::setDevice(device);
+    std::shared_ptr<void> const restore{
+        nullptr, [previous](void*) { detail::logFailure([&] { common::setDevice(previous); }); }};
+    return std::make_shared<CudaStream>(cudaStreamNonBlocking, priority);
+}
+
 Queue torchQueue(cudaStream_t handle, int device)
 {
     // PyTorch never destroys a stream of its own. It numbers those, and an ExternalStream has its handle for an id.
@@ -151,6 +160,7 @@ void awaitOn(Tensor const& tensor, Queue const& queue)
         orderStreams(currentQueue(device).stream, queue.stream);
     }
     storage.ready.holdBack(queue.stream);
+    checkNotMoved(storage);
 }
 
 void awaitOnHost(Tensor const& tensor)
@@ -177,6 +187,7 @@ void awaitOnHost(Tensor const& tensor)
             storage.last.reset();
         }
     }
+    checkNotMoved(storage);
 }
 
 bool finishUnlessCapturing(Queue const& queue)
@@ -207,13 +218,7 @@ void bindStream(nb::module_& module)
         .def(
             "__init__",
             [](Stream* self, std::optional<int> device, int priority)
-            {
-                auto const previous = common::getDevice();
-                common::setDevice(device.value_or(previous));
-                std::shared_ptr<void> const restore{
-                    nullptr, [previous](void*) { detail::logFailure([&] { common::setDevice(previous); }); }};
-                new (self) Stream{std::make_shared<CudaStream>(cudaStreamNonBlocking, priority)};
-            },
+            { new (self) Stream{makeStream(device.value_or(common::getDevice()), priority)}; },
             "device"_a = nb::none(), "priority"_a = 0, "Creates one on `device`, or the current GPU. Lower runs first.")
         .def_prop_ro("handle", handleOf, "The `cudaStream_t`, as an integer.")
         .def_prop_ro(

@@ -66,7 +66,11 @@ void bindTensor(nb::module_& module, nb::class_<Tensor>& type)
     property("device", "The index of the GPU, or None unless in gpu memory.",
         [](Tensor const& self) { return self.ref.device >= 0 ? std::optional{self.ref.device} : std::nullopt; });
     property("data_ptr", "The address of the first element.",
-        [](Tensor const& self) { return reinterpret_cast<std::uintptr_t>(self.ref.data); });
+        [](Tensor const& self)
+        {
+            checkNotMoved(*self.storage);
+            return reinterpret_cast<std::uintptr_t>(self.ref.data);
+        });
     property("nbytes", "The size of the elements.", [](Tensor const& self) { return self.getBytes(); });
     property("readonly", "Whether its producer forbids writes.", [](Tensor const& self) { return self.isReadOnly; });
     type.def("__repr__", &describe);

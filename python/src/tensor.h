@@ -30,12 +30,24 @@ struct Queue
     }
 };
 
+//! What a PyTorch storage had when we took it. PyTorch can free that while the storage lives.
+struct TorchMemory
+{
+    std::uintptr_t begin{};
+    std::uintptr_t end{};
+    bool isImported{}; //!< By `from_dlpack`, and not merely for one call.
+    bool isKeptInPlace{};
+    std::shared_ptr<void> hold{};         //!< On the block, if it is of our GPU pool and kept in place.
+    std::shared_ptr<void const> tensor{}; //!< Some PyTorch tensor on the storage, if one is at hand.
+};
+
 //! The memory that a tensor and its views share. Changed only under the GIL.
 struct Storage : std::enable_shared_from_this<Storage>
 {
     std::shared_ptr<void const> owner;
     std::optional<GrowableMemory> growable;
     bool isForeign{};
+    std::optional<TorchMemory> torch; //!< If present, `owner` is an UntypedStorage.
     //! The stream in whose order a foreign owner reuses the memory, if known.
     std::optional<Queue> home;
     //! Another library has been given the memory.
