@@ -230,6 +230,41 @@ TEST(TorchView, CannotGrowBorrowedStorage)
     EXPECT_EQ(view->data(), tensor.data_ptr());
 }
 
+TEST(TorchView, FollowsItsTensorToNewMemory)
+{
+    auto const tensor = at::empty({2, 3});
+    ITensor::SharedPtr const view = TorchView::of(tensor);
+    auto const row = ITensor::slice(view, 1, 1);
+    tensor.resize_({1 << 20});
+    EXPECT_EQ(row->data(), tensor.data_ptr<float>() + 3);
+}
+
+TEST(TorchView, RefusesMemoryThatPyTorchHasTakenAway)
+{
+    for (auto const& other : {at::empty({5}), at::empty({6}, at::kByte), at::empty({12}).slice(0, 0, 12, 2)})
+    {
+        auto const tensor = at::empty({2, 3});
+        ITensor::SharedPtr const view = TorchView::of(tensor);
+        auto const row = ITensor::slice(view, 1, 1);
+        tensor.set_data(other);
+        EXPECT_THROW_WITH(view->data(), Error, "changed through PyTorch", "6 contiguous elements");
+        EXPECT_THROW_WITH(row->data(), Error, "changed through PyTorch");
+    }
+}
+
+TEST(TorchView, LosesTheCapacityThatPyTorchHasTakenAway)
+{
+    auto const tensor = at::empty({4, 3});
+    ITensor::SharedPtr const view = TorchView::of(tensor);
+    auto const lastRow = ITensor::slice(view, 3, 1);
+    view->resize(3);
+    tensor.set_(at::empty({3}));
+    EXPECT_EQ(view->getCapacity(), 3U);
+    EXPECT_THROW_WITH(lastRow->data(), Error, "capacity of 3");
+    view->resize(12);
+    EXPECT_EQ(lastRow->data(), tensor.data_ptr<float>() + 9);
+}
+
 TEST(TorchView, IsUnchangedByAFailedReshape)
 {
     auto const tensor = at::empty({2, 3});
@@ -355,6 +390,15 @@ TEST_F(TorchOnGpu, KeepsABlockFromReuseWhilePyTorchWorksOnIt)
     expectBlockOutlastsWork(at::cuda::getDefaultCUDAStream(), true);
     expectBlockOutlastsWork(at::cuda::getStreamFromPool(), true);
     expectBlockOutlastsWork(at::cuda::getStreamFromPool(), false);
+}
+
+TEST_F(TorchOnGpu, AViewNoticesThatItsMemoryIsNoLongerPinned)
+{
+    auto const tensor = Torch::tensor(allocate(MemoryType::kPINNED, kShape));
+    auto const view = TorchView::of(tensor);
+    EXPECT_EQ(view->getMemoryType(), MemoryType::kPINNED);
+    tensor.set_(at::empty({24}));
+    EXPECT_EQ(view->getMemoryType(), MemoryType::kCPU);
 }
 
 TEST_F(TorchOnGpu, AnExportSleepsAndWakesWithItsSource)

@@ -2,6 +2,7 @@
 
 #include "tensorhold/interop/torchUtils.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <new>
 #include <string>
@@ -10,8 +11,8 @@
 namespace tensorhold
 {
 
-//! A PyTorch tensor as an ITensor. It keeps the tensor alive, and resizes it in place. While the view exists, change
-//! the tensor's shape only through it.
+//! A PyTorch tensor as an ITensor. It keeps the tensor alive, and resizes it in place. It follows the tensor to
+//! new memory, and `data()` throws Error while a change through PyTorch has left too little of that.
 class TorchView final : public virtual ITensor
 {
 public:
@@ -27,11 +28,13 @@ public:
 
     [[nodiscard]] void* data() override
     {
+        checkBacked();
         return mSize != 0 ? mTensor.mutable_data_ptr() : nullptr;
     }
 
     [[nodiscard]] void const* data() const override
     {
+        checkBacked();
         return mSize != 0 ? mTensor.const_data_ptr() : nullptr;
     }
 
@@ -40,10 +43,10 @@ public:
         return mSize;
     }
 
-    //! The largest size that the view has had.
+    //! The largest size that the view has had, unless PyTorch has taken memory away since.
     [[nodiscard]] std::size_t getCapacity() const override
     {
-        return mCapacity;
+        return std::min(mCapacity, countBacked());
     }
 
     [[nodiscard]] DataType getDataType() const override
@@ -53,7 +56,8 @@ public:
 
     [[nodiscard]] MemoryType getMemoryType() const override
     {
-        return mMemoryType;
+        // `set_` and `share_memory_` can put pageable memory in the place of pinned memory.
+        return mTensor.storage().data() == mMemoryAddress ? mMemoryType : findMemoryType();
     }
 
     [[nodiscard]] int getDevice() const override
@@ -70,10 +74,10 @@ public:
     void reshape(Shape const& shape) override
     {
         auto const sizes = detail::toTorchSizes("TorchView::reshape", shape, mType);
-        if (auto const size = volumeNonNegative(shape); size > mCapacity && !mTensor.storage().resizable())
+        if (auto const size = volumeNonNegative(shape); size > getCapacity() && !mTensor.storage().resizable())
         {
             throw Error{c10::str("TorchView::reshape: the ", size, " elements of shape ", shape,
-                " do not fit in a capacity of ", mCapacity, ", and PyTorch does not own the storage")};
+                " do not fit in a capacity of ", getCapacity(), ", and PyTorch does not own the storage")};
         }
         resizeTensor(sizes);
         adopt(shape);
@@ -88,7 +92,9 @@ public:
 private:
     explicit TorchView(at::Tensor tensor)
         : mTensor{std::move(tensor)}
-        , mType{TorchUtils::dataType(mTensor.scalar_type())}
+        , mTorchType{mTensor.scalar_type()}
+        , mDevice{mTensor.device()}
+        , mType{TorchUtils::dataType(mTorchType)}
     {
         auto shape = mTensor.dim() == 0 ? makeShape({1}) : TorchUtils::shape(mTensor.sizes());
         shape.d[shape.nbDims - 1] *= mType == DataType::kFP4 ? 2 : 1;
@@ -117,6 +123,29 @@ private:
         auto const end = static_cast<std::size_t>(tensor.storage_offset()) * tensor.itemsize() + tensor.nbytes();
         auto const held = tensor.storage().data() != nullptr ? tensor.storage().nbytes() : 0;
         require(tensor.numel() == 0 || end <= held, "the tensor ends at byte ", end, ", but its storage has ", held);
+    }
+
+    //! The elements that the storage has now from the tensor's first one on. `resize_` of the storage, `set_` and
+    //! `set_data` change that, and the last also the type and the device.
+    [[nodiscard]] std::size_t countBacked() const
+    {
+        if (mTensor.scalar_type() != mTorchType || mTensor.device() != mDevice || !mTensor.is_contiguous())
+        {
+            return 0;
+        }
+        auto const held = mTensor.storage().nbytes() / mTensor.itemsize();
+        auto const skipped = static_cast<std::size_t>(mTensor.storage_offset());
+        return (held - std::min(held, skipped)) * (mType == DataType::kFP4 ? 2 : 1);
+    }
+
+    void checkBacked() const
+    {
+        if (mSize > countBacked())
+        {
+            throw Error{
+                c10::str("TorchView::data: the tensor was changed through PyTorch, and no longer has the view's ",
+                    mSize, " contiguous elements of ", mTorchType, " on ", mDevice, "; call TorchView::of again")};
+        }
     }
 
     void resizeTensor(at::IntArrayRef sizes)
@@ -154,14 +183,26 @@ private:
         if (mSize > mCapacity || mCapacity == 0)
         {
             mCapacity = mSize;
-            bool const isPinned = mTensor.is_cpu() && memoryType(mTensor.storage().data()) == MemoryType::kPINNED;
-            mMemoryType = mTensor.is_cuda() ? MemoryType::kGPU : isPinned ? MemoryType::kPINNED : MemoryType::kCPU;
+            mMemoryAddress = mTensor.storage().data();
+            mMemoryType = findMemoryType();
         }
     }
 
+    [[nodiscard]] MemoryType findMemoryType() const
+    {
+        if (mTensor.is_cuda())
+        {
+            return MemoryType::kGPU;
+        }
+        return memoryType(mTensor.storage().data()) == MemoryType::kPINNED ? MemoryType::kPINNED : MemoryType::kCPU;
+    }
+
     at::Tensor mTensor;
+    at::ScalarType mTorchType;
+    at::Device mDevice;
     DataType mType;
     MemoryType mMemoryType{};
+    void const* mMemoryAddress{}; //!< Where the storage was when mMemoryType was found.
     Shape mShape{};
     std::size_t mSize{};
     std::size_t mCapacity{};
