@@ -305,6 +305,22 @@ protected:
         }
     }
 
+    //! Holds up the later work of `stream` until `isOpen` is set, or for five seconds.
+    static void closeGate(cudaStream_t stream)
+    {
+        isOpen = false;
+        auto const gate = [](void* /*unused*/)
+        {
+            for (int waited = 0; !isOpen && waited < 5000; ++waited)
+            {
+                std::this_thread::sleep_for(std::chrono::milliseconds{1});
+            }
+        };
+        ASSERT_EQ(cudaLaunchHostFunc(stream, gate, nullptr), cudaSuccess);
+    }
+
+    static inline std::atomic<bool> isOpen;
+
     //! Drops a tensor while PyTorch's fill of it is held up on `stream`. The next block must not be hit by that fill.
     static void expectBlockOutlastsWork(at::cuda::CUDAStream stream, bool isCurrentAtExport)
     {
@@ -321,16 +337,7 @@ protected:
         tensor.fill_(1); // Loading the kernel would wait for the gate.
         stream.synchronize();
 
-        static std::atomic<bool> isOpen;
-        isOpen = false;
-        auto const gate = [](void* /*unused*/)
-        {
-            for (int waited = 0; !isOpen && waited < 5000; ++waited)
-            {
-                std::this_thread::sleep_for(std::chrono::milliseconds{1});
-            }
-        };
-        ASSERT_EQ(cudaLaunchHostFunc(stream, gate, nullptr), cudaSuccess);
+        closeGate(stream);
         tensor.fill_(2);
         tensor.reset();
         IBuffer::SharedPtr const next = manager.gpu(kCount, DataType::kINT32);
@@ -390,6 +397,37 @@ TEST_F(TorchOnGpu, KeepsABlockFromReuseWhilePyTorchWorksOnIt)
     expectBlockOutlastsWork(at::cuda::getDefaultCUDAStream(), true);
     expectBlockOutlastsWork(at::cuda::getStreamFromPool(), true);
     expectBlockOutlastsWork(at::cuda::getStreamFromPool(), false);
+}
+
+TEST_F(TorchOnGpu, KeepsABlockFromReuseAfterPyTorchsOwnRecordStream)
+{
+    auto const stream = at::cuda::getStreamFromPool();
+    BufferManager const manager{std::make_shared<CudaStream>(nullptr)};
+    auto const result = at::empty({1024}, at::kCUDA);
+    auto tensor = Torch::buffer(manager.gpu(1024, DataType::kFLOAT));
+    auto const* const address = tensor.data_ptr();
+    {
+        at::cuda::CUDAStreamGuard const guard{stream};
+        closeGate(stream);
+        result.copy_(tensor);
+        tensor.record_stream(stream);
+    }
+    tensor.reset();
+    EXPECT_NE(manager.gpu(1024, DataType::kFLOAT)->data(), address);
+    isOpen = true;
+    stream.synchronize();
+}
+
+TEST_F(TorchOnGpu, KeepsPinnedMemoryFromReuseWhilePyTorchUploadsIt)
+{
+    auto const result = at::empty({1024}, at::kCUDA);
+    auto tensor = Torch::buffer(BufferManager::pinnedPool(1024, DataType::kFLOAT)).fill_(1);
+    closeGate(at::cuda::getCurrentCUDAStream());
+    result.copy_(tensor, true);
+    tensor.reset();
+    auto const next = Torch::buffer(BufferManager::pinnedPool(1024, DataType::kFLOAT)).fill_(2);
+    isOpen = true;
+    EXPECT_EQ(result.cpu().sum().item<float>(), 1024);
 }
 
 TEST_F(TorchOnGpu, AViewNoticesThatItsMemoryIsNoLongerPinned)

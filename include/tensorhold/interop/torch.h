@@ -1,5 +1,8 @@
 #pragma once
 
+#include "tensorhold/core/log.h"
+#include "tensorhold/device/device.h"
+#include "tensorhold/interop/handover.h"
 #include "tensorhold/interop/torchUtils.h"
 #include "tensorhold/memory/devicePool.h"
 
@@ -22,7 +25,8 @@ public:
     //! A tensor with the same address, shape and type, which keeps `source` alive and cannot grow. It does not follow
     //! a reallocation of `source`. Rank 0 gives `(0)`, and FP4 halves the last extent.
     //!
-    //! Orders no work. A block of the process's DevicePool is recorded on PyTorch's current stream.
+    //! Orders no work. Pinned and managed memory, and a block of a DevicePool, are not reused until the work that any
+    //! stream of the device had queued at the free is done.
     [[nodiscard]] static at::Tensor tensor(ITensor::SharedPtr source)
     {
         auto const shape = nonNull("Torch::tensor", source.get()).getShape();
@@ -43,7 +47,7 @@ public:
     }
 
     //! Keeps the tensor's memory from reuse until the work queued on `stream` at its free is done, whether it is the
-    //! process's DevicePool or PyTorch that owns it. `Tensor::record_stream` alone ignores the pool's blocks.
+    //! process's DevicePool or PyTorch that owns it.
     static void recordStream(at::Tensor const& tensor, at::cuda::CUDAStream stream)
     {
         if (!tensor.defined() || !tensor.is_cuda())
@@ -68,6 +72,14 @@ private:
         IBuffer::SharedPtr source;
         std::shared_ptr<void const> pages; //!< Of a growable tensor.
         DevicePool::Hold hold;             //!< Keeps a GPU block even if `source` reallocates.
+        TensorRef memory{};
+        int device = -1; //!< Whose work may use the memory.
+
+        static void end(void* context) noexcept
+        {
+            std::unique_ptr<Loan> const loan{static_cast<Loan*>(context)};
+            detail::logFailure([&] { detail::endLoan(loan->memory, loan->device); });
+        }
     };
 
     template <typename T>
@@ -101,13 +113,16 @@ private:
         auto* const address = source->data();
         auto const memory = source->getMemoryType();
         at::Device const device{TorchUtils::deviceType(memory), static_cast<at::DeviceIndex>(source->getDevice())};
+        auto loan = std::make_unique<Loan>();
         if (memory != MemoryType::kCPU)
         {
             // Until then, PyTorch takes all host memory for pageable.
             at::globalContext().lazyInitDevice(at::kCUDA);
+            loan->device = device.has_index() ? device.index() : common::getDevice();
         }
-
-        auto loan = std::make_unique<Loan>();
+        loan->memory = TensorRef::of(*source);
+        // PyTorch may go on to any stream, and its `record_stream` ignores memory that it does not own.
+        detail::beginLoan(loan->memory, std::nullopt);
         loan->pages = source->keepPages();
         loan->source = std::move(source);
         if (auto* const pool = memory == MemoryType::kGPU ? DevicePool::owning(address) : nullptr)
@@ -119,7 +134,7 @@ private:
             record(*pool, address, at::cuda::getCurrentCUDAStream(device.index()));
         }
         return at::for_blob(address, sizes)
-            .context(loan.release(), [](void* context) { delete static_cast<Loan*>(context); })
+            .context(loan.release(), &Loan::end)
             .options(at::TensorOptions{type}.device(device))
             .target_device(device)
             .make_tensor();
