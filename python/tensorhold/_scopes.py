@@ -118,7 +118,8 @@ def _run_job(submitters: list[_Scope], job: Callable[..., Any], /, *args: Any, *
 @functools.cache
 def _follow_threads() -> None:
     """Wraps the two methods that hand work to another thread, since Python has no hook for either."""
-    plain_start, plain_submit = threading.Thread.start, ThreadPoolExecutor.submit
+    plain_start = threading.Thread.start
+    plain_submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @functools.wraps(plain_start)
     def start(self: threading.Thread) -> None:
@@ -141,7 +142,7 @@ def _follow_threads() -> None:
         return plain_submit(self, _run_job, _active_scopes(), job, *args, **kwargs)
 
     threading.Thread.start = start  # type: ignore[method-assign]
-    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign, assignment]
 
 
 @functools.cache
