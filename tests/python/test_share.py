@@ -81,8 +81,8 @@ def test_scalars_and_empty_tensors_and_a_revoked_ticket(memory):
 
 
 def test_revoke_all_frees_what_was_sent_to_no_one_and_spares_what_is_open(memory):
-    th.revoke_all()
     opened = th.open_shared(th.share(th.zeros(4, memory=memory, shareable=True)))
+    th.revoke_all()  # The exporter's thread may not have counted that ticket as used yet.
     before = live_bytes()
     unread = [ForkingPickler.dumps(th.zeros(4, memory=memory, shareable=True)) for _ in range(3)]
     assert memory == "gpu" or live_bytes() == before + 48
