@@ -128,9 +128,25 @@ def vision_streams() -> Pass:
     return run
 
 
+def long_jobs() -> Pass:
+    """Each of three streams frees its scratch while its job of about 150 ms still runs."""
+    streams = [torch.cuda.Stream() for _ in range(3)]
+
+    def run() -> list[int]:
+        for stream in streams:
+            with torch.cuda.stream(stream):
+                scratch = torch.empty(2 << 30, dtype=torch.uint8, device=DEVICE)
+                torch.cuda._sleep(300_000_000)
+                del scratch
+        return []
+
+    return run
+
+
 WORKLOADS: dict[str, Callable[[], Pass]] = {
     "llm-generate": llm_generate,
     "llm-finetune": llm_finetune,
     "moe-finetune": moe_finetune,
     "vision-streams": vision_streams,
+    "long-jobs": long_jobs,
 }

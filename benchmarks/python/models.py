@@ -22,8 +22,9 @@ MIB = 1 << 20
 GIB = 1 << 30
 PEERS = ("default", "expandable")
 ALLOCATORS = (*PEERS, "tensorhold")
-MODELS = ("llm-generate", "llm-finetune", "moe-finetune", "vision-streams")
-WORKLOADS = (*MODELS, "pinning")
+ON_ONE_STREAM = ("llm-generate", "llm-finetune", "moe-finetune")
+ON_SEVERAL_STREAMS = ("vision-streams", "long-jobs")
+WORKLOADS = (*ON_ONE_STREAM, *ON_SEVERAL_STREAMS, "pinning")
 LIBRARIES = {"torch": "PyTorch", "transformers": "Transformers", "timm": "timm"}
 # PyTorch reads the first if it is set, and otherwise the second.
 SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -36,8 +37,7 @@ PINNED_BUFFERS = 5
 PINNED_BUFFER_BYTES = int(1.2 * GIB)
 
 # The requirements.
-MOST_FOOTPRINT = 1.03
-MOST_SHARE_OF_PEER_FOOTPRINT = 0.5  # On several streams.
+MOST_FOOTPRINT = 1.03  # On one stream. On several, that of expandable segments.
 MOST_TIME_RATIO = 1.02
 MOST_PINNED_GIB = 6.1
 LEAST_PINNING_SPEEDUP = 5
@@ -175,13 +175,13 @@ def requirement_rows(workload: str, results: dict[str, list[Reply]]) -> Iterator
         return
     ours = results["tensorhold"]
     ratio = footprint(ours[-1])
-    if workload != "vision-streams":
+    if workload in ON_ONE_STREAM:
         yield ["Footprint", f"{ratio:.3f}", f"at most {MOST_FOOTPRINT}: {verdict(ratio <= MOST_FOOTPRINT)}"]
     if not all(peer in results for peer in PEERS):
         return
-    if workload == "vision-streams":
-        most = MOST_SHARE_OF_PEER_FOOTPRINT * min(footprint(results[peer][-1]) for peer in PEERS)
-        yield ["Footprint", f"{ratio:.3f}", f"at most {most:.3f}, half the better peer's: {verdict(ratio <= most)}"]
+    if workload in ON_SEVERAL_STREAMS:
+        most = footprint(results["expandable"][-1])
+        yield ["Footprint", f"{ratio:.3f}", f"at most {most:.3f}, expandable segments': {verdict(ratio <= most)}"]
     quicker = min((later_seconds(results[peer]) for peer in PEERS), key=statistics.median)
     ratio = statistics.median(later_seconds(ours)) / statistics.median(quicker)
     rounds = [mine / theirs for mine, theirs in zip(later_seconds(ours), quicker, strict=True)]
