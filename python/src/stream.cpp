@@ -1,6 +1,7 @@
 //! `Stream`, and the choice of stream for each call.
 
 #include "bindings.h"
+#include "tensorhold/device/captureGuard.h"
 
 #include <unordered_set>
 
@@ -12,6 +13,13 @@ namespace
 struct Stream
 {
     std::shared_ptr<CudaStream> stream;
+};
+
+//! A CaptureGuard for a `with` block. It may wait for other threads' driver calls, so it lets go of the GIL.
+struct CaptureScope
+{
+    StreamRef stream;
+    std::unique_ptr<CaptureGuard> guard{};
 };
 
 cudaStream_t toHandle(nb::handle value)
@@ -244,6 +252,17 @@ void bindStream(nb::module_& module)
             [handleOf](Stream const& self) {
                 return nb::str("tensorhold.Stream(handle={:#x}, device={})")
                     .format(handleOf(self), self.stream->getDevice());
+            });
+    nb::class_<CaptureScope>(module, "_CaptureGuard")
+        .def("__init__", [](CaptureScope* self, nb::handle handle) { new (self) CaptureScope{toHandle(handle)}; })
+        .def(
+            "__enter__", [](CaptureScope& self) { self.guard = std::make_unique<CaptureGuard>(self.stream); },
+            nb::call_guard<Unlocked>())
+        .def("__exit__",
+            [](CaptureScope& self, nb::args const& /*exception*/)
+            {
+                Unlocked const unlocked;
+                self.guard.reset();
             });
 }
 

@@ -3,6 +3,7 @@
 import atexit as _atexit
 from multiprocessing.reduction import ForkingPickler as _ForkingPickler
 
+from tensorhold._captures import guard_captures as _guard_captures
 from tensorhold._checkpoint import Checkpoint, TensorInfo, load, save
 from tensorhold._core import (
     DeviceBarrier,
@@ -83,5 +84,6 @@ def _open(ticket: bytes) -> Tensor:
 
 
 _ForkingPickler.register(Tensor, lambda tensor: (_open, (share(tensor),)))
+_guard_captures()
 # Before the interpreter frees what is live.
 _atexit.register(_report_at_exit)

@@ -35,6 +35,10 @@ std::shared_ptr<GraphLifetime const> GraphLifetime::of(CUstream stream)
         return nullptr;
     }
     SteadyCaptures const steady;
+    if (steady.forbidsStream(stream))
+    {
+        return nullptr;
+    }
     CUstreamCaptureStatus status{};
     cuuint64_t id{};
     CUgraph graph{};

@@ -44,8 +44,8 @@ private:
 class GraphLifetime
 {
 public:
-    //! One object for each capture. Null unless `stream` is in a capture that can still yield a graph. The capture
-    //! is watched from then on; see openCaptures.h.
+    //! One object for each capture. Null unless `stream` is in a capture that can still yield a graph, and that
+    //! no other thread is just beginning or ending. The capture is watched from then on; see openCaptures.h.
     [[nodiscard]] static std::shared_ptr<GraphLifetime const> of(CUstream stream);
 
     //! How many graphs have gone so far, so that a watcher of many need look only after a change.

@@ -1,51 +1,137 @@
 #include "tensorhold/device/captureGuard.h"
 
-#include "core/fail.h"
 #include "device/capture.h"
+#include "device/context.h"
 #include "device/openCaptures.h"
 #include "device/steadyCaptures.h"
 
 #include <pthread.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <thread>
 
 namespace tensorhold
 {
 namespace
 {
 
-//! Under std::shared_mutex, busy threads could keep a guard waiting for good.
-pthread_rwlock_t gCaptureChanges = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-
-void lockCaptureChanges(int (*lock)(pthread_rwlock_t*))
+//! A stream whose capture may begin or end at any moment.
+struct GuardedStream
 {
-    static_cast<void>(driver()); // Throws in a forked child, which may have inherited the lock.
-    if (lock(&gCaptureChanges) != 0)
+    CUstream stream{};
+    int device{};      //!< -1 if it is not known.
+    bool isBlocking{}; //!< Its capture forbids the legacy stream too.
+    std::thread::id thread = std::this_thread::get_id();
+
+    [[nodiscard]] bool isOfAnotherThread() const noexcept
     {
-        fail("this thread holds a CaptureGuard, and may not use Tensorhold until that is destroyed");
+        return thread != std::this_thread::get_id();
     }
+};
+
+using GuardedStreams = std::map<CaptureGuard const*, GuardedStream>;
+
+//! Under std::shared_mutex, busy threads could keep a guard waiting for good.
+pthread_rwlock_t gGuardedStreamsLock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+GuardedStreams& guardedStreams()
+{
+    static auto& all = *new GuardedStreams;
+    return all;
+}
+
+//! Waits until no SteadyCaptures lives, and lets the caller change guardedStreams as long as it keeps the result.
+auto lockForChange()
+{
+    pthread_rwlock_wrlock(&gGuardedStreamsLock);
+    return std::unique_ptr<pthread_rwlock_t, int (*)(pthread_rwlock_t*)>{&gGuardedStreamsLock, pthread_rwlock_unlock};
+}
+
+GuardedStream describeGuarded(StreamRef stream)
+{
+    GuardedStream guarded{stream.get(), stream.getDevice()};
+    // Asking a capturing stream would ruin its capture. The driver itself then tells whether the legacy one is usable.
+    if (!isLegacyStream(stream.get()) && !isCapturing(stream.get()))
+    {
+        unsigned int flags{};
+        check(driver().streamGetFlags(stream.get(), &flags), "CaptureGuard: cuStreamGetFlags");
+        guarded.isBlocking = (flags & CU_STREAM_NON_BLOCKING) == 0;
+        guarded.device = deviceOfStream(stream.get());
+    }
+    return guarded;
+}
+
+bool isInActiveCapture(CUstream stream)
+{
+    CUstreamCaptureStatus status{};
+    return driver().streamIsCapturing(stream, &status) == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
 } // namespace
 
 SteadyCaptures::SteadyCaptures()
 {
-    lockCaptureChanges(pthread_rwlock_rdlock);
+    static_cast<void>(driver()); // Throws in a forked child, which may have inherited the lock.
+    pthread_rwlock_rdlock(&gGuardedStreamsLock);
 }
 
 SteadyCaptures::~SteadyCaptures()
 {
-    pthread_rwlock_unlock(&gCaptureChanges);
+    pthread_rwlock_unlock(&gGuardedStreamsLock);
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it needs the lock that the object stands for
+bool SteadyCaptures::forbidsStream(CUstream stream) const noexcept
+{
+    return std::ranges::any_of(guardedStreams(),
+        [stream](auto const& entry)
+        {
+            auto const& guarded = entry.second;
+            // The per-thread handle means another stream on each thread.
+            bool const isSame = stream == guarded.stream && stream != CU_STREAM_PER_THREAD;
+            return guarded.isOfAnotherThread() && (isLegacyStream(stream) ? guarded.isBlocking : isSame);
+        });
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it needs the lock that the object stands for
+bool SteadyCaptures::forbidsDevice(int device) const
+{
+    auto const isAtRisk = [device](auto const& entry)
+    {
+        auto const& guarded = entry.second;
+        return (guarded.device < 0 || guarded.device == device)
+            && (guarded.isOfAnotherThread() || isCapturing(guarded.stream));
+    };
+    return std::ranges::any_of(guardedStreams(), isAtRisk) || hasWatchedCapture(device);
 }
 
 CaptureGuard::CaptureGuard(StreamRef stream)
     : mStream{stream.get()}
 {
-    lockCaptureChanges(pthread_rwlock_wrlock);
+    static_cast<void>(driver());
+    auto const guarded = describeGuarded(stream);
+    auto const lock = lockForChange();
+    guardedStreams().emplace(this, guarded);
 }
 
 CaptureGuard::~CaptureGuard()
 {
-    cleanUp([this] { isCapturing(mStream) ? watchCapture(mStream) : void(); });
-    pthread_rwlock_unlock(&gCaptureChanges);
+    if (isDriverInherited())
+    {
+        return;
+    }
+    cleanUp(
+        [this]
+        {
+            if (isInActiveCapture(mStream))
+            {
+                watchCapture(mStream);
+            }
+        });
+    auto const lock = lockForChange();
+    guardedStreams().erase(this);
 }
 
 } // namespace tensorhold

@@ -2,10 +2,11 @@
 
 #include "device/capture.h"
 #include "device/context.h"
-#include "device/openCaptures.h"
 #include "device/steadyCaptures.h"
 
-#include <algorithm>
+#include <unistd.h>
+
+#include <cstdlib>
 #include <mutex>
 #include <vector>
 
@@ -49,7 +50,7 @@ std::shared_ptr<Fence> Fence::afterStream(CUstream stream, int device)
 {
     DeviceGuard const guard{device};
     SteadyCaptures const steady;
-    if (touchesCapture(stream))
+    if (steady.forbidsStream(stream) || touchesCapture(stream))
     {
         return nullptr;
     }
@@ -63,7 +64,7 @@ std::shared_ptr<Fence> Fence::afterDevice(int device)
 {
     DeviceGuard const guard{device};
     SteadyCaptures const steady;
-    if (hasWatchedCapture(device))
+    if (steady.forbidsDevice(device))
     {
         return nullptr;
     }
@@ -75,6 +76,17 @@ std::shared_ptr<Fence> Fence::afterDevice(int device)
     }
     check(result, "cuCtxRecordEvent");
     return fence;
+}
+
+void Fence::awaitDevice(int device)
+{
+    // The driver waits for the device before it unpins memory. That needs no GPU memory, so it works on a full card.
+    auto const size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    std::unique_ptr<void, decltype(&std::free)> const page{std::aligned_alloc(size, size), &std::free};
+    DeviceGuard const guard{device};
+    RelaxedCapture const relaxed;
+    check(driver().memHostRegister(page.get(), size, 0), "waiting for the device: cuMemHostRegister");
+    check(driver().memHostUnregister(page.get()), "waiting for the device: cuMemHostUnregister");
 }
 
 Fence::Fence(int device)
@@ -108,20 +120,11 @@ Fence::~Fence()
         });
 }
 
-void Fence::join(std::shared_ptr<Fence> other)
-{
-    mJoined.push_back(std::move(other));
-}
-
 bool Fence::hasPassed()
 {
     if (mPassed.load(std::memory_order_acquire))
     {
         return true;
-    }
-    if (!std::ranges::all_of(mJoined, &Fence::hasPassed))
-    {
-        return false;
     }
     RelaxedCapture const relaxed;
     auto const result = driver().eventQuery(mEvent);
@@ -138,7 +141,6 @@ void Fence::synchronize()
 {
     if (!mPassed.load(std::memory_order_acquire))
     {
-        std::ranges::for_each(mJoined, &Fence::synchronize);
         RelaxedCapture const relaxed;
         check(driver().eventSynchronize(mEvent), "cuEventSynchronize");
         mPassed.store(true, std::memory_order_release);
@@ -147,10 +149,6 @@ void Fence::synchronize()
 
 void Fence::holdBack(CUstream stream) const
 {
-    for (auto const& other : mJoined)
-    {
-        other->holdBack(stream);
-    }
     check(driver().streamWaitEvent(stream, mEvent, CU_EVENT_WAIT_DEFAULT), "cuStreamWaitEvent");
 }
 

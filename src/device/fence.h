@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <memory>
-#include <vector>
 
 namespace tensorhold
 {
@@ -17,22 +16,23 @@ namespace detail
 class Fence
 {
 public:
-    //! Behind the work queued on `stream`, a stream of `device`. Null if the stream is capturing, or is the
-    //! legacy stream while a blocking stream captures.
+    //! Behind the work queued on `stream`, a stream of `device`. Null if the stream is capturing or under another
+    //! thread's CaptureGuard, and for the legacy stream if a blocking stream is.
     [[nodiscard]] static std::shared_ptr<Fence> afterStream(CUstream stream, int device);
 
     //! Behind all work queued on `device`. Null if any stream of the device is capturing. Unless that capture is
-    //! watched, it is then ruined.
+    //! watched or guarded, it is then ruined.
     [[nodiscard]] static std::shared_ptr<Fence> afterDevice(int device);
+
+    //! Blocks the host until the work queued on `device` is done. Unlike a wait for afterDevice, this harms no capture,
+    //! not even one that the library has never heard of. But other threads' launches may stall meanwhile.
+    static void awaitDevice(int device);
 
     //! Not yet placed: use the functions above.
     explicit Fence(int device);
     Fence(Fence const&) = delete;
     Fence& operator=(Fence const&) = delete;
     ~Fence();
-
-    //! Makes this point lie behind `other` too. Only before the fence is shared.
-    void join(std::shared_ptr<Fence> other);
 
     [[nodiscard]] bool hasPassed();
     //! Blocks the host.
@@ -43,7 +43,6 @@ public:
 private:
     int mDevice;
     CUevent mEvent{};
-    std::vector<std::shared_ptr<Fence>> mJoined;
     std::atomic<bool> mPassed{false};
 };
 

@@ -53,39 +53,6 @@ void StreamState::synchronize()
 
 std::shared_ptr<Fence> StreamState::fence()
 {
-    std::scoped_lock const lock{mGuestMutex};
-    std::erase_if(
-        mGuests, [](Guest const& guest) { return guest.fence ? guest.fence->hasPassed() : guest.state.expired(); });
-    auto fence = ownFence();
-    if (!fence || isClosed())
-    {
-        return fence;
-    }
-    for (auto& guest : mGuests)
-    {
-        if (auto const state = guest.state.lock(); state && !guest.fence)
-        {
-            guest.fence = state->ownFence();
-        }
-        if (!guest.fence)
-        {
-            return nullptr;
-        }
-        fence->join(guest.fence);
-    }
-    return fence;
-}
-
-void StreamState::addGuest(StreamState& guest)
-{
-    std::scoped_lock const lock{mGuestMutex};
-    auto const known = std::ranges::find(mGuests, &guest, [](Guest const& each) { return each.state.lock().get(); });
-    auto& entry = known != mGuests.end() ? *known : mGuests.emplace_back();
-    entry = {guest.weak_from_this(), nullptr};
-}
-
-std::shared_ptr<Fence> StreamState::ownFence()
-{
     std::scoped_lock const lock{mMutex};
     return isClosed() ? mLastFence : Fence::afterStream(mStream, mDevice);
 }

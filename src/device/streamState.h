@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 namespace tensorhold
 {
@@ -53,10 +52,6 @@ public:
     //! place none.
     [[nodiscard]] std::shared_ptr<Fence> fence();
 
-    //! Makes all later fences lie behind the work queued on `guest` so far, without making this stream wait for it.
-    //! There is no fence while that work cannot get one. A synchronize does not cover it.
-    void addGuest(StreamState& guest);
-
     [[nodiscard]] bool isCapturing();
 
     //! Asks every stream on `device` that has a state, whether or not a pool has met it.
@@ -71,14 +66,6 @@ public:
     }
 
 private:
-    struct Guest
-    {
-        std::weak_ptr<StreamState> state;
-        std::shared_ptr<Fence> fence; //!< Null until one is asked for.
-    };
-
-    [[nodiscard]] std::shared_ptr<Fence> ownFence();
-
     CUstream mStream;
     int mDevice;
     std::atomic<std::uint64_t> mEpoch{1};
@@ -86,8 +73,6 @@ private:
     std::atomic<bool> mClosed{false};
     std::mutex mMutex; //!< Keeps the handle alive during fence().
     std::shared_ptr<Fence> mLastFence;
-    std::mutex mGuestMutex; //!< Taken before any state's mMutex.
-    std::vector<Guest> mGuests;
 };
 
 } // namespace detail

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <set>
 
 namespace tensorhold
 {
@@ -212,17 +213,28 @@ bool waitForQueued(Uses const& uses)
     {
         return true;
     }
+    // A garbage collector may call this in the middle of anybody's capture, so no fence is placed on a whole device.
     bool areDone = true;
-    detail::pool::DeviceFences deviceFences;
+    detail::pool::DeviceFences none{false};
+    std::set<int> idleDevices;
     for (auto const& use : uses)
     {
-        if (auto const fence = use.end.fence(deviceFences))
+        if (auto const fence = use.end.fence(none))
         {
             fence->synchronize();
         }
+        else if (auto const device = use.end.getDevice(); use.end.waitsForWholeDevice()
+                 && (idleDevices.contains(device) || !detail::pool::hasKnownCapture(device)))
+        {
+            if (idleDevices.insert(device).second)
+            {
+                Fence::awaitDevice(device);
+            }
+            use.end = {};
+        }
         else
         {
-            areDone = areDone && use.end.getDevice() < 0;
+            areDone = areDone && device < 0;
         }
     }
     return areDone;

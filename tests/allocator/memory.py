@@ -62,6 +62,16 @@ def room_for(size):
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
+@contextlib.contextmanager
+def external_stream():
+    handle = ctypes.c_void_p()
+    assert call_driver("cuStreamCreate", ctypes.addressof(handle), 1) == 0
+    try:
+        yield torch.cuda.ExternalStream(handle.value)
+    finally:
+        assert call_driver("cuStreamDestroy_v2", handle.value) == 0
+
+
 def check_snapshot(asleep=0):
     """Compares the snapshot with the statistics, and returns it."""
     segments = torch.cuda.memory_snapshot()

@@ -24,15 +24,6 @@ def test_new_streams_strand_nothing():
     assert torch.cuda.max_memory_reserved() - before <= 3.7 * GIB
 
 
-def test_streams_with_queued_work_strand_little():
-    before = torch.cuda.memory_reserved()
-    for _ in range(4):
-        with torch.cuda.stream(stream := torch.cuda.Stream()):
-            delay(stream.cuda_stream)
-            empty(GIB)
-    assert torch.cuda.max_memory_reserved() - before <= 2.1 * GIB
-
-
 def test_holes_between_live_blocks_serve_a_large_request():
     blocks = []
     with room_for(2 * GIB):

@@ -62,7 +62,7 @@ struct Rig
         [this](int) -> DevicePool& { return pool; }};
 };
 
-TEST(FrameworkAllocator, KeepsABlockFromAThirdStreamUntilTheFreeingStreamIsDone)
+TEST(FrameworkAllocator, KeepsABlockWithItsStreamUntilTheWholeDeviceIsDone)
 {
     CudaStream const owner;
     CudaStream const third;
@@ -70,12 +70,12 @@ TEST(FrameworkAllocator, KeepsABlockFromAThirdStreamUntilTheFreeingStreamIsDone)
     Rig rig;
     auto const block = rig.allocator.allocate(kLarge, on(owner));
     filled(spanOf(block), 1, owner);
-    tCurrent = consumer.get();
     rig.allocator.free(block.address);
     for (int attempt = 0; attempt < 3; ++attempt)
     {
         require(cuStreamSynchronize(owner.get()));
         filled(spanOf(rig.allocator.allocate(kLarge, on(third))), 2, third);
+        filled({rig.pool.allocate(kLarge, third), kLarge}, 3, third);
         EXPECT_TRUE(holds(spanOf(block), 1));
     }
     EXPECT_EQ(rig.allocator.allocate(kLarge, on(owner)).address, block.address);

@@ -85,10 +85,10 @@ def is_busy(stream):
     return call_driver("cuStreamQuery", stream.handle) != 0
 
 
-def delay(handle):
-    """Makes a stream's later work start 100 ms late. Needs no Python thread, so it is safe around any call."""
+def delay(handle, milliseconds=100):
+    """Makes a stream's later work start late. Needs no Python thread, so it is safe around any call."""
     usleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p).value
-    assert call_driver("cuLaunchHostFunc", handle, usleep, 100_000) == 0
+    assert call_driver("cuLaunchHostFunc", handle, usleep, milliseconds * 1000) == 0
 
 
 @functools.cache

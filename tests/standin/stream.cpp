@@ -166,7 +166,7 @@ CUresult cuStreamDestroy(CUstream handle)
 
 CUresult cuStreamGetFlags(CUstream stream, unsigned int* flags)
 {
-    return call([&] { out(flags) = streamOf(stream)->flags; });
+    return call([&] { out(flags) = uncaptured(stream)->flags; });
 }
 
 CUresult cuStreamGetPriority(CUstream stream, int* priority)

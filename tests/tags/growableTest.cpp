@@ -56,6 +56,24 @@ TEST(Growable, GivesHostPagesBackUnlessTheyAreKept)
     EXPECT_EQ(pool.getStats().reservedBytes, 0);
 }
 
+TEST(Growable, CannotBeReachedThroughThePoolsOwnCalls)
+{
+    DevicePool pool;
+    CudaStream const stream;
+    GrowableTensor tensor{bytesShape(kMiB), kGibibyte, kByte, pool};
+    fill(spanOf(tensor), 1, stream);
+    EXPECT_THROW_WITH(pool.free(tensor.data(), stream), Error, "is growable memory");
+    for (std::uint32_t const guess : {1U, 2U, (1U << 31) + 1, (1U << 31) + 2})
+    {
+        EXPECT_THROW_WITH(pool.allocate(kMiB, stream, ArenaId{guess}), Error, "has no arena");
+        EXPECT_THROW_WITH(pool.destroyArena(ArenaId{guess}), Error, "has no arena");
+    }
+    tensor.resize(4 * kMiB);
+    stream.synchronize();
+    EXPECT_TRUE(holds({tensor.data(), kMiB}, 1));
+    pool.validate();
+}
+
 TEST(Growable, GrowsUnderQueuedWorkAndACapturedGraph)
 {
     DevicePool pool;

@@ -8,9 +8,9 @@ namespace tensorhold
 
 //! Hold one around the CUDA call with which `stream` begins, joins or ends a graph capture, if other threads may use
 //! Tensorhold at that moment. They record events on streams and devices, which then ruins the capture or crashes the
-//! driver. With the guard they wait, and afterwards know of the capture.
+//! driver. With the guard they do without those events, and afterwards know of the capture.
 //!
-//! Make no call of Tensorhold's while it lives, and destroy it on the thread that made it.
+//! Its own thread may use Tensorhold meanwhile, as PyTorch's `capture_begin` does. Destroy it on that thread.
 class TENSORHOLD_API CaptureGuard
 {
 public:

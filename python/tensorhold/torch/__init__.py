@@ -15,7 +15,6 @@ from tensorhold.torch._sharing import send_tickets as _send_tickets
 __all__ = ["install", "is_installed", "load_file", "make_group", "registrable_pool"]
 
 _TESTED = (2, 11)
-_PATIENCE_MS = 200
 _MOST_PATIENCE_MS = 3_600_000
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING")
 
@@ -93,7 +92,7 @@ def _check_version(version: str, cuda: str | None) -> None:
 
 
 def _read_patience() -> int:
-    text = os.environ.get("TENSORHOLD_PATIENCE_MS", "").strip() or str(_PATIENCE_MS)
+    text = os.environ.get("TENSORHOLD_PATIENCE_MS", "").strip() or "0"
     if not (text.isdecimal() and len(text) < 10 and int(text) <= _MOST_PATIENCE_MS):
         raise Error(f"TENSORHOLD_PATIENCE_MS is a whole number from 0 to {_MOST_PATIENCE_MS}, not {text!r}")
     return int(text)

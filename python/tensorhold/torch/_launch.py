@@ -1,37 +1,11 @@
 """Installs as soon as a program imports PyTorch, so that what it sets before that import still counts."""
 
-import importlib.util
 import multiprocessing.spawn
-import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
+from tensorhold._imports import after_import
 from tensorhold.torch import install
-
-
-class _InstallAfterImport:
-    def __init__(self) -> None:
-        self._is_searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "torch" or self._is_searching:
-            return None
-        self._is_searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._is_searching = False
-        if spec is not None and spec.loader is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_install(module: ModuleType) -> None:
-                execute(module)
-                install()
-
-            spec.loader.exec_module = execute_and_install  # type: ignore[method-assign]
-        return spec
 
 
 class _ArrangeOnArrival:
@@ -41,10 +15,7 @@ class _ArrangeOnArrival:
 
 def arrange_install() -> None:
     """For this process, and those that `multiprocessing` spawns from it, which would run a first line again too."""
-    if "torch" in sys.modules:
-        install()
-    else:
-        sys.meta_path.insert(0, _InstallAfterImport())
+    after_import("torch", lambda _torch: install())
     prepare = multiprocessing.spawn.get_preparation_data
 
     def prepare_with_install(name: str) -> dict[str, Any]:

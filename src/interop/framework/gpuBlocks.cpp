@@ -14,6 +14,11 @@ namespace tensorhold::detail::framework
 namespace
 {
 
+//! A program need not tell the framework that a block is read on another stream, if it makes the block's own stream
+//! wait before that reuses it. So nothing else may have a freed block until the whole device has finished the work
+//! before.
+constexpr auto kUsedBy = pool::UsedBy::kANY_STREAM;
+
 struct Instances
 {
     std::mutex mutex;
@@ -76,7 +81,8 @@ GpuAllocator::State::Records::iterator GpuAllocator::State::recordContaining(voi
             records, [address](auto const& entry) { return rangeOf(entry.second.block).contains(toAddress(address)); });
 }
 
-Block const& GpuAllocator::State::add(Device& device, PrivatePool* pool, Range addresses, Block const& request)
+GpuAllocator::State::Record& GpuAllocator::State::add(
+    Device& device, PrivatePool* pool, Range addresses, Block const& request)
 {
     auto* const address = toPointer(addresses.begin);
     Records::iterator entry;
@@ -98,7 +104,7 @@ Block const& GpuAllocator::State::add(Device& device, PrivatePool* pool, Range a
     record.device = &device;
     record.pool = pool;
     count(device.stats, record.block, 1);
-    return record.block;
+    return record;
 }
 
 GpuAllocator::State::Record& GpuAllocator::State::remove(Records::iterator record)
@@ -123,16 +129,28 @@ Block GpuAllocator::State::tryAllocate(Lock& guard, Device& device, Block const&
             grow(guard, device, pool, request.size, stream);
             addresses = pool.take(request.size, stream.handle);
         }
-        return add(device, &pool, addresses, request);
+        return add(device, &pool, addresses, request).block;
     }
 
     auto const ref = streams.of(stream);
     Address address{};
+    std::unique_ptr<pool::Timeline const> timeline;
     {
         Unlocked const unlocked{guard};
-        address = toAddress(device.pool.allocate(request.size, ref));
+        auto& core = pool::PoolCore::of(device.pool);
+        if (Streams::isLasting(ref))
+        {
+            address = core.allocate(request.size, ref, ArenaId::kDEFAULT, kUsedBy);
+        }
+        else
+        {
+            timeline = std::make_unique<pool::Timeline>(ref, device.index, kUsedBy);
+            address = core.allocate(request.size, *timeline, ArenaId::kDEFAULT);
+        }
     }
-    return add(device, nullptr, {address, address + request.size}, request);
+    auto& record = add(device, nullptr, {address, address + request.size}, request);
+    record.timeline = std::move(timeline);
+    return record.block;
 }
 
 std::optional<Block> GpuAllocator::State::borrow(Device& device, Block const& request)
@@ -149,7 +167,7 @@ std::optional<Block> GpuAllocator::State::borrow(Device& device, Block const& re
         if (auto const addresses = pool.isLending ? pool.take(request.size, request.stream.handle) : Range{};
             !addresses.empty())
         {
-            return add(device, &pool, addresses, request);
+            return add(device, &pool, addresses, request).block;
         }
     }
     return std::nullopt;
@@ -234,24 +252,23 @@ Block GpuAllocator::free(void* address)
         return block;
     }
 
-    auto const stream = block.stream;
-    auto const current = state.currentStream(device.index);
-    bool const isElsewhere = stream.handle != current.handle;
-    if (isElsewhere && !(stream.isLasting && current.isLasting))
-    {
-        // A stream that may have died must not be named to the driver, and one that may die cannot be asked later.
-        guard.unlock();
-        State::freeAfterDevice(device, toAddress(address));
-        return block;
-    }
-    auto const ref = state.streams.of(stream);
-    if (isElsewhere)
-    {
-        // Programs get away with unannounced use on the freeing stream where only the allocating one reuses a block.
-        Streams::stateOf(ref).addGuest(Streams::stateOf(state.streams.of(current)));
-    }
+    auto const timeline = std::move(record.timeline);
+    auto const ref = state.streams.of(block.stream);
     guard.unlock();
-    device.pool.free(address, ref);
+    auto& core = pool::PoolCore::of(device.pool);
+    // A stream that may be gone must not be named to the driver. The current one is alive.
+    if (!timeline || (state.currentStream(device.index).handle == ref.get() && !isSurelyNotCapturing(ref.get())))
+    {
+        core.free(toAddress(address), ref, kUsedBy);
+    }
+    else if (timeline->is(pool::Timeline::Kind::kCAPTURE))
+    {
+        State::freeAfterDevice(device, toAddress(address));
+    }
+    else
+    {
+        core.free(toAddress(address), *timeline);
+    }
     return block;
 }
 

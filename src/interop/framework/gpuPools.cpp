@@ -117,8 +117,9 @@ void GpuAllocator::beginRoute(Stream current, PoolId pool, Filter filter)
         watched = CudaStream::vouchFor(current.handle, current.device);
     }
     auto& target = mState->poolAt(current.device, pool, "beginRoute");
-    mState->deviceAt(current.device)
-        .routes.push_back({&target, std::move(filter), std::this_thread::get_id(), std::move(watched)});
+    auto& device = mState->deviceAt(current.device);
+    logFailure([&] { pool::PoolCore::of(device.pool).fenceFreedMemory(); });
+    device.routes.push_back({&target, std::move(filter), std::this_thread::get_id(), std::move(watched)});
 }
 
 void GpuAllocator::endRoute(int device, PoolId pool)

@@ -68,6 +68,8 @@ struct GpuAllocator::State
         Block block;
         Device* device{};
         PrivatePool* pool{}; //!< Null for ordinary memory.
+        //! That of a stream that is not lasting, and so may be gone when the block is freed.
+        std::unique_ptr<pool::Timeline const> timeline{};
     };
 
     using Records = std::unordered_map<void const*, Record>;
@@ -77,7 +79,7 @@ struct GpuAllocator::State
     [[nodiscard]] Device& deviceAt(int index);
     [[nodiscard]] Records::iterator recordContaining(void const* address);
     //! Fills in the address and size of `request`, and makes it live.
-    Block const& add(Device& device, PrivatePool* pool, Range addresses, Block const& request);
+    Record& add(Device& device, PrivatePool* pool, Range addresses, Block const& request);
     //! The result is valid while the lock is held, and until the next add.
     [[nodiscard]] Record& remove(Records::iterator record);
     [[nodiscard]] Block tryAllocate(Lock& guard, Device& device, Block const& request);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/capture.h"
 #include "tensorhold/device/cudaStream.h"
 #include "tensorhold/interop/framework/types.h"
 
@@ -14,6 +15,12 @@ class Streams
 public:
     //! Valid as long as this object, and for a stream that is not lasting, during the call that named it.
     [[nodiscard]] StreamRef of(Stream stream);
+
+    //! For a result of `of`.
+    [[nodiscard]] static bool isLasting(StreamRef stream) noexcept
+    {
+        return detail::stateOf(stream) != nullptr || isLegacyStream(stream.get());
+    }
 
     //! For a lasting stream.
     [[nodiscard]] static StreamState& stateOf(StreamRef stream);

@@ -87,7 +87,7 @@ Address PoolCore::addGrowable(std::size_t maxBytes)
     }
     eraseAbandonedArenas();
 
-    auto const arena = addArena(mDevice >= 0 && tag != 0 && tagOf(tag).isSleepable ? tag : 0);
+    auto const arena = addHiddenArena(mDevice >= 0 && tag != 0 && tagOf(tag).isSleepable ? tag : 0);
     auto& zone = mArenas.at(arena)[kLARGE];
     zone.isGrowable = true;
     try

@@ -143,11 +143,16 @@ void HeldBlocks::setAside(Range block, Timeline const& timeline)
     {
         mRecords[block.begin].uses.push_back({timeline.getKey(), timeline.mark()});
     }
+    bool const goesHome = timeline.spansDevice() && !timeline.is(Kind::kCAPTURE);
     // For a capture, this stands for what the stream ran before it.
-    auto& record = markFreed(block, {timeline.getKey(), timeline.markLater(), true});
+    auto& record = markFreed(block, {timeline.getKey(), timeline.markLater(), true, goesHome});
+    if (goesHome)
+    {
+        record.home = timeline;
+    }
     for (auto& use : record.uses)
     {
-        if (timeline.is(Kind::kFOREIGN) && use.timeline == timeline.getKey())
+        if (timeline.is(Kind::kFOREIGN) && !goesHome && use.timeline == timeline.getKey())
         {
             use.end = timeline.mark();
         }
@@ -220,7 +225,7 @@ void HeldBlocks::erase(Address block)
     mRecords.erase(found);
 }
 
-void HeldBlocks::collect(DeviceFences& deviceFences, std::function<void(Range)> const& release)
+void HeldBlocks::collect(DeviceFences& deviceFences, std::function<void(Range, Timeline const*)> const& release)
 {
     if (auto const gone = GraphLifetime::goneCount(); std::exchange(mGraphsGone, gone) != gone)
     {
@@ -232,8 +237,14 @@ void HeldBlocks::collect(DeviceFences& deviceFences, std::function<void(Range)> 
 
     // Once a stream is found to lag, its later fences are not worth a query.
     std::set<Timeline::Key> lagging;
+    DeviceFences none{false};
     auto const isOver = [&](Use& use)
     {
+        if (use.isUnannounced)
+        {
+            static_cast<void>(use.end.poll(none));
+            return true;
+        }
         if (!use.end.wasReached() && !lagging.contains(use.timeline) && !use.end.poll(deviceFences)
             && !use.end.waitsForWholeDevice())
         {
@@ -251,7 +262,9 @@ void HeldBlocks::collect(DeviceFences& deviceFences, std::function<void(Range)> 
     mAwaitingFences = std::move(waiting);
     for (auto const block : over)
     {
-        release(mRecords.at(block).freed);
+        auto const& record = mRecords.at(block);
+        bool const isIdle = std::ranges::all_of(record.uses, [](Use const& use) { return use.end.wasReached(); });
+        release(record.freed, isIdle ? nullptr : &record.home.value());
         erase(block);
     }
 }

@@ -66,8 +66,9 @@ public:
 
     [[nodiscard]] Reasons explain() const;
 
-    //! Calls `release` with each freed block whose wait is over, and forgets it.
-    void collect(DeviceFences& deviceFences, std::function<void(Range)> const& release);
+    //! Calls `release` with each freed block whose wait is over, and forgets it. If that gets a timeline too, the block
+    //! still waits for the whole device, and only that timeline may have it meanwhile.
+    void collect(DeviceFences& deviceFences, std::function<void(Range, Timeline const*)> const& release);
 
     //! The freed blocks that wait for nothing but fences.
     [[nodiscard]] std::vector<Waiting> listWaiting(DeviceFences& deviceFences);
@@ -96,6 +97,7 @@ private:
         Timeline::Key timeline;
         Milestone end;
         bool untilFreed{};
+        bool isUnannounced{}; //!< Stands for any work on the device. The block's home need not wait for it.
     };
 
     struct Record
@@ -105,6 +107,7 @@ private:
         std::size_t holdsOnPages{}; //!< Among those.
         std::shared_ptr<GraphLifetime const> origin;
         std::vector<Use> uses;
+        std::optional<Timeline> home; //!< The timeline that freed it, if that spans the device.
     };
 
     //! Without the uses that are over, and with one for all that wait for the same whole device.

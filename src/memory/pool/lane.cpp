@@ -7,7 +7,7 @@ namespace tensorhold::detail::pool
 {
 
 Lane::Lane(Timeline timeline, ArenaId arena)
-    : mState{timeline.is(Timeline::Kind::kKNOWN) ? timeline.getState() : nullptr}
+    : mState{timeline.is(Timeline::Kind::kKNOWN) && !timeline.spansDevice() ? timeline.getState() : nullptr}
     , mTimeline{std::move(timeline)}
     , mArena{arena}
 {
@@ -36,7 +36,12 @@ Milestone Lane::mark() const
     {
         return Milestone::ofStream(mState->shared_from_this(), mEpoch);
     }
-    return mTimeline.is(Timeline::Kind::kFOREIGN) ? mLatest : mTimeline.mark();
+    return mTimeline.is(Timeline::Kind::kFOREIGN) && !mTimeline.spansDevice() ? mLatest : mTimeline.mark();
+}
+
+Milestone Lane::getLastWork() const
+{
+    return hasOpenWork() || mSealed.empty() ? mark() : mSealed.back().milestone;
 }
 
 bool Lane::isBusy(SizeClass sizeClass, Range range) const noexcept
@@ -83,6 +88,13 @@ void Lane::seal(Milestone milestone)
 
 void Lane::poll(DeviceFences& deviceFences)
 {
+    for (auto& sealed : mSealed)
+    {
+        if (sealed.milestone.waitsForWholeDevice())
+        {
+            static_cast<void>(sealed.milestone.fence(deviceFences));
+        }
+    }
     while (!mSealed.empty() && mSealed.front().milestone.poll(deviceFences))
     {
         mSealed.erase(mSealed.begin());
@@ -93,7 +105,11 @@ void Lane::poll(DeviceFences& deviceFences)
         return;
     }
     auto milestone = mark();
-    milestone.place();
+    if (!milestone.fence(deviceFences) && milestone.waitsForWholeDevice())
+    {
+        // A capture forbids the fence, and sealing without one would gain nothing.
+        return;
+    }
     if (mSealed.empty() && milestone.poll(deviceFences))
     {
         clearBusy();

@@ -82,6 +82,9 @@ public:
     //! The end of all the work that may use this lane's ranges.
     [[nodiscard]] Milestone mark() const;
 
+    //! The end of the work that may use the ranges that are busy now. Unlike mark, it may have its fence already.
+    [[nodiscard]] Milestone getLastWork() const;
+
     //! All the free ranges of a class, merged. The caller may add to them.
     [[nodiscard]] RangeAllocator& stock(SizeClass sizeClass);
 
@@ -94,7 +97,7 @@ public:
     //! Moves the ranges that no queued work uses to `idle`. Returns whether there were any.
     bool surrender(SizeClass sizeClass, RangeAllocator& idle);
 
-    //! Takes all of `other`'s ranges, once this timeline waits for other.mark() and noteWork has been called.
+    //! Takes all of `other`'s ranges, once this timeline waits for other.getLastWork() and noteWork has been called.
     void inherit(Lane& other);
 
     [[nodiscard]] bool empty() const noexcept
@@ -142,7 +145,7 @@ private:
     void seal(Milestone milestone);
     [[nodiscard]] RangeCover allBusy(SizeClass sizeClass) const;
 
-    StreamState* mState;    //!< Set for a known stream outside capture.
+    StreamState* mState;    //!< Set for a known stream outside capture, if the milestones are its own.
     std::uint64_t mEpoch{}; //!< That stream's, when a range last became busy.
     bool mHasRecent{};
     std::array<Stock, 2> mStocks;

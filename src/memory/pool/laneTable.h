@@ -13,27 +13,27 @@ namespace tensorhold::detail::pool
 class LaneTable
 {
 public:
-    using Lanes = std::map<std::pair<Timeline::Key, ArenaId>, Lane>;
+    using Lanes = std::map<std::pair<Timeline::LaneKey, ArenaId>, Lane>;
 
     //! The lane of a known stream outside capture, or of the host for null. Null unless it was looked up lately.
-    [[nodiscard]] Lane* findRecent(StreamState const* stream, ArenaId arena) const noexcept
+    [[nodiscard]] Lane* findRecent(StreamState const* stream, UsedBy usedBy, ArenaId arena) const noexcept
     {
-        auto const& recent = mRecent[slotOf(stream, arena)];
+        auto const& recent = mRecent[slotOf(stream, usedBy, arena)];
         return recent.stream == stream && recent.arena == arena ? recent.lane : nullptr;
     }
 
     [[nodiscard]] Lane* find(Timeline const& timeline, ArenaId arena)
     {
-        auto const found = mLanes.find({timeline.getKey(), arena});
+        auto const found = mLanes.find({timeline.getLaneKey(), arena});
         return found != mLanes.end() ? &found->second : nullptr;
     }
 
     [[nodiscard]] Lane& findOrAdd(Timeline const& timeline, ArenaId arena)
     {
-        auto& lane = mLanes.try_emplace({timeline.getKey(), arena}, timeline, arena).first->second;
+        auto& lane = mLanes.try_emplace({timeline.getLaneKey(), arena}, timeline, arena).first->second;
         if (!mIsWatched && (timeline.is(Timeline::Kind::kKNOWN) || timeline.is(Timeline::Kind::kHOST)))
         {
-            mRecent[slotOf(timeline.getState(), arena)] = {timeline.getState(), arena, &lane};
+            mRecent[slotOf(timeline.getState(), timeline.getUsedBy(), arena)] = {timeline.getState(), arena, &lane};
         }
         return lane;
     }
@@ -69,12 +69,14 @@ private:
         Lane* lane;
     };
 
-    [[nodiscard]] static std::size_t slotOf(StreamState const* stream, ArenaId arena) noexcept
+    //! Each kind of use has one half of the slots, so a slot need not say which it is for.
+    [[nodiscard]] static std::size_t slotOf(StreamState const* stream, UsedBy usedBy, ArenaId arena) noexcept
     {
-        return hashToBits(reinterpret_cast<std::uint64_t>(stream) + static_cast<std::uint64_t>(arena), kRecentBits);
+        return (static_cast<std::size_t>(usedBy) << kRecentBits)
+            + hashToBits(reinterpret_cast<std::uint64_t>(stream) + static_cast<std::uint64_t>(arena), kRecentBits);
     }
 
-    std::array<Recent, std::size_t{1} << kRecentBits> mRecent{};
+    std::array<Recent, std::size_t{2} << kRecentBits> mRecent{};
     Lanes mLanes;
     bool mIsWatched{};
 };

@@ -82,7 +82,7 @@ std::string PoolCore::describeContents(Timeline const* caller)
         {
             for (auto const range : lane.stock(zone.sizeClass).list())
             {
-                bool const isOthers = caller == nullptr || key.first != caller->getKey();
+                bool const isOthers = caller == nullptr || key.first != caller->getLaneKey();
                 (graph ? kept.graphs : kept.streams)
                     += isOthers && !zone.isDormant && lane.isBusy(zone.sizeClass, range) ? range.size() : 0;
             }

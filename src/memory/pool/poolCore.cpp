@@ -16,6 +16,14 @@ namespace tensorhold::detail::pool
 namespace
 {
 
+//! Set in the id of each arena that the pool keeps to itself.
+constexpr std::uint32_t kHiddenArenaBit = std::uint32_t{1} << 31;
+
+bool isHidden(ArenaId arena) noexcept
+{
+    return (static_cast<std::uint32_t>(arena) & kHiddenArenaBit) != 0;
+}
+
 int deviceOf(PoolOptions const& options)
 {
     if (options.pages == PageKind::kHOST)
@@ -91,9 +99,9 @@ inline bool PoolCore::isQuick(StreamRef stream, StreamState*& state) const noexc
     return isLegacyStream(stream.get()) && (stream.getDevice() < 0 || stream.getDevice() == mDevice);
 }
 
-Timeline PoolCore::timelineOf(StreamRef stream, int defaultDevice) const
+Timeline PoolCore::timelineOf(StreamRef stream, int defaultDevice, UsedBy usedBy) const
 {
-    return mDevice < 0 ? Timeline{} : Timeline{stream, defaultDevice};
+    return mDevice < 0 ? Timeline{} : Timeline{stream, defaultDevice, usedBy};
 }
 
 inline void PoolCore::addBlock(Block block) noexcept
@@ -164,16 +172,17 @@ inline bool PoolCore::admitsQuickly(Label label, std::size_t bytes, ArenaId& are
     return state.tag->hasRoom(state.getLimitedBytes(), bytes);
 }
 
-Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
+Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy)
 {
     // Work on one stream runs in order, so its own freed blocks need no event.
-    if (StreamState* state = nullptr; bytes - 1 < kLargestBlock && isQuick(stream, state)) [[likely]]
+    if (StreamState* state = nullptr; bytes - 1 < kLargestBlock && !isHidden(arena) && isQuick(stream, state))
+        [[likely]]
     {
         auto const label = currentTagLabel();
         auto home = arena;
         std::scoped_lock const guard{mLock};
         auto* const lane
-            = label.tag == 0 || admitsQuickly(label, bytes, home) ? mLanes.findRecent(state, home) : nullptr;
+            = label.tag == 0 || admitsQuickly(label, bytes, home) ? mLanes.findRecent(state, usedBy, home) : nullptr;
         if (lane != nullptr && !mGrowth.isPollDue(mStats.allocations)) [[likely]]
         {
             if (auto const address = lane->take(roundUp(bytes, kBlockAlignment))) [[likely]]
@@ -183,12 +192,16 @@ Address PoolCore::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
             }
         }
     }
-    return bytes == 0 ? 0 : allocateSlowly(bytes, stream, arena);
+    return bytes == 0 ? 0 : allocateSlowly(bytes, stream, arena, usedBy);
 }
 
-[[gnu::noinline]] Address PoolCore::allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena)
+[[gnu::noinline]] Address PoolCore::allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy)
 {
-    auto const timeline = timelineOf(stream, mDevice);
+    return allocate(bytes, timelineOf(stream, mDevice, usedBy), arena);
+}
+
+Address PoolCore::allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena)
+{
     return releasingOverdueIfShort(mDevice >= 0,
         [&] { return mIsChecked ? allocateGuarded(timeline, bytes, arena) : allocateOn(timeline, bytes, arena); });
 }
@@ -231,7 +244,7 @@ Address PoolCore::allocateOn(Timeline const& timeline, std::size_t bytes, ArenaI
     }
 }
 
-void PoolCore::free(Address address, StreamRef stream)
+void PoolCore::free(Address address, StreamRef stream, UsedBy usedBy)
 {
     if (StreamState* state = nullptr; address != 0 && isQuick(stream, state)) [[likely]]
     {
@@ -239,8 +252,8 @@ void PoolCore::free(Address address, StreamRef stream)
         if (auto* const region = mPages.regionOf(address)) [[likely]]
         {
             auto const block = region->blocks.at(address);
-            auto* const lane = mLanes.findRecent(state, region->zone->arena);
-            if (block.bytes != 0 && !block.hasUses && lane != nullptr) [[likely]]
+            auto* const lane = mLanes.findRecent(state, usedBy, region->zone->arena);
+            if (block.bytes != 0 && !block.hasUses && lane != nullptr && !region->zone->isGrowable) [[likely]]
             {
                 removeBlock(*region, block);
                 returnBlock(*lane, block);
@@ -250,7 +263,7 @@ void PoolCore::free(Address address, StreamRef stream)
     }
     if (address != 0 && !isInherited())
     {
-        freeSlowly(address, stream);
+        freeSlowly(address, stream, usedBy);
     }
 }
 
@@ -263,28 +276,45 @@ inline void PoolCore::returnBlock(Lane& lane, Block block)
     }
 }
 
-[[gnu::noinline]] void PoolCore::freeSlowly(Address address, StreamRef stream)
-{
-    mIsChecked ? freeGuarded(address, stream) : freeUnchecked(address, stream);
-}
-
-void PoolCore::freeUnchecked(Address address, StreamRef stream)
+[[gnu::noinline]] void PoolCore::freeSlowly(Address address, StreamRef stream, UsedBy usedBy)
 {
     // The caller is often a destructor that cannot try again, so the block is freed whatever the driver says.
+    auto const device = stream.getDevice() >= 0 ? stream.getDevice() : mDevice;
     std::optional<Timeline> timeline;
-    std::exception_ptr failure;
     try
     {
         if (mDevice < 0 || !isDriverClosed())
         {
-            timeline = timelineOf(stream, mDevice);
+            timeline = timelineOf(stream, mDevice, usedBy);
         }
     }
     catch (Error const&)
     {
-        failure = std::current_exception();
+        freeOn(address, nullptr, device);
+        throw;
     }
+    freeOn(address, timeline ? &*timeline : nullptr, device);
+}
 
+void PoolCore::free(Address address, Timeline const& timeline)
+{
+    freeOn(address, isDriverClosed() ? nullptr : &timeline, timeline.getDevice());
+}
+
+void PoolCore::freeOn(Address address, Timeline const* timeline, int device)
+{
+    if (mIsChecked)
+    {
+        freeGuarded(address, timeline, device);
+    }
+    else
+    {
+        freeUnchecked(address, timeline, device);
+    }
+}
+
+void PoolCore::freeUnchecked(Address address, Timeline const* timeline, int device)
+{
     auto const guard = lock("free");
     auto* const region = mPages.regionOf(address);
     auto const block = region != nullptr ? region->blocks.at(address) : Block{};
@@ -292,40 +322,36 @@ void PoolCore::freeUnchecked(Address address, StreamRef stream)
     {
         failNotLive(address);
     }
+    if (region->zone->isGrowable)
+    {
+        fail("DevicePool::free: {:#x} is growable memory, which is freed by destroying its owner", address);
+    }
     if (block.hasUses)
     {
         ++gUseGeneration;
     }
-    if (timeline)
+    leave(*region, block, timeline != nullptr ? timeline->getStream() : nullptr);
+    if (timeline == nullptr)
     {
-        if (!mHeld.dismissIfOnlyUsedBy(address, *timeline))
-        {
-            leave(*region, block, stream.get());
-            mHeld.setAside(block.range(), *timeline);
-            return;
-        }
-        auto& lane = mLanes.findOrAdd(*timeline, region->zone->arena);
-        try
-        {
-            lane.noteWork();
-        }
-        catch (Error const&)
-        {
-            failure = std::current_exception();
-        }
-        if (!failure)
-        {
-            leave(*region, block, stream.get());
-            returnBlock(lane, block);
-            return;
-        }
+        mHeld.setAside(block.range(), device);
+        return;
     }
-    leave(*region, block, stream.get());
-    mHeld.setAside(block.range(), stream.getDevice() >= 0 ? stream.getDevice() : mDevice);
-    if (failure)
+    if (!mHeld.dismissIfOnlyUsedBy(address, *timeline))
     {
-        std::rethrow_exception(failure);
+        mHeld.setAside(block.range(), *timeline);
+        return;
     }
+    auto& lane = mLanes.findOrAdd(*timeline, region->zone->arena);
+    try
+    {
+        lane.noteWork();
+    }
+    catch (Error const&)
+    {
+        mHeld.setAside(block.range(), device);
+        throw;
+    }
+    returnBlock(lane, block);
 }
 
 void PoolCore::failNotLive(Address address)
@@ -361,7 +387,7 @@ bool PoolCore::owns(Address address)
 PoolCore::Arena& PoolCore::arenaOf(ArenaId arena, char const* operation)
 {
     auto const found = mArenas.find(arena);
-    if (found == mArenas.end())
+    if (found == mArenas.end() || isHidden(arena))
     {
         fail("DevicePool::{}: this pool has no arena {}", operation, static_cast<std::uint32_t>(arena));
     }
@@ -371,17 +397,24 @@ PoolCore::Arena& PoolCore::arenaOf(ArenaId arena, char const* operation)
 ArenaId PoolCore::createArena()
 {
     auto const guard = lock("createArena");
-    return addArena(0);
+    ArenaId const arena{mArenasMade++};
+    addArena(arena, 0);
+    return arena;
 }
 
-ArenaId PoolCore::addArena(TagId owner)
+ArenaId PoolCore::addHiddenArena(TagId owner)
 {
-    ArenaId const arena{mArenasMade++};
+    ArenaId const arena{mArenasMade++ | kHiddenArenaBit};
+    addArena(arena, owner);
+    return arena;
+}
+
+void PoolCore::addArena(ArenaId arena, TagId owner)
+{
     for (auto& zone : mArenas.emplace(arena, Arena{Zone{arena, kSMALL}, Zone{arena, kLARGE}}).first->second)
     {
         zone.owner = owner;
     }
-    return arena;
 }
 
 void PoolCore::enablePeerAccess(int peer)

@@ -65,8 +65,15 @@ public:
         return pool.mCore;
     }
 
-    [[nodiscard]] Address allocate(std::size_t bytes, StreamRef stream, ArenaId arena);
-    void free(Address address, StreamRef stream);
+    [[nodiscard]] Address allocate(
+        std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy = UsedBy::kOWN_STREAM);
+    void free(Address address, StreamRef stream, UsedBy usedBy = UsedBy::kOWN_STREAM);
+    //! The slow paths of those two, for a caller that has the timeline. `bytes` is not 0.
+    [[nodiscard]] Address allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena);
+    void free(Address address, Timeline const& timeline);
+    //! Places the fences behind what was freed so far. During a capture there can be none for the whole device, so
+    //! only this lets a capture that is about to begin use that memory.
+    void fenceFreedMemory();
 
     //! False if no live block contains `address`.
     [[nodiscard]] bool addUse(Address address, StreamRef stream, bool untilFreed);
@@ -169,6 +176,7 @@ private:
         Fences all;
         Fences any; //!< Until one passes, or the deadline.
         std::optional<std::chrono::steady_clock::time_point> deadline;
+        int rounds{}; //!< How often the allocation has waited at the limit.
 
         void run() const;
     };
@@ -216,15 +224,20 @@ private:
     // poolCore.cpp
     [[nodiscard]] Lock lock(char const* operation);
     [[nodiscard]] bool isQuick(StreamRef stream, StreamState*& state) const noexcept;
-    [[nodiscard]] Timeline timelineOf(StreamRef stream, int defaultDevice) const;
+    [[nodiscard]] Timeline timelineOf(StreamRef stream, int defaultDevice, UsedBy usedBy = UsedBy::kOWN_STREAM) const;
+    //! Throws Error unless createArena has made it, or it is the default one.
     [[nodiscard]] Arena& arenaOf(ArenaId arena, char const* operation);
-    [[nodiscard]] Address allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena);
+    [[nodiscard]] Address allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy);
     [[nodiscard]] Address allocateOn(Timeline const& timeline, std::size_t bytes, ArenaId arena);
-    void freeSlowly(Address address, StreamRef stream);
-    void freeUnchecked(Address address, StreamRef stream);
+    void freeSlowly(Address address, StreamRef stream, UsedBy usedBy);
+    //! Without a timeline, the block waits for all work on `device`.
+    void freeOn(Address address, Timeline const* timeline, int device);
+    void freeUnchecked(Address address, Timeline const* timeline, int device);
     //! Changes `arena` to the tag's own if it has to. False leaves the request to the slow path.
     [[nodiscard]] bool admitsQuickly(Label label, std::size_t bytes, ArenaId& arena) const noexcept;
-    [[nodiscard]] ArenaId addArena(TagId owner);
+    //! For a sleepable tag or a growable block. Callers cannot name it.
+    [[nodiscard]] ArenaId addHiddenArena(TagId owner);
+    void addArena(ArenaId arena, TagId owner);
     //! Outside a hit.
     void enter(Block block, void const* stream);
     void leave(Region& region, Block block, void const* stream);
@@ -247,7 +260,7 @@ private:
     void pollAll(Lane& caller);
     //! Moves what other lanes no longer use to the idle sets: of `zone`, or of all zones for null.
     bool gatherIdle(Lane const* caller, Zone const* zone);
-    [[nodiscard]] Address waitForOthers(Miss& miss, Fences& hostWaits);
+    [[nodiscard]] Address waitForOthers(Miss& miss, HostWait& wait);
 
     // outOfMemory.cpp
     [[nodiscard]] std::string describeCeiling(std::size_t ceiling) const;
@@ -315,7 +328,7 @@ private:
     void record(recording::Action action, Block block, void const* stream = nullptr);
     void recordReservedBytes();
     [[nodiscard]] Address allocateGuarded(Timeline const& timeline, std::size_t bytes, ArenaId arena);
-    void freeGuarded(Address address, StreamRef stream);
+    void freeGuarded(Address address, Timeline const* timeline, int device);
     //! Takes the lock. False if no block was in quarantine.
     bool drainQuarantine();
 

@@ -12,6 +12,9 @@ namespace tensorhold::detail::pool
 
 using Kind = Timeline::Kind;
 
+//! Other threads may go on freeing for ever, so a request that still does not fit after this many waits is refused.
+constexpr int kMostWaitsAtTheLimit = 64;
+
 void PoolCore::HostWait::run() const
 {
     ProfilerRange const range{"wait for memory"};
@@ -50,7 +53,7 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, HostWait& wait)
     auto const isOtherAndBusy = [&](auto const& entry)
     {
         auto const& timeline = entry.second.getTimeline();
-        return timeline.getKey() != lane.getTimeline().getKey() && !timeline.is(Kind::kCAPTURE)
+        return timeline.getLaneKey() != lane.getTimeline().getLaneKey() && !timeline.is(Kind::kCAPTURE)
             && entry.second.hasBusy(kLARGE);
     };
     mGrowth.noteBacklog(mStats.allocations, std::ranges::any_of(mLanes.all(), isOtherAndBusy));
@@ -65,7 +68,7 @@ Address PoolCore::refill(Lane& lane, std::size_t bytes, HostWait& wait)
     }
     if (address == 0 && wait.any.empty())
     {
-        address = waitForOthers(miss, wait.all);
+        address = waitForOthers(miss, wait);
     }
     if (address == 0 && wait.any.empty() && wait.all.empty())
     {
@@ -133,7 +136,19 @@ DeviceFences PoolCore::deviceFencesFor(Lane const& caller)
 
 void PoolCore::pollOthers(Lane const* caller, DeviceFences& deviceFences)
 {
-    mHeld.collect(deviceFences, [this](Range block) { mPages.regionOf(block.begin)->zone->idle.give(block); });
+    mHeld.collect(deviceFences,
+        [this](Range block, Timeline const* home)
+        {
+            auto& zone = *mPages.regionOf(block.begin)->zone;
+            if (home != nullptr)
+            {
+                mLanes.findOrAdd(*home, zone.arena).give(block);
+            }
+            else
+            {
+                zone.idle.give(block);
+            }
+        });
     auto const mayReturn = [](Timeline const& timeline)
     {
         return timeline.is(Kind::kHOST) || (timeline.is(Kind::kKNOWN) && !timeline.getState()->isClosed())
@@ -179,7 +194,7 @@ bool PoolCore::gatherIdle(Lane const* caller, Zone const* zone)
     return found;
 }
 
-Address PoolCore::waitForOthers(Miss& miss, Fences& hostWaits)
+Address PoolCore::waitForOthers(Miss& miss, HostWait& wait)
 {
     // A wait stalls the stream, so none is made for a request that cannot fit anyway.
     if (mStats.usedBytes + miss.size > std::max(miss.ceiling, mPages.getReservedBytes()))
@@ -189,11 +204,15 @@ Address PoolCore::waitForOthers(Miss& miss, Fences& hostWaits)
     auto deviceFences = deviceFencesFor(miss.lane);
     auto const& timeline = miss.lane.getTimeline();
     // A capture can wait for nothing outside itself, and without mapping a page must be idle to be of use elsewhere.
-    if (timeline.is(Kind::kCAPTURE) || !mPages.getSource().canMap())
+    // A block that any stream may use must be idle too, since those streams would not share this one's wait.
+    if (timeline.is(Kind::kCAPTURE) || !mPages.getSource().canMap() || timeline.spansDevice())
     {
-        hostWaits = listPendingFences(deviceFences);
-        std::erase_if(hostWaits, [](auto const& fence) { return fence->hasPassed(); });
-        if (!hostWaits.empty())
+        if (wait.rounds++ < kMostWaitsAtTheLimit)
+        {
+            wait.all = listPendingFences(deviceFences);
+            std::erase_if(wait.all, [](auto const& fence) { return fence->hasPassed(); });
+        }
+        if (!wait.all.empty())
         {
             ++mStats.streamWaits;
             return 0;
@@ -223,11 +242,11 @@ Address PoolCore::waitForOthers(Miss& miss, Fences& hostWaits)
 
     for (auto& [key, other] : mLanes.all())
     {
-        if (other.empty() || key.first == timeline.getKey())
+        if (other.empty() || key.first == timeline.getLaneKey())
         {
             continue;
         }
-        auto milestone = other.mark();
+        auto milestone = other.getLastWork();
         if (auto const fence = milestone.fence(deviceFences); fence || milestone.poll(deviceFences))
         {
             await(fence ? Fences{fence} : Fences{});

@@ -42,7 +42,7 @@ ArenaId PoolCore::chooseArena(Label label, ArenaId asked)
         return asked;
     }
     auto& arena = stateOf(label.tag).arena;
-    return arena != ArenaId::kDEFAULT ? arena : arena = addArena(label.tag);
+    return arena != ArenaId::kDEFAULT ? arena : arena = addHiddenArena(label.tag);
 }
 
 std::vector<Zone*> PoolCore::listZonesOf(TagId tag)

@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "device/context.h"
+#include "device/steadyCaptures.h"
 
 #include <pthread.h>
 
@@ -11,6 +12,16 @@
 
 namespace tensorhold::detail::pool
 {
+
+bool hasKnownCapture(int device)
+{
+    if (StreamState::isAnyCapturing(device))
+    {
+        return true;
+    }
+    SteadyCaptures const steady;
+    return steady.forbidsDevice(device);
+}
 
 std::shared_ptr<Fence> DeviceFences::of(int device)
 {
@@ -119,9 +130,10 @@ bool Milestone::poll(DeviceFences& deviceFences)
     return wasReached();
 }
 
-Timeline::Timeline(StreamRef stream, int defaultDevice)
+Timeline::Timeline(StreamRef stream, int defaultDevice, UsedBy usedBy)
     : mStream{stream.get()}
     , mDevice{stream.getDevice() >= 0 ? stream.getDevice() : defaultDevice}
+    , mUsedBy{usedBy}
 {
     std::optional<DeviceGuard> guard;
     if (mStream == CU_STREAM_PER_THREAD)
@@ -134,8 +146,14 @@ Timeline::Timeline(StreamRef stream, int defaultDevice)
     }
 
     // The order matters: asking a capturing stream for its id or device ruins the capture.
-    if (isCapturing(mStream))
+    std::optional<SteadyCaptures> steady;
+    if (!mState)
     {
+        steady.emplace();
+    }
+    if ((steady && steady->forbidsStream(mStream)) || isCapturing(mStream))
+    {
+        steady.reset();
         mGraph = GraphLifetime::of(mStream);
         auto const branch = guard ? pthread_self() : reinterpret_cast<std::uint64_t>(mStream);
         mKey = {Kind::kCAPTURE, reinterpret_cast<std::uint64_t>(mGraph.get()), branch};
@@ -163,12 +181,12 @@ Milestone Timeline::mark() const
     {
         return Milestone::ofGraph(mGraph);
     }
-    return is(Kind::kFOREIGN) ? Milestone::ofForeignStream(mStream, mDevice) : markLater();
+    return is(Kind::kFOREIGN) && !spansDevice() ? Milestone::ofForeignStream(mStream, mDevice) : markLater();
 }
 
 Milestone Timeline::markLater() const
 {
-    return mState ? Milestone::ofStream(mState, mState->getEpoch()) : Milestone::ofDevice(mDevice);
+    return mState && !spansDevice() ? Milestone::ofStream(mState, mState->getEpoch()) : Milestone::ofDevice(mDevice);
 }
 
 void Timeline::waitFor(Fence const& fence) const

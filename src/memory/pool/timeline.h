@@ -8,12 +8,16 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace tensorhold::detail::pool
 {
 
 using Fences = std::vector<std::shared_ptr<Fence>>;
+
+//! True if a fence for the whole of `device` would ruin a capture that the library knows of.
+[[nodiscard]] bool hasKnownCapture(int device);
 
 //! Places the fences that cover a whole device, at most one for each device. These ruin any capture in progress, so
 //! it asks first. Lives for one look at what has finished, so that its fences are never older than a milestone.
@@ -117,6 +121,16 @@ private:
     int mDevice = -1;
 };
 
+//! Whose queued work may still use a block when it is freed.
+enum class UsedBy : std::uint8_t
+{
+    //! That of the freeing stream. Any other use is announced.
+    kOWN_STREAM,
+    //! That of any stream of the device. A framework whose own allocator reuses a block only on its stream lets
+    //! programs leave other uses unannounced, as long as they make that stream wait for them before it writes again.
+    kANY_STREAM,
+};
+
 //! A sequence of work that runs in order: a stream, or a stream's part in one capture.
 class Timeline
 {
@@ -141,15 +155,40 @@ public:
         friend std::strong_ordering operator<=>(Key const&, Key const&) = default;
     };
 
+    //! A stream keeps the blocks that only it has used apart from those that any stream may have.
+    using LaneKey = std::pair<Key, UsedBy>;
+
     //! The host's.
     Timeline() = default;
 
     //! A bare default-stream handle means that of `defaultDevice`.
-    Timeline(StreamRef stream, int defaultDevice);
+    Timeline(StreamRef stream, int defaultDevice, UsedBy usedBy = UsedBy::kOWN_STREAM);
 
     [[nodiscard]] Key getKey() const noexcept
     {
         return mKey;
+    }
+
+    [[nodiscard]] LaneKey getLaneKey() const noexcept
+    {
+        return {mKey, mUsedBy};
+    }
+
+    [[nodiscard]] UsedBy getUsedBy() const noexcept
+    {
+        return mUsedBy;
+    }
+
+    //! True if its milestones stand for all work on the device. Marking one then never touches the stream, so the
+    //! timeline stays valid after a foreign stream is gone.
+    [[nodiscard]] bool spansDevice() const noexcept
+    {
+        return mUsedBy == UsedBy::kANY_STREAM;
+    }
+
+    [[nodiscard]] int getDevice() const noexcept
+    {
+        return mDevice;
     }
 
     [[nodiscard]] bool is(Kind kind) const noexcept
@@ -188,6 +227,7 @@ private:
     Key mKey;
     CUstream mStream{};
     int mDevice = -1;
+    UsedBy mUsedBy = UsedBy::kOWN_STREAM;
     std::shared_ptr<StreamState> mState;
     std::shared_ptr<GraphLifetime const> mGraph;
 };

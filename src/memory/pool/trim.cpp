@@ -15,7 +15,7 @@ Fences PoolCore::listPendingFences(DeviceFences& deviceFences, Timeline const* e
     Fences fences;
     for (auto& [key, lane] : mLanes.all())
     {
-        if (!lane.empty() && (except == nullptr || key.first != except->getKey()))
+        if (!lane.empty() && (except == nullptr || key.first != except->getLaneKey()))
         {
             lane.listFences(deviceFences, fences);
         }
@@ -32,6 +32,12 @@ void PoolCore::collectIdle()
     DeviceFences deviceFences;
     pollOthers(nullptr, deviceFences);
     gatherIdle(nullptr, nullptr);
+}
+
+void PoolCore::fenceFreedMemory()
+{
+    auto const guard = lock("capture");
+    collectIdle();
 }
 
 void PoolCore::settle(Lock& guard)
@@ -185,7 +191,7 @@ void PoolCore::destroyArena(ArenaId arena)
 
 void PoolCore::eraseArena(ArenaId arena)
 {
-    for (auto& zone : arenaOf(arena, "destroyArena"))
+    for (auto& zone : mArenas.at(arena))
     {
         mPages.removeRegions(zone);
     }

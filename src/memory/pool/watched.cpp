@@ -109,18 +109,18 @@ Address PoolCore::allocateGuarded(Timeline const& timeline, std::size_t bytes, A
     return address;
 }
 
-void PoolCore::freeGuarded(Address address, StreamRef stream)
+void PoolCore::freeGuarded(Address address, Timeline const* timeline, int device)
 {
     auto const block = owns(address) ? checking::takeGuarded(toPointer(address)) : std::nullopt;
     if (!block || (mDevice >= 0 && (isDriverClosed() || tagOf(block->tag).isAsleep)))
     {
-        freeUnchecked(address, stream);
+        freeUnchecked(address, timeline, device);
         return;
     }
     // A hold is the quarantine.
     std::shared_ptr<void> hold{
         toPointer(addHold(address, HoldOn::kADDRESS)), [this, address](void*) { dropHold(address, HoldOn::kADDRESS); }};
-    freeUnchecked(address, stream);
+    freeUnchecked(address, timeline, device);
     auto guard = lock("free");
     DeviceFences deviceFences;
     auto const fences = mHeld.countHolds(address) == 1 ? mHeld.findFences(address, deviceFences) : std::nullopt;

@@ -102,9 +102,11 @@ TEST_F(DriverCapture, SomeCallsRuinItInEveryMode)
 {
     unsigned long long id = 0;
     CUdevice device = 0;
+    unsigned int flags = 0;
     Calls const calls{
         {"its stream's id", [&] { return cuStreamGetId(stream.get(), &id); }},
         {"its stream's device", [&] { return cuStreamGetDevice(stream.get(), &device); }},
+        {"its stream's flags", [&] { return cuStreamGetFlags(stream.get(), &flags); }},
         {"its stream's query", [&] { return cuStreamQuery(stream.get()); }},
         {"its stream's synchronise", [&] { return cuStreamSynchronize(stream.get()); }},
         {"context synchronise", [] { return cuCtxSynchronize(); }},

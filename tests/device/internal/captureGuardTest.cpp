@@ -3,12 +3,11 @@
 #include "device/capture.h"
 #include "device/context.h"
 #include "device/fence.h"
-#include "support/expect.h"
+#include "support/blockedStream.h"
 #include "support/graph.h"
 #include "support/standIn.h"
 
 #include <array>
-#include <future>
 #include <optional>
 #include <thread>
 
@@ -19,23 +18,25 @@ namespace
 
 constexpr auto kOwnThreadOnly = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
 
-TEST(CaptureGuard, HoldsOffOtherThreadsWhichThenKnowOfTheCapture)
+TEST(CaptureGuard, DeniesOtherThreadsTheirFencesUntilTheCaptureHasEnded)
 {
     CudaStream const stream;
-    std::optional<CapturedGraph> graph;
-    std::vector<std::future<bool>> sawCapture;
+    CudaStream const unrelated;
+    auto const expectNoFence = [&]
     {
-        CaptureGuard const guard{stream.get()};
-        sawCapture.push_back(std::async(std::launch::async, [&] { return !Fence::afterStream(stream.get(), 0); }));
-        sawCapture.push_back(std::async(std::launch::async, [] { return !Fence::afterDevice(0); }));
-        std::this_thread::sleep_for(std::chrono::milliseconds{50});
-        graph.emplace(stream, kOwnThreadOnly);
-    }
-    for (auto& each : sawCapture)
-    {
-        EXPECT_TRUE(each.get());
-    }
-    EXPECT_EQ(graph->tryEnd(), CUDA_SUCCESS);
+        std::jthread{[&]
+            {
+                EXPECT_EQ(Fence::afterStream(stream.get(), 0), nullptr);
+                EXPECT_EQ(Fence::afterDevice(0), nullptr);
+                EXPECT_NE(Fence::afterStream(unrelated.get(), 0), nullptr);
+            }};
+    };
+    std::optional<CaptureGuard> guard{stream.get()};
+    expectNoFence();
+    CapturedGraph graph{stream, kOwnThreadOnly};
+    guard.reset();
+    expectNoFence();
+    EXPECT_EQ(graph.tryEnd(), CUDA_SUCCESS);
     EXPECT_NE(Fence::afterDevice(0), nullptr);
 }
 
@@ -66,12 +67,26 @@ TEST(CaptureGuard, KeepsEveryCaptureWholeAmongBusyThreads)
     }
 }
 
-TEST(CaptureGuard, RefusesItsOwnThreadRatherThanHang)
+TEST(CaptureGuard, LetsItsOwnThreadPlaceFencesUntilTheCaptureBegins)
 {
     CudaStream const stream;
     CaptureGuard const guard{stream};
-    EXPECT_THROW_WITH(Fence::afterStream(stream.get(), 0), Error, "holds a CaptureGuard");
-    EXPECT_THROW_WITH(CaptureGuard{stream}, Error, "holds a CaptureGuard");
+    EXPECT_NE(Fence::afterStream(stream.get(), 0), nullptr);
+    EXPECT_NE(Fence::afterDevice(0), nullptr);
+    CapturedGraph graph{stream};
+    EXPECT_EQ(Fence::afterDevice(0), nullptr);
+    EXPECT_EQ(graph.tryEnd(), CUDA_SUCCESS);
+}
+
+TEST(Fence, AwaitsTheDeviceWithoutHarmToAnUnknownCapture)
+{
+    CudaStream const stream;
+    BlockedStream busy;
+    CapturedGraph graph{stream};
+    busy.releaseAfter();
+    Fence::awaitDevice(0);
+    EXPECT_TRUE(busy.isReleased());
+    EXPECT_EQ(graph.tryEnd(), CUDA_SUCCESS);
 }
 
 } // namespace

@@ -58,7 +58,7 @@ public:
 
     //! `bytes` is not 0. Throws OutOfMemory once nothing more can be given back.
     [[nodiscard]] Block allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context = nullptr);
-    //! The allocating stream may reuse the block at once; any other waits for the current stream too. Throws Error
+    //! The allocating stream may reuse the block at once; all else waits for the whole device. Throws Error
     //! unless a live block begins at `address`. In a forked child it does nothing, and returns no block.
     Block free(void* address);
     //! The live block that contains `address`. Quick only for its first byte.

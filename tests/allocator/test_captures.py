@@ -1,0 +1,96 @@
+"""Neither other threads nor the garbage collector ruin a capture, and the program holds no guard."""
+
+import collections
+import concurrent.futures
+import contextlib
+import random
+import threading
+
+import pytest
+import torch
+from memory import MIB, empty, external_stream, fill, holds
+from support import ON_STAND_IN, run_python
+
+import tensorhold as th
+
+
+def allocate_until(stop, seed):
+    draw, held = random.Random(seed), collections.deque(maxlen=4)
+    torch.cuda.set_device(0)  # Gives this thread the context that a call of the driver needs.
+    with external_stream() as external:
+        streams = [external, torch.cuda.Stream(priority=-1)]
+        while not stop.is_set():
+            with torch.cuda.stream(draw.choice(streams)):
+                size = draw.randint(1, 8 * MIB)
+                held.append(empty(size) if draw.random() < 0.8 else th.empty(size, "uint8", "gpu"))
+        held.clear()
+
+
+@contextlib.contextmanager
+def threads_that_allocate():
+    stop = threading.Event()
+    with concurrent.futures.ThreadPoolExecutor() as executor:
+        threads = [executor.submit(allocate_until, stop, seed) for seed in range(3)]
+        try:
+            yield
+        finally:
+            stop.set()
+        for thread in threads:
+            thread.result()
+
+
+@pytest.mark.parametrize("mode", ["global", "thread_local"])
+def test_captures_stay_whole_while_other_threads_allocate(mode):
+    pool, graphs, stream = torch.cuda.graph_pool_handle(), collections.deque(maxlen=2), torch.cuda.Stream()
+    with threads_that_allocate(), torch.cuda.stream(stream):
+        for index in range(60 if ON_STAND_IN else 400):
+            empty(MIB)
+            graphs.append(torch.cuda.CUDAGraph())
+            graphs[-1].capture_begin(pool, capture_error_mode=mode)
+            result = fill(empty(MIB), index % 256)
+            graphs[-1].capture_end()
+        graphs[-1].replay()
+        assert holds(result, index % 256)
+
+
+DROPPING = """
+    import gc
+    {imports}
+    from memory import fill, holds
+
+    def make(kind):
+        options = dict(memory="gpu", shareable=True) if kind == "shareable" else dict(memory=kind)
+        tensor = th.zeros(1 << 22, "uint8", **options)
+        return tensor.__dlpack__(), th.from_dlpack(tensor.__dlpack__())
+
+    gc.disable()
+    result = torch.empty(256, dtype=torch.uint8, device="cuda")
+    for byte, kind in enumerate(["pinned", "managed", "shareable", "gpu"]):
+        garbage = [make(kind), torch.from_dlpack(th.zeros(1 << 22, "uint8", "pinned"))]
+        garbage.append(garbage)
+        del garbage
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch._C._CUDAGraph.capture_begin(graph, None, "global") if {is_hidden} else graph.capture_begin()
+            assert gc.collect() > 0
+            fill(result, byte)
+            graph.capture_end()
+        graph.replay()
+        assert holds(result, byte), kind
+    th.trim()
+    assert [th.stats()[name] for name in ("pinned_bytes", "managed_bytes")] == [0, 0], th.stats()
+"""
+
+
+@pytest.mark.parametrize(
+    ("imports", "is_hidden"),
+    [
+        ("import torch, tensorhold as th", False),
+        ("import tensorhold as th, torch", False),
+        ("import torch, tensorhold as th", True),
+        ("import torch, tensorhold as th, tensorhold.torch; tensorhold.torch.install()", False),
+    ],
+)
+def test_garbage_may_be_collected_during_a_capture(imports, is_hidden):
+    """A hidden capture begins in PyTorch's C++, as an extension's does, so the library is not told of it."""
+    run_python(DROPPING.format(imports=imports, is_hidden=is_hidden))
