@@ -1,6 +1,7 @@
 """Loading and saving safetensors and .npy files."""
 
 import contextlib
+import functools
 import math
 import operator
 import os
@@ -19,6 +20,7 @@ _Ranges = list[tuple[int, int, int]]
 
 _BAR_DELAY_SECONDS = 1.0
 _WIDE_FLOATS = ("float64", "float32", "float16", "bfloat16")
+_SCALED_FLOATS = ("float8", "float6", "float4")
 
 
 class TensorInfo(NamedTuple):
@@ -103,20 +105,21 @@ class Checkpoint:
         """New tensors for `names`, or for all. They are complete on return.
 
         `slices` maps a name to the part to take, as `np.s_[:, 64:128]`. `dtype` maps a name to the type to convert to,
-        or is one type for all floats of 16 bits or more. `direct` bypasses the page cache, for files that are not in
-        it. `progress` is called with the bytes done and in all; True shows a bar on a terminal if the load is long.
+        or is one type for all floats of 16 bits or more. In a checkpoint with FP8, FP6 or FP4 tensors, one type leaves
+        float32 alone, since their scales have it. `direct` bypasses the page cache, for files that are not in it.
+        `progress` is called with the bytes done and in all; True shows a bar on a terminal if the load is long.
         """
         wanted = list(self.tensors if names is None else [names] if isinstance(names, str) else names)
         ranges = self._ranges(slices)
         types = dtype if isinstance(dtype, Mapping) else {}
         for name in types:
             self._info(name)
+        convertible = self._convertible_types if dtype is not None and dtype is not types else set()
         plans = {}
         for name in wanted:
             info = self._info(name)
             shape = tuple(length for _, _, length in ranges[name]) if name in ranges else info.shape
-            converts = dtype is not None and dtype is not types and info.dtype in _WIDE_FLOATS
-            plans[name] = (shape, *_describe_dtype(dtype if converts else types.get(name, info.dtype)))
+            plans[name] = (shape, *_describe_dtype(dtype if info.dtype in convertible else types.get(name, info.dtype)))
         if memory == "gpu":
             _prepare([math.prod(shape) * bits // 8 for shape, _, bits in plans.values()], device)
         tensors = {name: empty(shape, kind, memory, device=device) for name, (shape, kind, _) in plans.items()}
@@ -133,6 +136,12 @@ class Checkpoint:
     ) -> None:
         """As `load`, into DLPack tensors of the right shapes, in any memory. Converts where a type differs."""
         self._read(destinations, self._ranges(slices), direct, progress)
+
+    @functools.cached_property
+    def _convertible_types(self) -> set[str]:
+        """The stored types that a single `dtype` converts. All tensors count, since scales may be loaded apart."""
+        has_scales = any(info.dtype.startswith(_SCALED_FLOATS) for info in self.tensors.values())
+        return {kind for kind in _WIDE_FLOATS if not (has_scales and kind == "float32")}
 
     def _read(
         self, destinations: Mapping[str, object], ranges: dict[str, _Ranges], direct: bool, progress: Progress

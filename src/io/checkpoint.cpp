@@ -28,10 +28,11 @@ struct Checkpoint::State
     std::unordered_map<std::string_view, TensorInfo const*> byName{};
     io::Header layout{}; //!< Without its tensors.
 
-    void open();
-    void openShards();
+    //! False if a save replaced the checkpoint meanwhile, so that the shards may be missing or a mix of two saves.
+    [[nodiscard]] bool tryOpen();
+    void openShards(io::InputFile const& indexFile);
     //! Adds the tensors that `isListed` accepts.
-    void addFile(std::string const& file, std::function<bool(std::string const&)> const& isListed);
+    void addFile(io::InputFile file, std::function<bool(std::string const&)> const& isListed);
 
     [[nodiscard]] TensorInfo const& at(std::string const& name) const;
     //! With the address of its offset from fileOrigin.
@@ -39,15 +40,35 @@ struct Checkpoint::State
     [[nodiscard]] io::Read plan(LoadTarget const& target) const;
 };
 
-void Checkpoint::State::open()
+bool Checkpoint::State::tryOpen()
 {
-    path = namingFile(path, [this] { return io::findCheckpoint(path); });
-    path.ends_with(".json") ? openShards() : addFile(path, [](std::string const& /*name*/) { return true; });
+    auto file = io::openCheckpoint(path);
+    path = file.getPath();
+    if (!path.ends_with(".json"))
+    {
+        addFile(std::move(file), [](std::string const& /*name*/) { return true; });
+        return true;
+    }
+    // A save touches no shard of an index until it has replaced or removed that index.
+    try
+    {
+        openShards(file);
+    }
+    catch (Error const&)
+    {
+        if (!file.isReplaced())
+        {
+            throw;
+        }
+        return false;
+    }
+    return !file.isReplaced();
 }
 
-void Checkpoint::State::addFile(std::string const& file, std::function<bool(std::string const&)> const& isListed)
+void Checkpoint::State::addFile(io::InputFile file, std::function<bool(std::string const&)> const& isListed)
 {
-    auto header = namingFile(file, [&] { return io::readHeader(files.emplace_back(file)); });
+    auto const& added = files.emplace_back(std::move(file));
+    auto header = namingFile(added.getPath(), [&] { return io::readHeader(added); });
     for (auto& tensor : std::exchange(header.tensors, {}))
     {
         if (isListed(tensor.name))
@@ -61,9 +82,9 @@ void Checkpoint::State::addFile(std::string const& file, std::function<bool(std:
     layout = std::move(header);
 }
 
-void Checkpoint::State::openShards()
+void Checkpoint::State::openShards(io::InputFile const& indexFile)
 {
-    auto index = namingFile(path, [this] { return io::readIndex(io::InputFile{path}); });
+    auto index = namingFile(path, [&] { return io::readIndex(indexFile); });
     std::vector<std::size_t> order(index.files.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(
@@ -75,7 +96,7 @@ void Checkpoint::State::openShards()
         {
             fail("{:?}: its shard {} is missing; finish the download", path, quote(index.files[shard]));
         }
-        addFile(file,
+        addFile(namingFile(file, [&] { return io::InputFile{file}; }),
             [&](std::string const& name)
             {
                 auto const entry = index.fileOf.find(name);
@@ -148,8 +169,16 @@ io::Read Checkpoint::State::plan(LoadTarget const& target) const
 
 Checkpoint::Checkpoint(std::string const& path)
 {
+    constexpr int kMostOpenings = 1000;
     auto state = std::make_shared<State>(State{path});
-    state->open();
+    for (int attempts = 1; !state->tryOpen(); ++attempts)
+    {
+        if (attempts == kMostOpenings)
+        {
+            fail("{:?}: it was replaced each of the {} times that it was being opened", path, attempts);
+        }
+        *state = State{path};
+    }
     state->byName.reserve(state->tensors.size());
     for (auto const& tensor : state->tensors)
     {

@@ -303,6 +303,54 @@ def test_a_folder_with_a_variants_index_opens(path):
     assert_holds(th.load(path.parent), weights())
 
 
+def write_layout(folder, layout, arrays):
+    """One file, or an index and the pattern of its two shards' names."""
+    if isinstance(layout, str):
+        safetensors.numpy.save_file(arrays, folder / layout)
+        return
+    index, pattern = layout
+    file_of = {name: pattern.format(f"-{place % 2 + 1:05}-of-00002") for place, name in enumerate(arrays)}
+    for file in set(file_of.values()):
+        safetensors.numpy.save_file({name: arrays[name] for name in arrays if file_of[name] == file}, folder / file)
+    (folder / index).write_text(json.dumps({"weight_map": file_of}))
+
+
+@pytest.mark.parametrize("plain", ["unet.safetensors", ("unet.safetensors.index.json", "unet{}.safetensors")])
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "unet.fp16.safetensors",
+        "unet.non_ema.safetensors",
+        "unet.8bit.safetensors",
+        ("unet.safetensors.index.fp16.json", "unet.fp16{}.safetensors"),
+        ("unet.safetensors.fp16.index.json", "unet{}.fp16.safetensors"),
+        ("unet.fp16.safetensors.index.json", "unet.fp16{}.5f3a9c1e.safetensors"),
+    ],
+)
+def test_a_plain_checkpoint_wins_over_its_variant_which_opens_when_alone(tmp_path, plain, variant):
+    write_layout(tmp_path, variant, weights(10))
+    assert_holds(th.load(tmp_path), weights(10))
+    write_layout(tmp_path, plain, weights())
+    assert_holds(th.load(tmp_path), weights())
+
+
+def test_an_index_opens_the_single_file_that_has_replaced_it(path):
+    index = th.save(weights(), path, shard_bytes=1)
+    th.save(weights(10), path)
+    assert_holds(th.load(index), weights(10))
+
+
+@pytest.mark.parametrize("shard_bytes", [None, 1])
+@pytest.mark.parametrize("narrow", ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"])
+def test_one_type_leaves_the_float32_scales_of_narrow_weights(path, narrow, shard_bytes):
+    arrays = {"scale": np.float32([1.2345678e-4]), "norm": noise(4, "float16")}
+    th.save({"w": th.empty(4, narrow), **arrays}, path, shard_bytes=shard_bytes)
+    kinds = {name: tensor.dtype for name, tensor in th.load(path, dtype="bfloat16").items()}
+    assert kinds == {"w": narrow, "scale": "float32", "norm": "bfloat16"}
+    assert_same(th.load(path, names=["scale"], dtype="bfloat16")["scale"], arrays["scale"])
+    assert th.load(path, dtype={"scale": "bfloat16"})["scale"].dtype == "bfloat16"
+
+
 def test_the_first_shard_of_one_needs_no_index(tmp_path):
     th.save(weights(), tmp_path / "model-00001-of-00001.safetensors")
     assert_holds(th.load(tmp_path), weights())

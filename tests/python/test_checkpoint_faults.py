@@ -186,6 +186,13 @@ def test_a_bad_shard_is_named(path):
         (["blobs/0a.incomplete", "snapshots/1b/config.json"], "half-finished download"),
         (["blobs/0a", "snapshots/1b/config.json", "snapshots/2c/config.json"], "2 snapshots and no refs/main"),
         (["a.safetensors", "b.safetensors"], "name one"),
+        (["llama-3.safetensors", "llama-3.1.safetensors"], "name one"),
+        (["a.fp16.safetensors", "a.bf16.safetensors"], "name one"),
+        (["a.fp16.safetensors", "a-1-of-2.safetensors"], "no index"),
+        (["unet/a.safetensors", "vae/a.bin", "scheduler/config.json", "model_index.json"], ': "unet", "vae"$'),
+        (["a.safetensors", "b.safetensors", "unet/a.safetensors.index.fp16.json"], 'name one.*: "unet"$'),
+        (["blobs/0a", "snapshots/1b/unet/a.safetensors"], 'snapshots/1b/unet"$'),
+        (["\x9b/a.safetensors"], r': "\\x9b"$'),
     ],
 )
 def test_a_folder_without_one_checkpoint_says_what_it_has(tmp_path, names, cause):

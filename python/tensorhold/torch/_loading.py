@@ -17,9 +17,13 @@ def load_file(
     """
     import torch
 
-    if not os.path.exists(os.fsencode(filename) + b".index.json"):
-        os.stat(filename)  # Callers of the safetensors function expect FileNotFoundError.
-    checkpoint, device = Checkpoint(filename), torch.device("cpu" if device is None else device)
+    try:
+        checkpoint = Checkpoint(filename)
+    except Error:
+        if not os.path.exists(os.fsencode(filename) + b".index.json"):
+            os.stat(filename)  # Callers of the safetensors function expect FileNotFoundError.
+        raise
+    device = torch.device("cpu" if device is None else device)
     place = device if device.type == "cuda" else torch.device("cpu")
     if place.type == "cuda" and torch.cuda.get_allocator_backend() == "tensorhold":
         torch.cuda.init()

@@ -11,6 +11,12 @@ namespace tensorhold::io
 
 inline constexpr std::string_view kIndexSuffix = ".index.json";
 
+//! The index of the checkpoint that is saved in shards under `path`.
+[[nodiscard]] inline std::string indexPathOf(std::string path)
+{
+    return path.append(kIndexSuffix);
+}
+
 //! Which file of a sharded checkpoint holds each tensor.
 struct Index
 {

@@ -10,6 +10,14 @@
 namespace tensorhold::io
 {
 
+bool namesOpenFile(std::string const& path, int descriptor) noexcept
+{
+    struct stat named = {};
+    struct stat opened = {};
+    return stat(path.c_str(), &named) == 0 && fstat(descriptor, &opened) == 0 && named.st_dev == opened.st_dev
+        && named.st_ino == opened.st_ino;
+}
+
 InputFile::InputFile(std::string path)
     : mPath{std::move(path)}
 {

@@ -13,6 +13,9 @@
 namespace tensorhold::io
 {
 
+//! Whether `path` leads to the file that `descriptor` has open.
+[[nodiscard]] bool namesOpenFile(std::string const& path, int descriptor) noexcept;
+
 //! A regular file. It is read and never mapped, so one that shrinks gives an error and no signal. Thread-safe.
 class InputFile
 {
@@ -27,6 +30,12 @@ public:
     void read(std::size_t offset, std::span<std::byte> bytes, std::size_t least, Descriptor const& descriptor) const;
     //! Up to `count` bytes.
     [[nodiscard]] std::string readText(std::size_t offset, std::size_t count) const;
+
+    //! Whether its path now names another file, or none.
+    [[nodiscard]] bool isReplaced() const noexcept
+    {
+        return !namesOpenFile(mPath, mDescriptor.get());
+    }
 
     [[nodiscard]] std::string const& getPath() const noexcept
     {
