@@ -1,9 +1,9 @@
 #include "commands.h"
-#include "replaceFile.h"
 #include "replayer.h"
 #include "reportPage.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/core/error.h"
+#include "tensorhold/io/save.h"
 #include "terminal.h"
 
 #include <fmt/format.h>
@@ -51,6 +51,14 @@ void simulateReserved(std::string const& path, detail::TraceHistory& history)
     }
 }
 
+//! The file that `path` links to, or else `path`.
+std::string followLink(std::string const& path)
+{
+    std::error_code error;
+    auto const target = std::filesystem::canonical(path, error);
+    return !error && std::filesystem::is_symlink(path, error) ? target.string() : path;
+}
+
 } // namespace
 
 void report(std::string const& path, std::string const& output)
@@ -79,7 +87,7 @@ void report(std::string const& path, std::string const& output)
                                     "Frees of such blocks: {}.",
             history.trace.unknownFrees));
     }
-    replaceFile(output, makeReportPage(history, std::filesystem::path{path}.filename(), notes));
+    detail::replaceFile(followLink(output), makeReportPage(history, std::filesystem::path{path}.filename(), notes));
 
     printLine(fmt::format("Wrote {}: peak live {}, peak reserved {}", printable(output),
         formatByteSize(history.trace.peakLiveBytes),

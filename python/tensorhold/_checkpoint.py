@@ -179,7 +179,8 @@ def save(
     """Saves a mapping of DLPack tensors as safetensors, or one tensor as .npy. Returns the file to open.
 
     Above `shard_bytes` of data it writes shards, and the index `path + ".index.json"`. That index names the same
-    checkpoint as `path` does. A failure or a crash leaves the earlier checkpoint whole.
+    checkpoint as `path` does. A failure or a crash leaves the earlier checkpoint whole. Of several saves to one path
+    at once, the last to finish remains.
     """
     file = os.fsencode(path)
     if file.endswith(b".safetensors.index.json"):

@@ -1,7 +1,8 @@
 #include "tensorhold/io/npy.h"
 
 #include "io/formats/header.h"
-#include "io/outputFile.h"
+#include "io/publish.h"
+#include "memory/sleep/awakeScope.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/io/save.h"
 
@@ -22,12 +23,15 @@ void saveNpy(TensorRef const& tensor, std::string const& path, StreamRef stream,
     auto const type = tensor.type == DataType::kBF16 ? DataType::kFLOAT : tensor.type;
     auto const header = io::namingFile(path, [&] { return io::makeNpyHeader(type, tensor.shape); });
     io::Progress progress{options, detail::toBytes(count, type)};
-    io::OutputFile file{path};
+    std::array<void const*, 1> const addresses{tensor.data};
+    AwakeScope const awake{"saving", addresses};
+    io::PendingSave save{path};
+    auto& file = save.addFile(path);
     file.write(std::as_bytes(std::span{header}));
     file.write(tensor, type, stream, progress);
     file.close();
     progress.finish();
-    file.publish();
+    io::publishFile(save);
 }
 
 void saveNpy(BufferManager const& manager, ITensor const& tensor, std::string const& path)

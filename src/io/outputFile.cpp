@@ -6,15 +6,13 @@
 #include "io/readPlan.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/core/byteSize.h"
-#include "tensorhold/memory/sleep.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <filesystem>
-#include <random>
+#include <cstdio>
 
 namespace tensorhold::io
 {
@@ -27,66 +25,63 @@ void checkNameForTensors(std::string const& path)
     }
 }
 
-std::string makeTag()
+bool isWithinFileLimit(std::size_t bytes) noexcept
 {
-    return formatText("{:08x}", std::random_device{}());
+    rlimit limit{};
+    return getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
 }
 
-OutputFile::OutputFile(std::string path, std::string const& predecessor)
-    : mPath{std::move(path)}
-    , mHidden{std::filesystem::path{mPath}.replace_filename(".tensorhold-" + makeTag() + ".tmp")}
+bool writeAt(int descriptor, std::size_t offset, std::span<std::byte const> bytes) noexcept
 {
-    struct stat earlier = {};
-    bool const exists = stat(mPath.c_str(), &earlier) == 0;
-    if (mPath.empty() || mPath.find('\0') != std::string::npos || (exists && !S_ISREG(earlier.st_mode)))
+    if (!isWithinFileLimit(offset + bytes.size()))
     {
-        fail("{:?}: a save needs the name of a regular file", mPath);
+        errno = EFBIG;
+        return false;
     }
-    bool const inherits = exists || stat(predecessor.c_str(), &earlier) == 0;
-    mode_t const mode = inherits ? earlier.st_mode & 0777 : 0666;
-    mDescriptor = Descriptor{open(mHidden.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)};
+    for (std::size_t done = 0; done < bytes.size();)
+    {
+        auto const count = pwrite(descriptor, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
+        if (count < 0 && errno != EINTR)
+        {
+            return false;
+        }
+        done += static_cast<std::size_t>(std::max<ssize_t>(count, 0));
+    }
+    return true;
+}
+
+OutputFile::OutputFile(std::string hiddenPath, std::string shownPath, std::optional<mode_t> mode)
+    : mHiddenPath{std::move(hiddenPath)}
+    , mShownPath{std::move(shownPath)}
+    , mDescriptor{open(mHiddenPath.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode.value_or(0666))}
+{
     if (!mDescriptor)
     {
         failTo("create it");
     }
-    if (inherits)
+    if (mode)
     {
-        fchmod(mDescriptor.get(), mode); // Whatever the umask.
-    }
-}
-
-OutputFile::~OutputFile()
-{
-    if (!mHidden.empty())
-    {
-        unlink(mHidden.c_str());
+        fchmod(mDescriptor.get(), *mode); // Whatever the umask.
     }
 }
 
 void OutputFile::failTo(char const* action) const
 {
     auto const code = errno;
-    fail("{:?}: cannot {}: {}", mPath, action, std::generic_category().message(code));
+    fail("{:?}: cannot {}: {}", mShownPath, action, std::generic_category().message(code));
 }
 
 void OutputFile::write(std::span<std::byte const> bytes)
 {
-    mBytes += bytes.size();
-    // Passing the limit would raise a signal.
-    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && mBytes > limit.rlim_cur)
+    if (mFork.isInherited())
     {
-        errno = EFBIG;
+        failForked("saving");
+    }
+    if (!writeAt(mDescriptor.get(), mBytes, bytes))
+    {
         failTo("write it");
     }
-    while (!bytes.empty())
-    {
-        auto const count = ::write(mDescriptor.get(), bytes.data(), bytes.size());
-        if (count < 0 && errno != EINTR)
-        {
-            failTo("write it");
-        }
-        bytes = bytes.subspan(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
-    }
+    mBytes += bytes.size();
 }
 
 void OutputFile::write(TensorRef const& tensor, DataType type, StreamRef stream, Progress& progress)
@@ -107,7 +102,6 @@ void OutputFile::write(TensorRef const& tensor, DataType type, StreamRef stream,
         {
             fail("a save cannot be captured in a graph");
         }
-        checkAwake("saving", tensor.data);
         from = findPlace(plan.getSourceSpan(), tensor.memory, "saving");
         scope->synchronize();
     }
@@ -139,17 +133,11 @@ void OutputFile::close()
     mDescriptor = {};
 }
 
-void OutputFile::publish()
+void OutputFile::renameTo(std::string const& path)
 {
-    if (rename(mHidden.c_str(), mPath.c_str()) != 0)
+    if (rename(mHiddenPath.c_str(), path.c_str()) != 0)
     {
         failTo("rename it");
-    }
-    auto const folder = std::filesystem::path{std::exchange(mHidden, {})}.replace_filename(".");
-    // Not every file system can do this, and the file is in place whether it does or not.
-    if (Descriptor const opened{open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)})
-    {
-        fsync(opened.get());
     }
 }
 

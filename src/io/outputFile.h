@@ -1,20 +1,20 @@
 #pragma once
 
 #include "core/descriptor.h"
+#include "core/forkWatch.h"
 #include "io/progress.h"
+
+#include <optional>
 
 namespace tensorhold::io
 {
 
-//! A file that is written under a hidden name, and removed unless it is published. Errors name its path.
+//! A new file that is written under a hidden name, which its PendingSave chooses and removes.
 class OutputFile
 {
 public:
-    //! It gets the permissions of the file at `path`, or else of `predecessor`, if either exists.
-    explicit OutputFile(std::string path, std::string const& predecessor = {});
-    OutputFile(OutputFile const&) = delete;
-    OutputFile& operator=(OutputFile const&) = delete;
-    ~OutputFile();
+    //! Errors name `shownPath`. Without `mode`, the umask decides the permissions.
+    OutputFile(std::string hiddenPath, std::string shownPath, std::optional<mode_t> mode);
 
     void write(std::span<std::byte const> bytes);
     //! In row-major order, as `type`. Waits for `stream` unless the tensor is in pageable memory.
@@ -22,28 +22,32 @@ public:
 
     //! Ends the writing, and waits for the disk.
     void close();
-    //! After `close`: gives it its name, in place of any earlier file, and waits for the disk.
-    void publish();
+    //! After `close`: gives it its name, in place of any earlier file.
+    void renameTo(std::string const& path);
 
-    [[nodiscard]] std::string const& getPath() const noexcept
+    [[nodiscard]] std::string const& getHiddenPath() const noexcept
     {
-        return mPath;
+        return mHiddenPath;
     }
 
 private:
     [[noreturn]] void failTo(char const* action) const;
 
-    std::string mPath;
-    std::string mHidden; //!< Empty once published.
+    std::string mHiddenPath;
+    std::string mShownPath;
     Descriptor mDescriptor;
     std::size_t mBytes{};
     std::vector<std::byte> mBuffer;
+    ForkWatch mFork;
 };
 
 //! Throws Error for a name that would be opened as an index.
 void checkNameForTensors(std::string const& path);
 
-//! Eight random hexadecimal digits.
-[[nodiscard]] std::string makeTag();
+//! Whether this process may make a file of that size. Trying a larger one would raise a signal.
+[[nodiscard]] bool isWithinFileLimit(std::size_t bytes) noexcept;
+
+//! Writes all of `bytes`, or returns false and sets `errno`.
+[[nodiscard]] bool writeAt(int descriptor, std::size_t offset, std::span<std::byte const> bytes) noexcept;
 
 } // namespace tensorhold::io

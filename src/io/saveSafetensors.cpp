@@ -1,16 +1,14 @@
 #include "io/formats/header.h"
 #include "io/formats/index.h"
 #include "io/messages.h"
-#include "io/outputFile.h"
+#include "io/publish.h"
+#include "io/shardFiles.h"
+#include "memory/sleep/awakeScope.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/io/save.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <climits>
 #include <filesystem>
-#include <list>
 #include <set>
 
 namespace tensorhold
@@ -25,7 +23,6 @@ struct Shard
     std::vector<NamedTensor const*> tensors{};
     std::size_t bytes{};
     std::string header{};
-    std::string name{};
 };
 
 std::size_t bytesOf(NamedTensor const& named)
@@ -76,76 +73,19 @@ std::vector<Shard> divide(std::span<NamedTensor const> tensors, SaveOptions cons
     return shards;
 }
 
-//! No shard takes the name of a file that exists: a crash could else leave the earlier index over a mix of two saves.
-void nameShards(std::vector<Shard>& shards, fs::path const& path)
+std::string makeIndexOf(std::vector<Shard> const& shards, std::vector<std::string> const& names)
 {
-    for (std::string tag;; tag = '.' + io::makeTag())
+    std::map<std::string, std::string> fileOf;
+    std::size_t total = 0;
+    for (std::size_t index = 0; index < shards.size(); ++index)
     {
-        bool areFree = true;
-        for (std::size_t index = 0; index < shards.size(); ++index)
+        total += shards[index].bytes;
+        for (auto const* const named : shards[index].tensors)
         {
-            auto& name = shards[index].name = formatText("{}-{:05}-of-{:05}{}{}", path.stem().string(), index + 1,
-                shards.size(), tag, path.extension().string());
-            std::error_code ignored;
-            areFree = areFree && !fs::exists(fs::symlink_status(fs::path{path}.replace_filename(name), ignored));
-        }
-        if (areFree)
-        {
-            return;
+            fileOf.emplace(named->name, names[index]);
         }
     }
-}
-
-bool isShardOf(std::string const& name, fs::path const& path)
-{
-    auto const stem = path.stem().string();
-    auto const extension = path.extension().string();
-    if (name.size() > NAME_MAX || name.size() <= stem.size() + extension.size() || !name.starts_with(stem)
-        || !name.ends_with(extension))
-    {
-        return false;
-    }
-    auto const numbers = name.substr(stem.size(), name.size() - stem.size() - extension.size());
-    return fnmatch("-+([0-9])-of-+([0-9])?(.+([0-9a-f]))", numbers.c_str(), FNM_EXTMATCH) == 0;
-}
-
-//! The index, and those of its shards that are named after `path`. Nothing if it is no index.
-std::vector<fs::path> listShardedFiles(fs::path const& path, std::string const& indexPath)
-{
-    std::vector<fs::path> files{indexPath};
-    try
-    {
-        for (auto const& name : io::readIndex(io::InputFile{indexPath}).files)
-        {
-            if (isShardOf(name, path))
-            {
-                files.push_back(fs::path{path}.replace_filename(name));
-            }
-        }
-    }
-    catch (Error const&)
-    {
-        files.clear();
-    }
-    return files;
-}
-
-void publishAll(std::list<io::OutputFile>& files)
-{
-    auto next = files.begin();
-    try
-    {
-        for (; next != files.end(); ++next)
-        {
-            next->publish();
-        }
-    }
-    catch (Error const&)
-    {
-        // Only the last replaces a file.
-        std::for_each(files.begin(), next, [](io::OutputFile const& file) { unlink(file.getPath().c_str()); });
-        throw;
-    }
+    return io::makeIndex(fileOf, total);
 }
 
 } // namespace
@@ -154,68 +94,50 @@ std::string saveSafetensors(
     std::span<NamedTensor const> tensors, std::string const& path, StreamRef stream, SaveOptions const& options)
 {
     io::checkNameForTensors(path);
-    auto shards = io::namingFile(path, [&] { return divide(tensors, options); });
+    auto const shards = io::namingFile(path, [&] { return divide(tensors, options); });
     bool const isSharded = shards.size() > 1;
-    auto const indexPath = path + std::string{io::kIndexSuffix};
+    auto const makeIndexText = [&](std::vector<std::string> const& names)
+    { return io::namingFile(path, [&] { return makeIndexOf(shards, names); }); };
     std::size_t total = 0;
-    std::map<std::string, std::string> fileOf;
-    std::string index;
-    if (isSharded)
-    {
-        io::OutputFile const couldBeWritten{path};
-        nameShards(shards, path);
-    }
+    std::vector<std::string> plainNames; // The shards get their real names once they are all written.
     for (auto const& shard : shards)
     {
         total += shard.bytes;
-        for (auto const* const named : isSharded ? std::span{shard.tensors} : std::span<NamedTensor const* const>{})
-        {
-            fileOf.emplace(named->name, shard.name);
-        }
+        plainNames.push_back(io::nameShard(path, plainNames.size(), shards.size()));
     }
     if (isSharded)
     {
-        index = io::namingFile(path, [&] { return io::makeIndex(fileOf, total); });
+        // An index that cannot be written is refused before the data is.
+        io::checkReplaceable(io::indexPathOf(path));
+        makeIndexText(plainNames);
     }
 
-    auto outdated = listShardedFiles(path, indexPath);
-    std::error_code ignored;
-    auto const predecessor = fs::exists(path, ignored) || outdated.empty() ? path : outdated.back().string();
-    outdated.insert(outdated.begin(), path);
-
+    std::vector<void const*> addresses;
+    std::ranges::transform(
+        tensors, std::back_inserter(addresses), [](NamedTensor const& named) { return named.tensor.data; });
+    AwakeScope const awake{"saving", addresses};
     io::Progress progress{options, total};
     progress.add(0);
-    std::list<io::OutputFile> files;
-    for (auto const& shard : shards)
+    io::PendingSave save{path};
+    for (std::size_t index = 0; index < shards.size(); ++index)
     {
-        auto& file
-            = files.emplace_back(isSharded ? fs::path{path}.replace_filename(shard.name).string() : path, predecessor);
-        file.write(std::as_bytes(std::span{shard.header}));
-        for (auto const* const named : shard.tensors)
+        auto& file = save.addFile(isSharded ? fs::path{path}.replace_filename(plainNames[index]).string() : path);
+        file.write(std::as_bytes(std::span{shards[index].header}));
+        for (auto const* const named : shards[index].tensors)
         {
             file.write(named->tensor, named->tensor.type, stream, progress);
         }
         file.close();
     }
-    if (isSharded)
-    {
-        files.emplace_back(indexPath, predecessor).write(std::as_bytes(std::span{index}));
-        files.back().close();
-    }
     progress.finish();
 
-    std::erase_if(outdated,
-        [&](fs::path const& earlier)
-        { return std::ranges::count(files, earlier.string(), &io::OutputFile::getPath) != 0; });
-    publishAll(files);
-    for (auto const& file : outdated)
+    if (!isSharded)
     {
-        if (unlink(file.c_str()) != 0 && errno != ENOENT && errno != ENAMETOOLONG)
-        {
-            io::failWithErrno(formatText("{:?} is saved, but the earlier {:?} cannot be removed", path, file.string()));
-        }
+        io::publishFile(save);
+        return path;
     }
-    return files.back().getPath();
+    io::publishShards(save, makeIndexText);
+    return io::indexPathOf(path);
 }
 
 } // namespace tensorhold

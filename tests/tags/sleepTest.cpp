@@ -149,6 +149,42 @@ TEST_F(Sleep, WaitsForALoadOnAnotherThreadAndRefusesWithinIt)
     EXPECT_TRUE(holds(block, 5));
 }
 
+TEST_F(Sleep, WaitsForASaveOnAnotherThreadAndRefusesWithinIt)
+{
+    ScratchFolder const folder;
+    for (auto const& path : {folder.path("a.npy"), folder.path("a.safetensors")})
+    {
+        auto const block = takeFilled(kLarge, 5);
+        auto const ref = TensorRef::of(block.data, DataType::kUINT8, bytesShape(kLarge));
+        std::future<void> sleeping;
+        SaveOptions options;
+        options.shardBytes = 1;
+        options.progress = [&](std::size_t /*done*/, std::size_t /*total*/)
+        {
+            EXPECT_THROW_WITH(sleepTag(mTag), Error, "in the middle of a load or a save");
+            if (!sleeping.valid())
+            {
+                sleeping = std::async(std::launch::async, [&] { sleepTag(mTag, SleepContents::kDROP); });
+            }
+            EXPECT_EQ(sleeping.wait_for(std::chrono::milliseconds{30}), std::future_status::timeout);
+        };
+        if (path.ends_with(".npy"))
+        {
+            saveNpy(ref, path, mStream, options);
+        }
+        else
+        {
+            saveSafetensors(std::array{NamedTensor{"a", ref}, NamedTensor{"array", ref}}, path, mStream, options);
+        }
+        sleeping.get();
+        wakeTag(mTag);
+        std::vector<std::uint8_t> stored(kLarge);
+        Checkpoint{path}.loadInto(
+            std::array{LoadTarget{{"array"}, TensorRef::of(stored.data(), DataType::kUINT8, ref.shape)}}, mStream);
+        EXPECT_EQ(std::ranges::count(stored, 5), kLarge);
+    }
+}
+
 TEST_F(Sleep, AGraphReplaysWithItsFreedInputsAndMovedScratch)
 {
     mPool.setLimit(16 * kMiB);

@@ -5,7 +5,8 @@
 #include <limits>
 
 // A save reads any memory and strides, after the work queued on `stream`. It writes temporary files and renames them,
-// so a failure or a crash leaves the earlier checkpoint whole.
+// so a failure or a crash leaves the earlier checkpoint whole. Of several saves to one path at once, the last to finish
+// remains.
 
 namespace tensorhold
 {
@@ -31,5 +32,13 @@ TENSORHOLD_API std::string saveSafetensors(std::span<NamedTensor const> tensors,
 //! Version 1.0. BF16 is widened to float, and any other type that NumPy lacks is refused.
 TENSORHOLD_API void saveNpy(
     TensorRef const& tensor, std::string const& path, StreamRef stream = {}, TransferOptions const& options = {});
+
+namespace detail
+{
+
+//! Gives the file at `path` all of `content`, in the way that a save does.
+TENSORHOLD_API void replaceFile(std::string const& path, std::string_view content);
+
+} // namespace detail
 
 } // namespace tensorhold

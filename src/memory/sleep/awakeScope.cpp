@@ -79,7 +79,7 @@ void AwakeScope::refuseWithin(char const* operation)
     std::scoped_lock const guard{forkSafeMutex<AwakeScope>()};
     if (std::ranges::count(OpenScopes::get().all, std::this_thread::get_id(), &AwakeScope::mThread) != 0)
     {
-        fail("{}: this thread is in the middle of a load, for which a sleep may have to wait", operation);
+        fail("{}: this thread is in the middle of a load or a save, for which a sleep may have to wait", operation);
     }
 }
 

@@ -1,0 +1,70 @@
+#include "core/fileLock.h"
+
+#include "core/forkSafeMutex.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <vector>
+
+namespace tensorhold
+{
+namespace
+{
+
+//! Under forkSafeMutex<FileLock>. It is never destroyed, since a lock may outlive the static objects.
+std::vector<FileLock*>* gFileLocks = nullptr;
+
+} // namespace
+
+int const FileLock::kHandler = pthread_atfork(nullptr, nullptr, closeAllInChild);
+
+FileLock::FileLock(std::string const& path, int flags)
+{
+    // The file is opened under the mutex, so that no fork copies a descriptor that is not listed yet.
+    std::scoped_lock const guard{forkSafeMutex<FileLock>()};
+    if (gFileLocks == nullptr)
+    {
+        gFileLocks = new std::vector<FileLock*>;
+    }
+    gFileLocks->push_back(this);
+    mDescriptor = Descriptor{open(path.c_str(), flags | O_CLOEXEC, 0666)};
+}
+
+FileLock::~FileLock()
+{
+    // Closing is not enough while a child that has just been started still has its copy.
+    if (mDescriptor)
+    {
+        flock(get(), LOCK_UN);
+    }
+    std::scoped_lock const guard{forkSafeMutex<FileLock>()};
+    std::erase(*gFileLocks, this);
+}
+
+FileLock::Outcome FileLock::take(int operation) noexcept
+{
+    while (flock(get(), operation) != 0)
+    {
+        if (errno != EINTR)
+        {
+            return errno == EWOULDBLOCK ? Outcome::kBUSY : Outcome::kUNSUPPORTED;
+        }
+    }
+    return Outcome::kHELD;
+}
+
+void FileLock::closeAllInChild() noexcept
+{
+    if (gFileLocks != nullptr)
+    {
+        for (auto* const lock : *gFileLocks)
+        {
+            lock->mDescriptor = {};
+        }
+        gFileLocks->clear();
+    }
+}
+
+} // namespace tensorhold

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "core/descriptor.h"
+
+#include <string>
+
+namespace tensorhold
+{
+
+//! An open file on which to take an `flock`. The lock ends with this object or with its process: a forked child closes
+//! its copy of the descriptor, which would keep the lock for as long as the child lives.
+class FileLock
+{
+public:
+    enum class Outcome
+    {
+        kHELD,
+        kBUSY,
+        kUNSUPPORTED, //!< The file system has no locks.
+    };
+
+    //! `flags` are those of `open`. If that fails, the object is false and `errno` says why.
+    FileLock(std::string const& path, int flags);
+    FileLock(FileLock const&) = delete;
+    FileLock& operator=(FileLock const&) = delete;
+    ~FileLock();
+
+    //! `operation` is that of `flock`.
+    Outcome take(int operation) noexcept;
+
+    [[nodiscard]] int get() const noexcept
+    {
+        return mDescriptor.get();
+    }
+
+    explicit operator bool() const noexcept
+    {
+        return static_cast<bool>(mDescriptor);
+    }
+
+private:
+    static void closeAllInChild() noexcept;
+    static int const kHandler;
+
+    Descriptor mDescriptor;
+};
+
+} // namespace tensorhold

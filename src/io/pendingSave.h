@@ -1,0 +1,88 @@
+#pragma once
+
+#include "core/fileLock.h"
+#include "core/forkWatch.h"
+#include "io/outputFile.h"
+
+#include <filesystem>
+#include <list>
+#include <optional>
+
+namespace tensorhold::io
+{
+
+//! One save's hidden files, from its start to its end. Saves of one path write side by side, and take turns to start,
+//! to publish and to end. With P for a checksum of the path's file name, and T for the save's random tag, there are:
+//!
+//!     .tensorhold-P.lock       Locked for a turn. It grows by a byte for each save, and the last one removes it.
+//!     .tensorhold-P-T.journal  Locked while the save runs. It names the shards that a kill could leave unlisted.
+//!     .tensorhold-P-T-N.tmp    The files that the save writes.
+//!
+//! Each exists only while the one above it does. A save whose journal is not locked has been killed, and every other
+//! save of that path removes its files as it starts and as it ends.
+class PendingSave
+{
+public:
+    //! Throws Error unless `path` is free or a regular file, in a folder that can be written.
+    explicit PendingSave(std::string path);
+    PendingSave(PendingSave const&) = delete;
+    PendingSave& operator=(PendingSave const&) = delete;
+    ~PendingSave();
+
+    //! A new file, with the permissions of the earlier checkpoint. Its errors name `shownPath`.
+    OutputFile& addFile(std::string shownPath);
+
+    //! Waits until no other save of the path has its turn, and keeps the turn to the end. False where the file system
+    //! has no locks, so that others do not wait.
+    bool takeTurn();
+
+    //! Waits for the disk. The entries are those of makeJournalEntry.
+    void writeJournal(std::string const& entries);
+
+    [[nodiscard]] std::list<OutputFile>& getFiles() noexcept
+    {
+        return mFiles;
+    }
+
+    //! As it was given, for messages.
+    [[nodiscard]] std::string const& getShownPath() const noexcept
+    {
+        return mShownPath;
+    }
+
+    //! Absolute, since the working directory may change during a save.
+    [[nodiscard]] std::filesystem::path const& getPath() const noexcept
+    {
+        return mPath;
+    }
+
+private:
+    void start();
+    void end() noexcept;
+
+    [[noreturn]] void failToCreate(std::string const& hidden) const;
+    //! The path of the hidden file whose name goes on with `rest` after P.
+    [[nodiscard]] std::string hiddenPath(std::string const& rest) const;
+    //! How many saves have started since the lock file was made.
+    [[nodiscard]] off_t countSaves() const;
+    //! Returns whether no hidden file but the lock remains.
+    bool removeKilledSaves() const;
+    //! Removes the journal and its unlisted shards. False if it stays, for a later save to try again.
+    bool settleJournal(std::string const& tag, FileLock const& journal) const;
+
+    std::string mShownPath;
+    std::filesystem::path mPath;
+    std::string mPrefix; //!< `.tensorhold-P`
+    std::string mTag;
+    std::optional<mode_t> mMode;
+    std::optional<FileLock> mTurn;
+    bool mHasLocks{};
+    std::optional<FileLock> mJournal;
+    std::list<OutputFile> mFiles;
+    ForkWatch mFork;
+};
+
+//! Throws Error if something other than a regular file is at `path`.
+void checkReplaceable(std::string const& path);
+
+} // namespace tensorhold::io
