@@ -240,7 +240,17 @@ private:
         }
         auto const ifPresent = [&](Column column)
         { return layout.columns[column] == kAbsent ? std::nullopt : std::optional{cellIn(layout, column)}; };
-        auto const tag = layout.columns[kTAG] == kAbsent ? "" : readName(mRow, layout.delimiter, layout.columns[kTAG]);
+        auto tag = layout.columns[kTAG] == kAbsent ? "" : readName(mRow, layout.delimiter, layout.columns[kTAG]);
+        // The recorder gives the pointer a leading zero where it has added apostrophes to the tag.
+        if (auto const pointer = cellIn(layout, kPOINTER);
+            tag.starts_with('\'') && pointer.size() > 3 && isWord(pointer.substr(0, 3), "0x0"))
+        {
+            tag.erase(0, 1);
+            for (auto at = tag.find(";'"); at != std::string::npos; at = tag.find(";'", at + 1))
+            {
+                tag.erase(at + 1, 1);
+            }
+        }
         mHistory->add(
             {line, stream, cellIn(layout, kSIZE), tag, ifPresent(kTIME), ifPresent(kRESERVED)}, mBuilder.soFar());
     }

@@ -32,6 +32,33 @@ TEST_F(CheckpointCommand, InspectPrintsNamesAsText)
         {R"("name":"a\n\u001b","dtype":"BF16","shape":[2,3],"bytes":12)", R"("metadata":{"by":"\u001b[2J"})"}));
 }
 
+TEST_F(CheckpointCommand, NoCommandPrintsAC1ControlCharacter)
+{
+    std::string const header = "{\"__metadata__\":{\"\u009B\":\"\u009B\"},\"\u009B\":{\"dtype\":\"U8\",\"shape\":[1],"
+                               "\"data_offsets\":[0,1]}}";
+    auto const content = static_cast<char>(header.size()) + std::string(7, '\0') + header;
+    // The character in UTF-8, and as the byte that terminals of 8 bits obey.
+    for (std::string const control : {"\xC2\x9B", "\x9B"})
+    {
+        auto const whole = mFolder.write(control + "whole", content + 'x');
+        auto const cut = mFolder.write(control + "cut", content);
+        auto const log = mFolder.write(control + ".csv", "1," + control + ",allocate,0x1,4,0x0," + control + ",4\n");
+        auto const page = mFolder.path(control + ".html");
+        for (auto const& arguments :
+            std::vector<std::vector<std::string>>{{"inspect", whole}, {"inspect", whole, "--json"}, {"inspect", cut},
+                {"load", whole, "--json"}, {"load", control}, {"load", whole, "--memory", control}, {"replay", log},
+                {"replay", log, "--json"}, {"replay", log, "--limit", control}, {"report", log, "-o", page},
+                {"report", log, "-o", page + "/below"}, {control}})
+        {
+            auto const outcome = runCommand(arguments);
+            EXPECT_NE(outcome.out + outcome.err, "");
+            EXPECT_EQ((outcome.out + outcome.err).find('\x9B'), std::string::npos) << testing::PrintToString(arguments);
+        }
+        EXPECT_TRUE(readFile(page).ends_with("</html>\n"));
+        EXPECT_EQ(readFile(page).find('\x9B'), std::string::npos);
+    }
+}
+
 TEST_F(CheckpointCommand, LoadReportsItsFiguresAndWhereItLoaded)
 {
     EXPECT_TRUE(containsAll(runCommand({"load", mFile}).out, {"into cpu memory, since no GPU", "GB/s", "at the peak"}));

@@ -37,6 +37,8 @@ void check(io::Header const& header, std::size_t fileBytes)
 void checkMessage(std::string_view text)
 {
     require(std::ranges::none_of(text, [](char each) { return each >= 0 && each < ' '; }));
+    auto const isC1Control = [](unsigned char first, unsigned char second) { return first == 0xC2 && second < 0xA0; };
+    require(std::ranges::adjacent_find(text, isC1Control) == text.end());
 }
 
 void check(detail::TraceHistory const& history)

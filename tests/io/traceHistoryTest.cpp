@@ -44,6 +44,18 @@ detail::TraceHistory readTimes(Names const& times)
     return readHistory(log);
 }
 
+TEST(TraceHistory, TakesAnApostropheOffATagOnlyWhereThePointerHasALeadingZero)
+{
+    auto const history = readHistory("1,0,allocate,0x10,1,0x0,\"'=1+1\",0\n"
+                                     "1,0,allocate,0x20,1,0x0,\"=2\",0\n"
+                                     "1,0,allocate failure,0x0,1,0x0,'-3,0\n"
+                                     "1,0,allocate,0x030,1,0x0,\"'=4\",0\n"
+                                     "1,0,allocate,0X040,1,0x0,'@5,0\n"
+                                     "1,0,allocate failure,0x00,1,0x0,'+6,0\n"
+                                     "1,0,allocate,0x050,1,0x0,-7,0\n");
+    EXPECT_EQ(history.tags, (Names{"", "'=1+1", "=2", "'-3", "=4", "@5", "+6", "-7"}));
+}
+
 TEST(TraceHistory, ReadsTheRecordersColumnsWithOrWithoutTheHeader)
 {
     for (auto const& log : {kRecordedHeader + kRecordedRows, kRecordedRows, "ed\"\"\",2048\n" + kRecordedRows})

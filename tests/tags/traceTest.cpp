@@ -4,8 +4,10 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <thread>
@@ -115,6 +117,46 @@ TEST_F(Recording, LeavesAnotherRecordersFileAlone)
     stopTrace();
     close(theirs);
     EXPECT_EQ(std::filesystem::file_size(mPath), 6);
+}
+
+TEST_F(Recording, AForkedChildDoesNotKeepTheFileFromTheNextRecording)
+{
+    startTrace(mPath);
+    auto const child = fork();
+    if (child == 0)
+    {
+        pause();
+        _exit(0);
+    }
+    stopTrace();
+    EXPECT_EQ(startTrace(mPath), mPath);
+    stopTrace();
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+}
+
+TEST_F(Recording, KeepsTagsAsTextForSpreadsheetsAndReadsThemBack)
+{
+    std::vector<std::pair<std::string, std::string>> const cellOfTag{{"=1+1", R"("'=1+1")"}, {"+1", R"("'+1")"},
+        {"-A1", R"("'-A1")"}, {"@SUM(1,2)", R"x("'@SUM(1,2)")x"}, {"  =1", R"("'  =1")"}, {"\u00A0=1", "\"'\u00A0=1\""},
+        {"\uFF1D1", "\"'\uFF1D1\""}, {R"(="a")", R"("'=""a""")"}, {"'=1+1", R"("'=1+1")"}, {"'", R"("'")"},
+        {"a;=1;'b", R"("'a;'=1;''b")"}, {"a;'b", R"("a;'b")"}, {" a; b", R"(" a; b")"}, {"a-b", "a-b"}};
+    DevicePool pool;
+    startTrace(mPath);
+    for (auto const& [tag, cell] : cellOfTag)
+    {
+        pool.free(takeUnder(tag, {}, pool, 1).data);
+    }
+    stopTrace();
+
+    auto const rows = readRows(mPath);
+    std::vector<std::string> tags{""};
+    for (auto const& [tag, cell] : cellOfTag)
+    {
+        EXPECT_EQ(std::ranges::count(rows, "allocate 1 " + cell + ",2097152"), cell == R"("'=1+1")" ? 2 : 1) << tag;
+        tags.push_back(tag);
+    }
+    EXPECT_EQ(detail::readTraceHistory(mPath).tags, tags);
 }
 
 TEST_F(Recording, SaysWhyItCannotWrite)

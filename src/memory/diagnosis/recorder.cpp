@@ -2,6 +2,7 @@
 
 #include "core/descriptor.h"
 #include "core/fail.h"
+#include "core/fileLock.h"
 #include "core/forkWatch.h"
 #include "memory/pool/owners.h"
 #include "memory/pool/poolCore.h"
@@ -11,9 +12,11 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
+#include <memory>
 #include <mutex>
 #include <system_error>
 
@@ -21,6 +24,34 @@ namespace tensorhold
 {
 namespace
 {
+
+//! Whether a spreadsheet may find a formula in `name`: at its start, or after a semicolon, which ends a cell in many
+//! countries' settings. Blanks and quotes may be dropped from before the formula's sign.
+bool couldHoldFormula(std::string_view name)
+{
+    // The signs, also at full width, and the blanks beyond ASCII. The last entry begins U+2000 to U+203F.
+    constexpr std::array kStarts{
+        "=", "+", "-", "@", "\uFF1D", "\uFF0B", "\uFF0D", "\uFF20", "\u00A0", "\u3000", "\uFEFF", "\xE2\x80"};
+    name.remove_prefix(std::min(name.find_first_not_of(" \""), name.size()));
+    auto const semicolon = name.find(';');
+    return std::ranges::any_of(kStarts, [name](char const* start) { return name.starts_with(start); })
+        || (semicolon != std::string_view::npos && couldHoldFormula(name.substr(semicolon + 1)));
+}
+
+//! An apostrophe at the start of a cell makes a spreadsheet keep it as text.
+std::string addApostrophes(std::string_view name)
+{
+    std::string guarded{'\''};
+    for (char const each : name)
+    {
+        guarded += each;
+        if (each == ';')
+        {
+            guarded += '\'';
+        }
+    }
+    return guarded;
+}
 
 std::string toCsvCell(std::string const& name)
 {
@@ -63,10 +94,13 @@ public:
             std::chrono::floor<std::chrono::microseconds>(now - std::chrono::floor<std::chrono::days>(now))};
         thread_local auto const thread = gettid();
         mReserved += row.reservedChange;
-        mRows += formatText("{},{:02}:{:02}:{:02}.{:06},{},{:#x},{},{},{},{}\n", thread, time.hours().count(),
+        // A name may have apostrophes of its own, so a leading zero in the pointer tells the reader of added ones.
+        auto const& tag = tagOf(row.tag).name;
+        bool const isGuarded = couldHoldFormula(tag);
+        mRows += formatText("{},{:02}:{:02}:{:02}.{:06},{},0x{}{:x},{},{},{},{}\n", thread, time.hours().count(),
             time.minutes().count(), time.seconds().count(), time.subseconds().count(),
-            kActions[static_cast<std::size_t>(row.action)], row.address, row.bytes, row.stream,
-            toCsvCell(tagOf(row.tag).name), mReserved);
+            kActions[static_cast<std::size_t>(row.action)], isGuarded ? "0" : "", row.address, row.bytes, row.stream,
+            toCsvCell(isGuarded ? addApostrophes(tag) : tag), mReserved);
         if (isUrgent || mRows.size() >= kBufferBytes)
         {
             flush();
@@ -77,13 +111,13 @@ public:
     {
         for (std::string_view rest = mRows; !rest.empty() && mFailure.empty();)
         {
-            auto const count = ::write(mFile.get(), rest.data(), rest.size());
+            auto const count = ::write(mFile->get(), rest.data(), rest.size());
             if (count < 0 && errno != EINTR)
             {
                 mFailure
                     = formatText("the trace {:?} is incomplete: {}", mPath, std::generic_category().message(errno));
                 logMessage(LogLevel::kERROR, mFailure);
-                static_cast<void>(ftruncate(mFile.get(), mWritten) == 0);
+                static_cast<void>(ftruncate(mFile->get(), mWritten) == 0);
             }
             rest.remove_prefix(count > 0 ? count : 0);
         }
@@ -107,13 +141,15 @@ public:
 private:
     bool tryOpen()
     {
-        mFile = Descriptor{open(mPath.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)};
-        if (mFile && flock(mFile.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        // A named pipe waits here for its reader. Within FileLock, that wait would hold up every fork.
+        Descriptor const awaited{open(mPath.c_str(), O_WRONLY | O_CLOEXEC)};
+        mFile = std::make_unique<FileLock>(mPath, O_WRONLY | O_CREAT);
+        if (*mFile && mFile->take(LOCK_EX | LOCK_NB) == FileLock::Outcome::kBUSY)
         {
             return false;
         }
         // A pipe or a terminal cannot be truncated.
-        if (!mFile || (ftruncate(mFile.get(), 0) != 0 && errno != EINVAL))
+        if (!*mFile || (ftruncate(mFile->get(), 0) != 0 && errno != EINVAL))
         {
             fail("cannot write the trace {:?}: {}", mPath, std::generic_category().message(errno));
         }
@@ -121,7 +157,7 @@ private:
     }
 
     std::string mPath;
-    Descriptor mFile;
+    std::unique_ptr<FileLock> mFile;
     std::string mRows;
     off_t mWritten{};
     std::ptrdiff_t mReserved{};
@@ -154,7 +190,10 @@ struct Recorder
         {
             std::scoped_lock const guard{mutex};
             isExiting = true;
-            file ? file->flush() : void();
+            if (file)
+            {
+                file->flush();
+            }
         }
     }
 
