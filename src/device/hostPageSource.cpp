@@ -4,38 +4,24 @@
 #include "device/pageSource.h"
 #include "tensorhold/core/byteSize.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include <map>
-#include <vector>
+#include <algorithm>
 
 namespace tensorhold
 {
 namespace
 {
 
-constexpr int kPlaceholder = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+//! A mapping takes memory only where it is touched.
+constexpr int kLazyPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-//! A page's handle is its offset in the file.
+//! Each mapping is private memory, as the heap is, so a forked child gets a snapshot of it. The mappings of one page
+//! therefore share no bytes, and a page is no more than a count. That is enough, because only free pages move, and no
+//! queued work can reach a host page at its old address.
 class HostPageSource final : public PageSource
 {
 public:
-    HostPageSource()
-        : mFile{memfd_create("tensorhold", MFD_CLOEXEC)}
-    {
-        checkSystem(mFile >= 0, "memfd_create", 0);
-    }
-
-    HostPageSource(HostPageSource const&) = delete;
-    HostPageSource& operator=(HostPageSource const&) = delete;
-
-    ~HostPageSource() override
-    {
-        close(mFile);
-    }
-
     [[nodiscard]] bool canMap() const noexcept override
     {
         return true;
@@ -59,7 +45,7 @@ public:
     std::uintptr_t reserve(std::size_t size) override
     {
         auto const padded = size + kGranularity;
-        void* const start = mmap(nullptr, padded, PROT_NONE, kPlaceholder, -1, 0);
+        void* const start = mmap(nullptr, padded, PROT_NONE, kLazyPrivate, -1, 0);
         checkSystem(start != MAP_FAILED, "reserving addresses: mmap", size);
         auto const lead = -reinterpret_cast<std::uintptr_t>(start) % kGranularity;
         auto const address = reinterpret_cast<std::uintptr_t>(start) + lead;
@@ -78,40 +64,30 @@ public:
 
     PageHandle create(std::size_t size) override
     {
-        auto& holes = mHoles[size];
-        if (holes.empty())
-        {
-            growMemoryFile(mFile, mFileSize + size);
-            holes.push_back(mFileSize);
-            mFileSize += size;
-        }
-        auto const page = holes.back();
-        holes.pop_back();
         mCreatedBytes += size;
-        return page;
+        return {};
     }
 
-    void release(PageHandle page, std::size_t size) override
+    void release(PageHandle /*page*/, std::size_t size) override
     {
-        constexpr int kPunch = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
-        checkSystem(
-            fallocate(mFile, kPunch, static_cast<off_t>(page), static_cast<off_t>(size)) == 0, "fallocate", size);
-        mHoles[size].push_back(page);
         mCreatedBytes -= size;
     }
 
-    void map(std::uintptr_t address, std::size_t size, PageHandle page) override
+    void map(std::uintptr_t address, std::size_t size, PageHandle /*page*/) override
     {
-        void* const mapped = mmap(
-            toPointer(address), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, mFile, static_cast<off_t>(page));
-        checkSystem(mapped != MAP_FAILED, "mapping a page: mmap", size);
+        checkSystem(mprotect(toPointer(address), size, PROT_READ | PROT_WRITE) == 0, "mapping a page: mprotect", size);
+    }
+
+    void vacate(std::uintptr_t address, std::size_t size) noexcept override
+    {
+        madvise(toPointer(address), size, MADV_DONTNEED);
     }
 
     void grantAccess(std::uintptr_t /*address*/, std::size_t /*size*/) override {}
 
     void unmap(std::uintptr_t address, std::size_t size) override
     {
-        void* const placeholder = mmap(toPointer(address), size, PROT_NONE, kPlaceholder | MAP_FIXED, -1, 0);
+        void* const placeholder = mmap(toPointer(address), size, PROT_NONE, kLazyPrivate | MAP_FIXED, -1, 0);
         checkSystem(placeholder != MAP_FAILED, "unmapping a page: mmap", size);
     }
 
@@ -125,10 +101,7 @@ private:
     //! Not the machine's memory: a trace of a large GPU replays on a small host, since it touches no page.
     static constexpr std::size_t kCapacity = 1024 * kGiB;
 
-    int mFile;
-    std::size_t mFileSize{};
     std::size_t mCreatedBytes{};
-    std::map<std::size_t, std::vector<PageHandle>> mHoles; //!< Released pages, by size.
 };
 
 } // namespace

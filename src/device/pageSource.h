@@ -16,7 +16,7 @@ class PageSource
 public:
     //! Pages of a GPU. They can be exported to another process where the device allows it.
     [[nodiscard]] static std::unique_ptr<PageSource> forDevice(int device);
-    //! Pages of one `memfd`, which take memory only once they are touched.
+    //! Private pages of the host, which take memory only once they are touched. A move does not keep their bytes.
     [[nodiscard]] static std::unique_ptr<PageSource> forHost();
 
     PageSource() = default;
@@ -49,6 +49,10 @@ public:
     //! For a page that has had several mappings, make one and unmap none before this call. Driver 580 never maps a
     //! page again if its access changes after its first mapping has gone, and before it has a new one.
     virtual void grantAccess(std::uintptr_t address, std::size_t size) = 0;
+
+    //! Says that the page has moved away from this mapping, which stays. Host pages give the memory behind it back.
+    virtual void vacate(std::uintptr_t /*address*/, std::size_t /*size*/) noexcept {}
+
     //! Does not wait for work that uses the address.
     virtual void unmap(std::uintptr_t address, std::size_t size) = 0;
 

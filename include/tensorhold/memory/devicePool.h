@@ -23,7 +23,7 @@ class PoolCore;
 enum class PageKind : std::int32_t
 {
     kGPU,  //!< CUDA virtual memory, or plain driver allocations on a device without it.
-    kHOST, //!< Linux `memfd` pages. Needs no driver, and ignores streams.
+    kHOST, //!< Private memory of the host. Needs no driver, and ignores streams.
 };
 
 //! Names a part of a pool that has addresses and whole pages of its own.

@@ -205,6 +205,7 @@ void PageMap::place(Zone& zone, std::span<Placement> placements, Milestone const
             from = regionOf(page.at)->zone;
             from->vacant.give({page.at, page.at + page.size});
             from->pageBytes -= page.size;
+            mSource->vacate(page.at, page.size);
             mMappings.at(page.at).lastUse = placement.isBusy ? sharedUse : nullptr;
             mPagesMoved += placement.isMapped ? 0 : 1;
         }

@@ -154,7 +154,8 @@ TEST_P(PoolBasics, IdlePagesMoveAndLiveDataStays)
     pool.validate();
     EXPECT_GT(pool.getStats().pagesMoved, 0U);
     EXPECT_EQ(pool.getStats().pagesCreated, created);
-    EXPECT_TRUE(reads(joined, 2)) << "these are not the holes' pages";
+    // A host page leaves its bytes behind when it moves.
+    EXPECT_TRUE(reads(joined, GetParam() == PageKind::kGPU ? 2 : 0)) << "these are not the holes' pages";
     write(joined, 3);
     for (auto const block : board.kept)
     {

@@ -4,6 +4,7 @@
 #include "support/child.h"
 #include "support/expect.h"
 #include "support/standIn.h"
+#include "tensorhold/group/shareable.h"
 #include "tensorhold/runtime/bufferManager.h"
 
 #include <sys/resource.h>
@@ -67,16 +68,25 @@ TEST(PoolFork, AChildCanMakeAHostPoolOfItsOwn)
         }));
 }
 
-TEST(PoolOnTheHost, ALimitOnFileSizesGivesAnErrorAndNoSignal)
+TEST(PoolOnTheHost, IsNotBoundByALimitOnFileSizes)
 {
     EXPECT_TRUE(succeedsInAChild(
         []
         {
             rlimit const limit{kLarge, kLarge};
             DevicePool pool{{.pages = PageKind::kHOST}};
+            return setrlimit(RLIMIT_FSIZE, &limit) == 0 && pool.allocate(4 * kLarge) != nullptr;
+        }));
+}
+
+TEST(SharedHostMemory, ALimitOnFileSizesGivesAnErrorAndNoSignal)
+{
+    EXPECT_TRUE(succeedsInAChild(
+        []
+        {
+            rlimit const limit{kLarge, kLarge};
             return setrlimit(RLIMIT_FSIZE, &limit) == 0
-                && throwsWith<Error>([&] { return pool.allocate(4 * kLarge); }, {"ulimit -f"})
-                && pool.allocate(kSmall) != nullptr;
+                && throwsWith<Error>([] { return detail::allocateShareable(-1, 4 * kLarge); }, {"ulimit -f"});
         }));
 }
 
