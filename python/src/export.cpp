@@ -215,9 +215,10 @@ nb::object exportArray(Tensor tensor, nb::handle type, std::optional<bool> copy)
         // NumPy takes no null address.
         interface["data"] = nb::make_tuple(reinterpret_cast<std::uintptr_t>(&kDataTypes), tensor.isReadOnly);
     }
+    bool const mayReachGpu = tensor.ref.memory != MemoryType::kCPU && common::getDeviceCount() != 0;
     // The array keeps this object as its base, and with it the memory.
     std::shared_ptr<void const> const loan{tensor.storage.get(),
-        [tensor, device = tensor.ref.memory != MemoryType::kCPU ? common::getDevice() : -1](void const*)
+        [tensor, device = mayReachGpu ? common::getDevice() : -1](void const*)
         { detail::logFailure([&] { detail::endLoan(tensor.ref, device); }); }};
     nb::capsule const owner{
         new auto{loan}, [](void* held) noexcept { delete static_cast<std::shared_ptr<void const>*>(held); }};

@@ -180,8 +180,8 @@ void awaitOnHost(Tensor const& tensor)
         storage.ready.holdBack(queue.stream);
         storage.markUsedOn(queue);
     }
-    // The copies keep the stream alive while another thread changes the storage.
-    if (auto const last = storage.last)
+    // The copies keep the stream alive while another thread changes the storage. A forked child has no GPU to wait for.
+    if (auto const last = storage.last; last && common::getDeviceCount() != 0)
     {
         auto const ready = storage.ready;
         auto const operations = storage.operations;

@@ -72,13 +72,13 @@ std::size_t smallBytes(TensorRef const& source, TensorRef const& destination)
     {
         return;
     }
-    bool const isSaidPageable = source.memory == kCPU || destination.memory == kCPU;
-    if (isSaidPageable && source.memory == destination.memory)
+    if (isPlainHostMemory(source.memory) && isPlainHostMemory(destination.memory))
     {
         copyOnHost(plan);
         return;
     }
 
+    bool const isSaidPageable = source.memory == kCPU || destination.memory == kCPU;
     StreamScope const scope{stream};
     if (scope.isCapturing() && isSaidPageable)
     {

@@ -103,7 +103,7 @@ void fillWith(TensorRef const& destination, Value value, StreamRef stream)
         return;
     }
     auto const plan = planCopy(destination, destination, "fill");
-    if (destination.memory == MemoryType::kCPU)
+    if (isPlainHostMemory(destination.memory))
     {
         fillOnHost(plan, pattern);
         return;

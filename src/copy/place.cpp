@@ -8,6 +8,12 @@
 namespace tensorhold
 {
 
+bool isPlainHostMemory(MemoryType memory) noexcept
+{
+    bool const isPinned = memory == MemoryType::kPINNED || memory == MemoryType::kPINNEDPOOL;
+    return memory == MemoryType::kCPU || (isPinned && isDriverInherited());
+}
+
 Place findPlace(ByteSpan span, MemoryType stated, char const* operation)
 {
     auto const info = getPointerInfo(span.begin);

@@ -32,6 +32,10 @@ struct Place
         tensor.memory == MemoryType::kGPU ? tensor.device : -1};
 }
 
+//! Whether the host may use such memory at once, with no stream to wait for: pageable memory, and in a forked child,
+//! which has no GPU, pinned memory too.
+[[nodiscard]] bool isPlainHostMemory(MemoryType memory) noexcept;
+
 //! Asks the driver, since a kernel that is given the wrong kind of memory ends the process's use of the GPU.
 //! Throws Error, naming `operation`, if memory stated to be the GPU's is not. The memory must be awake.
 [[nodiscard]] Place findPlace(ByteSpan span, MemoryType stated, char const* operation);

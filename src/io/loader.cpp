@@ -161,8 +161,8 @@ ReadPlan planRead(Read const& read, bool isDirect)
     auto const operation = "loading " + quote(*read.name);
     auto const plan = planCopy(read.source, read.destination, operation.c_str());
     auto const memory = read.destination.memory;
-    auto const to
-        = memory == MemoryType::kCPU ? Place{memory} : findPlace(plan.getDestinationSpan(), memory, operation.c_str());
+    auto const to = isPlainHostMemory(memory) ? Place{MemoryType::kCPU}
+                                              : findPlace(plan.getDestinationSpan(), memory, operation.c_str());
     return {*read.file, plan, to, read.swapBytes, kPieceBytes, isDirect};
 }
 

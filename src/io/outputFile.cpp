@@ -96,7 +96,7 @@ void OutputFile::write(TensorRef const& tensor, DataType type, StreamRef stream,
     auto const plan = planCopy(tensor, stored, "saving");
     std::optional<StreamScope> scope;
     Place from{MemoryType::kCPU};
-    if (tensor.memory != MemoryType::kCPU)
+    if (!isPlainHostMemory(tensor.memory))
     {
         if (scope.emplace(stream).isCapturing())
         {

@@ -6,6 +6,7 @@
 #include "tensorhold/core/byteSize.h"
 
 #include <linux/mempolicy.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -16,7 +17,9 @@
 #include <cerrno>
 #include <cstdint>
 #include <mutex>
+#include <span>
 #include <system_error>
+#include <utility>
 
 namespace tensorhold
 {
@@ -24,6 +27,11 @@ namespace
 {
 
 constexpr std::size_t kHugePage = 2 * kMiB;
+constexpr std::size_t kLargestPiece = kHugePage / 2;
+
+std::atomic<std::uint64_t> gForkCount{0};
+//! Counted before and after, so that the count changes for a piece that another thread cuts or frees during the fork.
+[[maybe_unused]] int const kForkCounter = pthread_atfork([] { ++gForkCount; }, [] { ++gForkCount; }, nullptr);
 
 //! Holds off other checks until the caller has touched its pages, or two requests could count on the same room.
 std::unique_lock<std::mutex> claimRoom(std::size_t bytes, void (*makeRoom)(), std::string_view operation)
@@ -85,6 +93,41 @@ void makeShared(char* begin, std::size_t bytes, std::string_view operation)
     }
 }
 
+//! The kernel never merges separate shared mappings, and allows a process only 65,530 by default. So small blocks are
+//! cut from one slab after another.
+HostPages cutSharedPiece(std::size_t bytes, std::string_view operation)
+{
+    static auto& mutex = *new std::mutex;
+    static std::span<char> rest;
+    std::scoped_lock const lock{mutex};
+    if (rest.size() < bytes)
+    {
+        auto slab = mapAligned(kHugePage, operation);
+        makeShared(static_cast<char*>(slab.get()), kHugePage, operation);
+        Unmap{rest.size()}(rest.data());
+        rest = {static_cast<char*>(slab.release()), kHugePage};
+    }
+    return {std::exchange(rest, rest.subspan(bytes)).data(), Unmap{bytes, gForkCount.load()}};
+}
+
+HostPages mapFor(OnFork onFork, std::size_t bytes, std::string_view operation)
+{
+    if (onFork == OnFork::kSHARED && bytes <= kLargestPiece)
+    {
+        return cutSharedPiece(bytes, operation);
+    }
+    auto pages = mapAligned(bytes, operation);
+    if (onFork == OnFork::kSHARED)
+    {
+        makeShared(static_cast<char*>(pages.get()), bytes, operation);
+    }
+    else
+    {
+        madvise(pages.get(), bytes, MADV_DONTFORK);
+    }
+    return pages;
+}
+
 //! Most kernels give shared memory a huge page only when asked to collapse one, which needs a small page in it. Before
 //! Linux 6.1 that fails, and small pages serve.
 void askForHugePages(char* begin, std::size_t bytes)
@@ -94,11 +137,14 @@ void askForHugePages(char* begin, std::size_t bytes)
     parallelFor((bytes + slab - 1) / slab,
         [=](std::size_t index)
         {
-            for (auto at = index * slab; at + kHugePage <= std::min((index + 1) * slab, bytes); at += kHugePage)
+            auto* const first = begin + index * slab;
+            auto const whole = std::min(slab, bytes - index * slab) / kHugePage * kHugePage;
+            for (std::size_t at = 0; at < whole; at += kHugePage)
             {
-                static_cast<char volatile*>(begin)[at] = 0;
-                madvise(begin + at, kHugePage, kCollapse);
+                static_cast<char volatile*>(first)[at] = 0;
             }
+            // One call for the whole slab, since each call first waits for the kernel's page lists on every core.
+            madvise(first, whole, kCollapse);
         });
 }
 
@@ -151,32 +197,34 @@ std::size_t hostPageSize() noexcept
 
 void Unmap::operator()(void* address) const noexcept
 {
+    // Unmapping a piece frees no memory until the whole slab is unmapped, so we also remove its pages. We leave them if
+    // the process has forked since the cut, because the child would lose them too. A refusal only delays their release.
+    if (forkCount == gForkCount.load())
+    {
+        madvise(address, bytes, MADV_REMOVE);
+    }
     if (bytes > 0)
     {
         munmap(address, bytes);
     }
 }
 
+void requireHostRoom(std::size_t bytes, void (*makeRoom)(), std::string_view operation)
+{
+    claimRoom(bytes, makeRoom, operation);
+}
+
 HostPages mapHostPages(std::size_t bytes, OnFork onFork, int numaNode, void (*makeRoom)(), std::string_view operation)
 {
     auto const claim = claimRoom(bytes, makeRoom, operation);
-    auto pages = mapAligned(bytes, operation);
+    auto pages = mapFor(onFork, bytes, operation);
     auto* const begin = static_cast<char*>(pages.get());
-    if (onFork == OnFork::kSHARED)
-    {
-        makeShared(begin, bytes, operation);
-    }
-    else
-    {
-        // Otherwise a fork copies every pinned page at once, or on older kernels parts the parent's from the GPU's.
-        madvise(begin, bytes, MADV_DONTFORK);
-    }
     if (bytes >= kHugePage)
     {
         madvise(pages.get(), bytes, MADV_HUGEPAGE);
     }
     preferNode(pages.get(), bytes, numaNode);
-    if (onFork == OnFork::kSHARED)
+    if (onFork == OnFork::kSHARED && bytes >= kHugePage)
     {
         askForHugePages(begin, bytes);
     }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,17 +14,21 @@ namespace tensorhold
 
 struct Unmap
 {
-    std::size_t bytes;
+    std::size_t bytes{};
+    //! Set for a small block that was cut from a slab: the process's count of forks at that time.
+    std::optional<std::uint64_t> forkCount{};
 
     void operator()(void* address) const noexcept;
 };
 
 using HostPages = std::unique_ptr<void, Unmap>;
 
+//! What a forked child gets of pinned pages. They cannot be left private: a fork would copy all of them at once, or
+//! before Linux 5.12 part the parent's pages from the GPU's.
 enum class OnFork : bool
 {
-    kABSENT,
-    kSHARED, //!< Shared memory, which has huge pages from Linux 6.1 on.
+    kABSENT, //!< Only for memory that the user never sees. It is quicker to fill.
+    kSHARED, //!< As with the driver's own pinned memory. It has huge pages from Linux 6.1 on.
 };
 
 //! Whole pages that are present already, and so quick to pin: huge ones where they fit, on `numaNode` if that is
@@ -30,6 +36,9 @@ enum class OnFork : bool
 //! or the cgroup has no room even after `makeRoom`, which is called without a lock.
 [[nodiscard]] HostPages mapHostPages(
     std::size_t bytes, OnFork onFork, int numaNode, void (*makeRoom)(), std::string_view operation);
+
+//! Only mapHostPages' check on the room, for pages that the driver is about to allocate.
+void requireHostRoom(std::size_t bytes, void (*makeRoom)(), std::string_view operation);
 
 //! Reading the room costs more than a small block does, so it is done once for this many bytes.
 inline constexpr std::size_t kHostCheckInterval = 16 << 20;

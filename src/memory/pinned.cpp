@@ -39,10 +39,11 @@ public:
     {
     }
 
-    void add(void* address, std::size_t bytes, int device, PinnedClaim& claim, std::string_view operation)
+    void add(void* address, std::size_t bytes, int device, PinnedClaim& claim, std::string_view operation,
+        Unmap unmap = {})
     {
         // Made first, so that nothing can fail once the driver has the range.
-        std::map<void*, Range> entry{{address, {bytes, device}}};
+        std::map<void*, Range> entry{{address, {bytes, device, unmap}}};
         DeviceGuard const guard{device};
         RelaxedCapture const relaxed;
         auto const result
@@ -89,6 +90,7 @@ private:
     {
         std::size_t bytes;
         int device;
+        Unmap unmap;
     };
 
     //! May be tried again after it has thrown.
@@ -100,7 +102,7 @@ private:
         {
             throwDriverError(result, formatText("{}: unpinning {} bytes at {}", mName, range.bytes, address));
         }
-        Unmap{mOwnsPages ? range.bytes : 0}(address);
+        range.unmap(address);
         countUnpinned(pageBytes(address, range.bytes));
     }
 
@@ -151,7 +153,7 @@ void* pinBlock(std::size_t bytes, OnFork onFork)
     auto const size = pageBytes(nullptr, bytes);
     PinnedClaim claim{size, operation};
     auto pages = mapHostPages(size, onFork, numaNodeOf(device), trimPinned, operation);
-    blocks().add(pages.get(), size, device, claim, operation);
+    blocks().add(pages.get(), size, device, claim, operation, pages.get_deleter());
     return pages.release();
 }
 
@@ -163,7 +165,7 @@ void unpinBlock(void* block)
 void PinnedAllocator::allocateImpl(PointerType* block, std::size_t bytes)
 {
     LedgerEntry entry{MemoryType::kPINNED, -1, bytes, hostPageSize()};
-    *block = entry.commit(pinBlock(bytes, OnFork::kABSENT));
+    *block = entry.commit(pinBlock(bytes, OnFork::kSHARED));
 }
 
 void PinnedAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)

@@ -153,9 +153,14 @@ public:
     //! For work without GPU memory, which runs on the host at once, or after the stream's if managed memory takes part.
     void prepareHostWork(TensorRef& first, TensorRef& second)
     {
+        bool const isManaged = first.memory == MemoryType::kUVM || second.memory == MemoryType::kUVM;
+        if (isManaged && isDriverInherited())
+        {
+            // The driver gives a child none of it, and other memory may lie at its address by now.
+            failForked("BufferManager: using managed memory");
+        }
         // A stream that was never made has no earlier work.
-        if ((first.memory == MemoryType::kUVM || second.memory == MemoryType::kUVM)
-            && mHasStream.load(std::memory_order_acquire))
+        if (isManaged && mHasStream.load(std::memory_order_acquire))
         {
             StreamScope const scope{*mStream};
             if (scope.isCapturing())

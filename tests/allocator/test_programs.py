@@ -5,6 +5,8 @@ import torch
 import torch.distributed as dist
 from memory import MIB, Source, check_snapshot, room_for
 
+import tensorhold as th
+
 
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:.*worker processes")
 @pytest.mark.parametrize("workers", [0, 2])
@@ -20,8 +22,11 @@ def test_a_pinning_data_loader(workers):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_worker_reads_a_pinned_dataset():
-    data = torch.arange(64 * 70_000.0).view(64, 70_000).pin_memory()
+@pytest.mark.parametrize("width", [256, 70_000])
+@pytest.mark.parametrize("owner", ["torch", "tensorhold"])
+def test_a_forked_worker_reads_a_pinned_dataset(owner, width):
+    data = torch.arange(64.0 * width).view(64, width)
+    data = data.pin_memory() if owner == "torch" else torch.from_dlpack(th.from_dlpack(data).to("pinned"))
     loader = torch.utils.data.DataLoader(list(data), batch_size=8, num_workers=1, multiprocessing_context="fork")
     assert torch.equal(torch.cat(list(loader)), data)
 

@@ -31,10 +31,10 @@ bool isPinned(void const* address)
     return getPointerInfo(address).type == MemoryType::kPINNED;
 }
 
-//! A fork leaves out pinned blocks.
-std::size_t unforkedBytes()
+//! Pinned blocks are shared memory.
+std::size_t sharedBytes()
 {
-    return mappedBytesWith("dc");
+    return mappedBytesWith("sh");
 }
 
 class Pinned : public testing::Test
@@ -176,12 +176,12 @@ TEST_F(Pinned, NothingLeaksWhicheverDriverCallFails)
         PinGuard const guard{mOwn.data(), mOwn.size()};
     };
     auto const live = liveObjects();
-    auto const mapped = unforkedBytes();
+    auto const mapped = sharedBytes();
     for (auto const result : {CUDA_ERROR_UNKNOWN, CUDA_ERROR_OUT_OF_MEMORY})
     {
         EXPECT_GT(failEachCallInTurn(cycle, result), 8U);
         EXPECT_EQ(liveObjects(), live);
-        EXPECT_EQ(unforkedBytes(), mapped);
+        EXPECT_EQ(sharedBytes(), mapped);
     }
     // No claim on the limit is left either.
     allow(kMiB);

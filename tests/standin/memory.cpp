@@ -136,8 +136,9 @@ bool overlapsRegion(CUdeviceptr address, std::size_t bytes)
 
 Region& addAllocation(Kind kind, std::size_t bytes, Device& device)
 {
-    void* const memory
-        = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    // A forked child shares the driver's pinned memory.
+    auto const sharing = kind == Kind::kPINNED ? MAP_SHARED : MAP_PRIVATE;
+    void* const memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     need(memory != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
     return addRegion({kind, toAddress(memory), bytes, &device});
 }

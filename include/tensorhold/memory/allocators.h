@@ -77,7 +77,8 @@ protected:
 // of the block, leaves it in place for as long as a graph holds a captured one, and throws Error unless the block is
 // live.
 
-//! Page-locked host memory, which every device can reach. It counts against the limit in pinned.h.
+//! Page-locked host memory, which every device can reach. It counts against the limit in pinned.h. A forked child
+//! shares it.
 class TENSORHOLD_API PinnedAllocator : public BaseAllocator<PinnedAllocator, MemoryType::kPINNED>
 {
     friend BaseAllocator;
