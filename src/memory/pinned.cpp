@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "core/profilerRange.h"
+#include "device/call.h"
 #include "device/context.h"
 #include "memory/pinnedBlock.h"
 #include "memory/pinnedBudget.h"
@@ -29,25 +30,35 @@ std::size_t pageBytes(void const* address, std::size_t bytes)
     return (reinterpret_cast<std::uintptr_t>(address) % page + bytes + page - 1) / page * page;
 }
 
-//! The live ranges that one kind of owner has registered with the driver.
+//! The live ranges that one kind of owner has had the driver pin.
 class Registrations
 {
 public:
+    struct Range
+    {
+        std::size_t bytes;
+        int device;
+        Unmap unmap{};            //!< Does nothing unless we mapped the pages.
+        bool isDriverAllocated{}; //!< Otherwise it is registered.
+    };
+
     Registrations(char const* name, bool ownsPages)
         : mName{name}
         , mOwnsPages{ownsPages}
     {
     }
 
-    void add(void* address, std::size_t bytes, int device, PinnedClaim& claim, std::string_view operation,
-        Unmap unmap = {})
+    //! Returns `address`, or the driver's choice if that allocates the range.
+    void* add(void* address, Range range, PinnedClaim& claim, std::string_view operation)
     {
         // Made first, so that nothing can fail once the driver has the range.
-        std::map<void*, Range> entry{{address, {bytes, device, unmap}}};
-        DeviceGuard const guard{device};
+        auto entry = std::map<void*, Range>{{address, range}}.extract(address);
+        DeviceGuard const guard{range.device};
         RelaxedCapture const relaxed;
-        auto const result
-            = driver().memHostRegister(address, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+        auto const result = range.isDriverAllocated
+            ? driver().memHostAlloc(&address, range.bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)
+            : driver().memHostRegister(
+                address, range.bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
         if (!mOwnsPages && result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY)
         {
             throwDriverError(
@@ -57,10 +68,12 @@ public:
         claim.commit();
         if (!mOwnsPages)
         {
-            setBorrowed(address, bytes, true);
+            setBorrowed(address, range.bytes, true);
         }
+        entry.key() = address;
         std::scoped_lock const lock{mMutex};
-        mRanges.merge(entry);
+        mRanges.insert(std::move(entry));
+        return address;
     }
 
     void remove(void* address)
@@ -86,24 +99,18 @@ public:
     }
 
 private:
-    struct Range
-    {
-        std::size_t bytes;
-        int device;
-        Unmap unmap;
-    };
-
     //! May be tried again after it has thrown.
     void release(void* address, Range range) const
     {
         DeviceGuard const guard{range.device};
         RelaxedCapture const relaxed;
-        if (auto const result = driver().memHostUnregister(address); result != CUDA_SUCCESS)
+        auto const unpin = range.isDriverAllocated ? driver().memFreeHost : driver().memHostUnregister;
+        if (auto const result = unpin(address); result != CUDA_SUCCESS)
         {
             throwDriverError(result, formatText("{}: unpinning {} bytes at {}", mName, range.bytes, address));
         }
         range.unmap(address);
-        countUnpinned(pageBytes(address, range.bytes));
+        countUnpinned(mOwnsPages ? range.bytes : pageBytes(address, range.bytes));
     }
 
     char const* mName;
@@ -133,6 +140,19 @@ int numaNodeOf(int device)
     return driver().deviceGetAttribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device) == CUDA_SUCCESS ? node : -1;
 }
 
+//! False on WSL2, where registered memory has another address on the GPU. The driver's own pinned memory never has.
+bool doAllDevicesUseHostAddresses()
+{
+    for (int device = 0; device < driverStatus().deviceCount; ++device)
+    {
+        if (!hasAttribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, device))
+        {
+            return false;
+        }
+    }
+    return true;
+}
+
 } // namespace
 
 void* pinBlock(std::size_t bytes, OnFork onFork)
@@ -152,8 +172,13 @@ void* pinBlock(std::size_t bytes, OnFork onFork)
     auto const device = ensureContext();
     auto const size = pageBytes(nullptr, bytes);
     PinnedClaim claim{size, operation};
+    if (!doAllDevicesUseHostAddresses())
+    {
+        requireHostRoom(size, trimPinned, operation);
+        return blocks().add(nullptr, {.bytes = size, .device = device, .isDriverAllocated = true}, claim, operation);
+    }
     auto pages = mapHostPages(size, onFork, numaNodeOf(device), trimPinned, operation);
-    blocks().add(pages.get(), size, device, claim, operation, pages.get_deleter());
+    blocks().add(pages.get(), {size, device, pages.get_deleter()}, claim, operation);
     return pages.release();
 }
 
@@ -188,7 +213,7 @@ PinGuard::PinGuard(void* address, std::size_t bytes)
     }
     releaseOverdue();
     PinnedClaim claim{pageBytes(address, bytes), operation};
-    guarded().add(address, bytes, ensureContext(), claim, operation);
+    guarded().add(address, {bytes, ensureContext()}, claim, operation);
     mAddress = address;
 }
 

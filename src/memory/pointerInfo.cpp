@@ -10,6 +10,7 @@
 
 #include <array>
 #include <cerrno>
+#include <utility>
 
 namespace tensorhold
 {
@@ -33,6 +34,18 @@ PointerInfo pageableIfReadable(void const* address)
         fail<detail::DriverGone>("{} is not CPU memory, and the driver has shut down", address);
     }
     return kPageable;
+}
+
+//! The start and size of the allocation or registration that holds `address`, or zeros.
+std::pair<CUdeviceptr, std::size_t> findAllocation(CUdeviceptr address)
+{
+    CUdeviceptr begin{};
+    std::size_t size{};
+    std::array attributes{CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array<void*, attributes.size()> values{&begin, &size};
+    check(driver().pointerGetAttributes(attributes.size(), attributes.data(), values.data(), address),
+        "cuPointerGetAttributes");
+    return {begin, size};
 }
 
 } // namespace
@@ -83,13 +96,14 @@ PointerInfo getPointerInfo(void const* address, std::size_t bytes)
 
 bool isPinnedAsOne(void const* address, std::size_t bytes)
 {
-    CUdeviceptr begin{};
-    std::size_t size{};
-    std::array attributes{CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    std::array<void*, attributes.size()> values{&begin, &size};
-    check(driver().pointerGetAttributes(attributes.size(), attributes.data(), values.data(), toDevicePointer(address)),
-        "cuPointerGetAttributes");
-    return toDevicePointer(address) + bytes <= begin + size;
+    auto const first = toDevicePointer(address);
+    auto const [begin, size] = findAllocation(first);
+    if (first - begin < size)
+    {
+        return first + bytes <= begin + size;
+    }
+    // Where registered memory has a second address for kernels, as on WSL2, the range may be given at that one.
+    return size != 0 && (bytes == 0 || findAllocation(first + bytes - 1).first == begin);
 }
 
 } // namespace tensorhold

@@ -46,6 +46,7 @@ struct DeviceTraits
 {
     bool virtualMemory = true;
     bool memoryPools = true;
+    bool hostPointers = true; //!< False as on WSL2, where kernels reach registered memory at another address.
     //! Sizes the device so that this much is free now.
     std::optional<std::size_t> freeBytes{};
 };

@@ -38,6 +38,8 @@ int attributeOf(Device const& device, CUdevice_attribute attribute)
         return device.virtualMemory ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
         return device.memoryPools ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+        return device.hostPointers ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
         return settings().multicast != Settings::kNO_MULTICAST ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
@@ -64,6 +66,7 @@ Settings::Settings()
     , memoryBytes{numberFrom("TENSORHOLD_STANDIN_MEMORY_MIB", 65536) << 20}
     , virtualMemory{numberFrom("TENSORHOLD_STANDIN_VIRTUAL_MEMORY", 1) != 0}
     , memoryPools{numberFrom("TENSORHOLD_STANDIN_MEMORY_POOLS", 1) != 0}
+    , hostPointers{numberFrom("TENSORHOLD_STANDIN_HOST_POINTERS", 1) != 0}
     , multicast{static_cast<MulticastKind>(numberFrom("TENSORHOLD_STANDIN_MULTICAST", kNO_MULTICAST))}
 {
     if (char const* const name = std::getenv("TENSORHOLD_STANDIN_OMIT"))
@@ -81,6 +84,7 @@ void Device::setTraits(std::optional<DeviceTraits> const& traits)
 {
     virtualMemory = traits ? traits->virtualMemory : settings().virtualMemory;
     memoryPools = traits ? traits->memoryPools : settings().memoryPools;
+    hostPointers = traits ? traits->hostPointers : settings().hostPointers;
     totalBytes = traits && traits->freeBytes ? usedBytes + *traits->freeBytes : settings().memoryBytes;
 }
 

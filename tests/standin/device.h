@@ -27,6 +27,7 @@ struct Settings
     std::size_t memoryBytes;
     bool virtualMemory;
     bool memoryPools;
+    bool hostPointers;
     MulticastKind multicast;
     std::string omitted;
 };
@@ -41,6 +42,7 @@ struct Device
     std::size_t usedBytes{};
     bool virtualMemory{};
     bool memoryPools{};
+    bool hostPointers{};
     DeviceSet peers{}; //!< Those whose allocations it may use.
 
     void setTraits(std::optional<DeviceTraits> const& traits);

@@ -108,6 +108,27 @@ private:
     std::vector<Operand> mOperands;
 };
 
+void useHostAddresses(Ends& ends)
+{
+    ends = {static_cast<std::byte const*>(toPointer(toAddress(ends.source) & ~kDeviceAliasBit)),
+        static_cast<std::byte*>(toPointer(toAddress(ends.destination) & ~kDeviceAliasBit))};
+}
+
+template <typename Arguments>
+void useHostAddresses(Arguments& arguments)
+{
+    useHostAddresses(arguments.walk.first);
+}
+
+template <std::size_t kCapacity>
+void useHostAddresses(BlockArguments<kCapacity>& arguments)
+{
+    for (auto& layer : std::span{arguments.layers, arguments.layerCount.value})
+    {
+        useHostAddresses(layer.first);
+    }
+}
+
 template <typename Arguments>
 void runBlock(Arguments const& arguments, std::uint32_t block, std::uint32_t blocks)
 {
@@ -138,6 +159,7 @@ void submit(void const* parameter, std::uint32_t blocks, Stream& stream)
     std::memcpy(arguments.get(), parameter, sizeof(Arguments));
     Footprint footprint{stream.device};
     footprint.add(*arguments);
+    useHostAddresses(*arguments);
     stream.submit(Work{[=](std::uint64_t queuedAt)
         {
             footprint.check(queuedAt);

@@ -98,10 +98,19 @@ void getAttribute(Region const* region, CUdeviceptr address, CUpointer_attribute
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         return store(value, known ? region->device->ordinal : kNoDevice);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        if (host && region->needsDeviceAlias(currentDevice()))
+        {
+            return store(value, address | kDeviceAliasBit);
+        }
         return store<CUdeviceptr>(value, known ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return store(value, host || managed ? toPointer(address) : nullptr);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        if (host && region->needsDeviceAlias(*region->device))
+        {
+            // cuda.h does not say which of the two addresses this is, so we give the one that is harder to use.
+            return store(value, region->address | kDeviceAliasBit);
+        }
         return store<CUdeviceptr>(value, known ? region->address : 0);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
         return store<std::size_t>(value, known ? region->bytes : 0);

@@ -7,6 +7,9 @@
 namespace tensorhold::standin
 {
 
+//! Marks the second address that registered memory has on a device without host pointers. No real address has this bit.
+inline constexpr CUdeviceptr kDeviceAliasBit = CUdeviceptr{1} << 60;
+
 //! Addresses that the driver knows: an allocation, a registration or one mapping.
 struct Region
 {
@@ -34,6 +37,12 @@ struct Region
     [[nodiscard]] bool isHost() const noexcept
     {
         return kind == Kind::kPINNED || kind == Kind::kREGISTERED;
+    }
+
+    //! Whether kernels of `user` must address it with kDeviceAliasBit set.
+    [[nodiscard]] bool needsDeviceAlias(Device const& user) const noexcept
+    {
+        return kind == Kind::kREGISTERED && !user.hostPointers;
     }
 
     [[nodiscard]] CUdeviceptr end() const noexcept

@@ -37,7 +37,8 @@ class Operand
 public:
     Operand(Device const& device, CUdeviceptr address, std::size_t bytes, Use use)
         : mDevice{device}
-        , mAddress{address}
+        , mAddress{address & ~kDeviceAliasBit}
+        , mIsDeviceAlias{address != mAddress}
         , mBytes{bytes}
         , mUse{use}
         , mPageable{use < Use::kREAD && regionAt(address) == nullptr && !isReserved(address)}
@@ -71,6 +72,8 @@ public:
             rule(region->createdAt < queuedAt, "were unmapped while the work was queued");
             rule(!region->isMulticast, "are at a multicast address, which only multimem may use");
             rule(allows(*region, mDevice, mUse), "are not accessible");
+            rule(mUse < Use::kREAD || mIsDeviceAlias == region->needsDeviceAlias(mDevice),
+                "are not at the address that kernels have for them");
             rule(region->kind == Region::Kind::kMAPPING || (next == mAddress && mBytes <= region->end() - next),
                 "run past their allocation");
             next = region->end();
@@ -91,6 +94,7 @@ private:
 
     Device const& mDevice;
     CUdeviceptr mAddress;
+    bool mIsDeviceAlias;
     std::size_t mBytes;
     Use mUse;
     bool mPageable;

@@ -89,12 +89,19 @@ void launchBlocks(std::span<BlockLayer const> layers, BlockPairs pairs, std::int
     launch(arguments, blocksFor(arguments.count), reach, scope);
 }
 
-void queueKernels(Layers const& layers, BlockPairs pairs, Reach reach, StreamScope const& scope)
+void queueKernels(Layers layers, BlockPairs pairs, Reach reach, StreamScope const& scope)
 {
     using Few = kernels::FewBlockArguments;
     using Many = kernels::ManyBlockArguments;
     static_assert(kLeastDmaInDevice * Many::kMostLayers <= kernels::kMostItems, "a launch takes at least one pair");
 
+    if (needsKernelAddresses(reach, scope))
+    {
+        for (auto& layer : layers.all)
+        {
+            layer.first = toKernelAddresses(layer.first);
+        }
+    }
     auto bits = static_cast<std::uint64_t>(layers.blockBytes);
     for (auto const& layer : layers.all)
     {
@@ -118,7 +125,7 @@ void queueKernels(Layers const& layers, BlockPairs pairs, Reach reach, StreamSco
 
 void queueBlocks(BlockCache const& source, BlockCache const& destination, BlockPairs pairs, StreamScope const& scope)
 {
-    Layers const layers{source, destination};
+    Layers layers{source, destination};
     bool const canMerge = layers.haveAdjacentBlocks();
     bool const crossesLink
         = source.getMemoryType() == MemoryType::kPINNED || destination.getMemoryType() == MemoryType::kPINNED;
@@ -127,7 +134,7 @@ void queueBlocks(BlockCache const& source, BlockCache const& destination, BlockP
     auto runsLeft = layers.blockBytes * std::ssize(pairs.sources) / leastDma;
     if (!forEachRun(pairs, canMerge, [&runsLeft](BlockPairs /*run*/) { return --runsLeft >= 0; }))
     {
-        queueKernels(layers, pairs, crossesLink ? Reach::kLINK : Reach::kDEVICE, scope);
+        queueKernels(std::move(layers), pairs, crossesLink ? Reach::kLINK : Reach::kDEVICE, scope);
         return;
     }
     for (auto const& layer : layers.all)

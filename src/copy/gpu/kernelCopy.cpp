@@ -131,15 +131,27 @@ void inLaunches(CopyPlan const& plan, Launch const& launchPiece)
     }
 }
 
+CopyPlan withKernelAddresses(CopyPlan plan, Reach reach, StreamScope const& scope)
+{
+    if (needsKernelAddresses(reach, scope))
+    {
+        auto const ends = toKernelAddresses({plan.source, plan.destination});
+        plan.source = ends.source;
+        plan.destination = ends.destination;
+    }
+    return plan;
+}
+
 } // namespace
 
 void launchCopy(CopyPlan const& plan, Reach reach, StreamScope const& scope)
 {
+    auto const reachable = withKernelAddresses(plan, reach, scope);
     // A tile has at least 256 elements, so no tensor that fits in memory has too many.
-    if (plan.converts() || !launchTranspose(plan, reach, scope))
+    if (plan.converts() || !launchTranspose(reachable, reach, scope))
     {
-        inLaunches(
-            plan, [&](CopyPlan const& piece) { (plan.converts() ? launchConvert : launchWords)(piece, reach, scope); });
+        inLaunches(reachable,
+            [&](CopyPlan const& piece) { (plan.converts() ? launchConvert : launchWords)(piece, reach, scope); });
     }
 }
 
@@ -153,7 +165,7 @@ void launchFill(CopyPlan const& plan, FillPattern const& pattern, Reach reach, S
         launchFill(bodyAndTail[1], pattern, reach, scope);
         return;
     }
-    inLaunches(plan,
+    inLaunches(withKernelAddresses(plan, reach, scope),
         [&](CopyPlan const& piece)
         {
             auto const word = wordOf(piece);

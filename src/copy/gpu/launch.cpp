@@ -1,5 +1,7 @@
 #include "copy/gpu/launch.h"
 
+#include "core/fail.h"
+#include "device/call.h"
 #include "tensorhold/copy/copy.h"
 
 #include <algorithm>
@@ -52,7 +54,34 @@ Module const& moduleOf(int device)
     return module;
 }
 
+std::byte* toKernelAddress(std::byte const* address)
+{
+    unsigned int type = 0;
+    CUdeviceptr onDevice{};
+    std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    std::array<void*, attributes.size()> values{&type, &onDevice};
+    check(driver().pointerGetAttributes(attributes.size(), attributes.data(), values.data(), toDevicePointer(address)),
+        "cuPointerGetAttributes");
+    if (type == CU_MEMORYTYPE_HOST && onDevice == 0)
+    {
+        fail("the pinned memory at {} was registered in a way that kernels cannot reach; use a PinGuard",
+            static_cast<void const*>(address));
+    }
+    return static_cast<std::byte*>(toPointer(type == CU_MEMORYTYPE_HOST ? onDevice : toDevicePointer(address)));
+}
+
 } // namespace
+
+bool needsKernelAddresses(Reach reach, StreamScope const& scope)
+{
+    return reach == Reach::kLINK
+        && !hasAttribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, scope.getDevice());
+}
+
+kernels::Ends toKernelAddresses(kernels::Ends ends)
+{
+    return {toKernelAddress(ends.source), toKernelAddress(ends.destination)};
+}
 
 void loadCopyKernels(int device)
 {

@@ -13,6 +13,13 @@ enum class Reach : std::uint8_t
     kLINK    //!< Enough to fill the link to pinned memory. The rest is left to the model.
 };
 
+//! Whether the kernel's addresses must go through toKernelAddresses: on WSL2 a kernel faults on the host's address of
+//! registered memory, such as a PinGuard's. Transfers take that address everywhere.
+[[nodiscard]] bool needsKernelAddresses(Reach reach, StreamScope const& scope);
+
+//! The addresses at which kernels of the current device reach the same bytes.
+[[nodiscard]] kernels::Ends toKernelAddresses(kernels::Ends ends);
+
 void launchErased(
     std::size_t kernel, void const* arguments, std::uint32_t blocks, Reach reach, StreamScope const& scope);
 
