@@ -82,7 +82,7 @@ public:
     void trim()
     {
         mIsChecked ? void(checking::drain(this)) : void();
-        std::scoped_lock const sourceLock{mSourceMutex};
+        std::scoped_lock const sourceLock{mSource.isThreadSafe ? mTrimMutex : mSourceMutex};
         std::unique_lock lock{mutex};
         reclaim(kAll);
         auto chunks = segments.removeFreeChunks();
@@ -265,6 +265,9 @@ private:
         = checking::isOn() && (mSource.memoryType == MemoryType::kCPU || mSource.memoryType == MemoryType::kPINNED);
     //! Taken before `mutex`. Recursive, since PinnedAllocator trims the process's pool even while that pool grows.
     std::recursive_mutex mSourceMutex;
+    //! A trim takes this instead if the source is thread-safe, so that two pools which trim each other as they grow
+    //! cannot deadlock. It still makes a trim wait for the chunks that another thread's trim is releasing.
+    std::recursive_mutex mTrimMutex;
     std::unordered_map<void*, std::size_t> mLive;
     std::list<BusyBlock> mBusy;
     std::optional<GpuUseInterest> mGpuUseInterest;

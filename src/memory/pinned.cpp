@@ -30,6 +30,20 @@ std::size_t pageBytes(void const* address, std::size_t bytes)
     return (reinterpret_cast<std::uintptr_t>(address) % page + bytes + page - 1) / page * page;
 }
 
+//! Calls `pin`, and once more if the driver is short of memory and a trim has unpinned some.
+template <typename Pin>
+CUresult trimmingIfShort(Pin const& pin)
+{
+    auto const result = pin();
+    if (result != CUDA_ERROR_OUT_OF_MEMORY)
+    {
+        return result;
+    }
+    auto const before = getPinnedStats().bytes;
+    trimPinned();
+    return getPinnedStats().bytes < before ? pin() : result;
+}
+
 //! The live ranges that one kind of owner has had the driver pin.
 class Registrations
 {
@@ -55,10 +69,14 @@ public:
         auto entry = std::map<void*, Range>{{address, range}}.extract(address);
         DeviceGuard const guard{range.device};
         RelaxedCapture const relaxed;
-        auto const result = range.isDriverAllocated
-            ? driver().memHostAlloc(&address, range.bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)
-            : driver().memHostRegister(
-                address, range.bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+        auto const result = trimmingIfShort(
+            [&]
+            {
+                return range.isDriverAllocated
+                    ? driver().memHostAlloc(&address, range.bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)
+                    : driver().memHostRegister(
+                        address, range.bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+            });
         if (!mOwnsPages && result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY)
         {
             throwDriverError(

@@ -40,7 +40,7 @@ struct Budget
     PinnedStats stats;
     std::size_t claimed{}; //!< Pinned, or about to be.
     std::optional<std::size_t> chosenLimit;
-    std::vector<void (*)()> trimmers;
+    std::vector<std::function<void()>> trimmers;
 
     std::size_t limit()
     {
@@ -121,10 +121,10 @@ void setPinnedLimit(std::size_t bytes)
     }
 }
 
-void addPinnedTrimmer(void (*trim)())
+void addPinnedTrimmer(std::function<void()> trim)
 {
     std::scoped_lock const lock{budget().mutex};
-    budget().trimmers.push_back(trim);
+    budget().trimmers.push_back(std::move(trim));
 }
 
 void trimPinned()
@@ -138,7 +138,7 @@ void trimPinned()
     lock.unlock();
     // A release that waited for a graph may leave blocks of the pool idle, so it comes first.
     releaseOverdue();
-    for (auto const trim : trimmers)
+    for (auto const& trim : trimmers)
     {
         trim();
     }

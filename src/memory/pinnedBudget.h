@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string_view>
 
 namespace tensorhold
@@ -27,6 +28,6 @@ void countUnpinned(std::size_t bytes) noexcept;
 
 //! Has trimPinned call `trim`, for a holder of idle pinned memory in a later layer. It may be called on any thread that
 //! pins memory, so it must take no lock that is held meanwhile.
-void addPinnedTrimmer(void (*trim)());
+void addPinnedTrimmer(std::function<void()> trim);
 
 } // namespace tensorhold

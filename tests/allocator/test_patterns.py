@@ -79,6 +79,15 @@ def test_pinned_sizes_are_exact():
     assert pinned_bytes() == before
 
 
+def test_tensorholds_trim_unpins_idle_chunks():
+    th.trim()
+    before = pinned_bytes(), th.stats()["pinned_bytes"]
+    pinned(64 * MIB, 0)
+    assert pinned_bytes() > before[0]
+    th.trim()
+    assert (pinned_bytes(), th.stats()["pinned_bytes"]) == before
+
+
 def test_pinned_buffers_of_rising_sizes_do_not_pile_up():
     before = pinned_bytes()
     for size in range(2, 30):

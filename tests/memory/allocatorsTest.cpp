@@ -6,6 +6,7 @@
 #include "support/standIn.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/devicePool.h"
+#include "tensorhold/memory/pinned.h"
 
 #include <filesystem>
 #include <limits>
@@ -122,6 +123,7 @@ TEST(Allocators, AFullDeviceThrowsOutOfMemoryAndTheNextRequestSucceeds)
 TEST(Allocators, ExhaustedPinnedMemoryThrowsOutOfMemoryAndTheNextRequestSucceeds)
 {
     SKIP_UNLESS_STAND_IN("pinning all of a real host's memory would harm it");
+    trimPinned(); // Otherwise a trim makes room, and the second try succeeds.
     InjectedFault const fault{1, "cuMemHostRegister", CUDA_ERROR_OUT_OF_MEMORY};
     EXPECT_THROW_WITH(PinnedAllocator{}.allocate(1000), OutOfMemory, "PinnedAllocator", "1000 bytes");
     expectCountedBlock(PinnedAllocator{}, MemoryType::kPINNED);

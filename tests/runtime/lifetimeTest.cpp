@@ -5,6 +5,7 @@
 #include "support/expect.h"
 #include "support/graph.h"
 #include "support/standIn.h"
+#include "tensorhold/memory/pinned.h"
 
 #include <cstring>
 #include <optional>
@@ -98,6 +99,7 @@ TEST_F(LifetimeTest, APoolOverTheDevicePoolProtectsItsBlocksToo)
 TEST_F(LifetimeTest, APoolThatCannotGrowWaitsForABusyBlock)
 {
     SKIP_UNLESS_STAND_IN("injects a fault");
+    trimPinned(); // Otherwise a trim makes room for another chunk.
     PinnedPool pool{512};
     auto* const block = pool.allocate(512);
     StreamGate gate{stream};

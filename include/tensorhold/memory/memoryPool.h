@@ -59,6 +59,8 @@ protected:
         MemoryType memoryType;
         std::function<void*(std::size_t)> allocate;
         std::function<void(void*, std::size_t)> deallocate;
+        //! `deallocate` may run during another thread's `allocate`, so a trim need not wait for the pool's growth.
+        bool isThreadSafe{};
     };
 
     MemoryPoolCore(std::size_t chunkSize, ChunkSource source);

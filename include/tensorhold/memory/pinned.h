@@ -21,7 +21,7 @@ struct PinnedStats
 //! Trims if more than `bytes` are pinned.
 TENSORHOLD_API void setPinnedLimit(std::size_t bytes);
 
-//! Unpins what no one uses: idle chunks of the process's pinned pool, and idle staging memory.
+//! Unpins what no one uses: idle chunks of the process's pinned pool and of PyTorch's cache, and idle staging memory.
 TENSORHOLD_API void trimPinned();
 
 //! Pins memory of the caller's for a scope. The memory must outlive the guard, and any graph that copies it.

@@ -4,6 +4,7 @@
 #include "core/sizeMath.h"
 #include "interop/framework/streams.h"
 #include "memory/pinnedBlock.h"
+#include "memory/pinnedBudget.h"
 #include "memory/pool/blockTable.h"
 #include "memory/uses.h"
 #include "tensorhold/core/byteSize.h"
@@ -54,7 +55,6 @@ public:
                 [ledger](std::size_t bytes)
                 {
                     auto const start = Clock::now();
-                    // Forked data loaders read pinned datasets.
                     auto* const chunk = pinBlock(bytes, OnFork::kSHARED);
                     ledger->note(ledger->stats.pinning, start, static_cast<std::int64_t>(bytes));
                     return chunk;
@@ -64,7 +64,8 @@ public:
                     auto const start = Clock::now();
                     unpinBlock(chunk);
                     ledger->note(ledger->stats.unpinning, start, -static_cast<std::int64_t>(bytes));
-                }}}
+                },
+                /*isThreadSafe=*/true}}
         , mChunkSize{chunkSize}
     {
     }
@@ -103,6 +104,15 @@ struct PinnedCache::State
         return bytes <= kLargestSmall ? small : large;
     }
 
+    //! Any thread that pins memory may call this, even one that is growing these pools.
+    void trim()
+    {
+        small.trim();
+        large.trim();
+        std::scoped_lock const guard{mutex, ledger->mutex};
+        peakUse = ledger->stats.blockBytes.current;
+    }
+
     std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
     std::mutex mutex; //!< Guards the three below. Taken before the ledger's.
     Streams streams;
@@ -113,8 +123,16 @@ struct PinnedCache::State
 };
 
 PinnedCache::PinnedCache()
-    : mState{std::make_unique<State>()}
+    : mState{std::make_shared<State>()}
 {
+    addPinnedTrimmer(
+        [weak = std::weak_ptr{mState}]
+        {
+            if (auto const state = weak.lock())
+            {
+                state->trim();
+            }
+        });
 }
 
 PinnedCache::~PinnedCache() = default;
@@ -228,10 +246,7 @@ void PinnedCache::trim()
 {
     refuseIfInherited("unpinning memory");
     releaseKept(true);
-    mState->small.trim();
-    mState->large.trim();
-    std::scoped_lock const guard{mState->mutex, mState->ledger->mutex};
-    mState->peakUse = mState->ledger->stats.blockBytes.current;
+    mState->trim();
 }
 
 HostStats PinnedCache::getStats() const

@@ -49,7 +49,7 @@ public:
     //! Only the last of these.
     void keepForCapture(void const* block, Stream stream);
 
-    //! Unpins the idle chunks.
+    //! Unpins the idle chunks, as trimPinned does too.
     void trim();
 
     [[nodiscard]] HostStats getStats() const;
@@ -59,7 +59,7 @@ public:
 private:
     struct State;
 
-    std::unique_ptr<State> mState;
+    std::shared_ptr<State> mState;
 };
 
 } // namespace tensorhold::detail::framework
