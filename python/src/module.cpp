@@ -12,8 +12,25 @@ NB_MODULE(_core, module)
 
     nb::exception<Error> const error{module, "Error", PyExc_RuntimeError};
     error.attr("__doc__") = "A failed precondition or CUDA call.";
-    nb::exception<OutOfMemory> const outOfMemory{module, "OutOfMemory", error};
+    nb::exception<OutOfMemory> const outOfMemory{
+        module, "OutOfMemory", nb::make_tuple(error, nb::handle{PyExc_MemoryError})};
     outOfMemory.attr("__doc__") = "Memory ran out, or a limit was reached. The next request that fits succeeds.";
+    nb::register_exception_translator(
+        [](std::exception_ptr const& thrown, void* pythonType)
+        {
+            try
+            {
+                std::rethrow_exception(thrown);
+            }
+            catch (std::bad_alloc const& failure)
+            {
+                // The library's own kind gives the size. A bare one comes from a container of the standard library.
+                bool const isBare = typeid(failure) == typeid(std::bad_alloc);
+                PyErr_SetString(static_cast<PyObject*>(pythonType),
+                    isBare ? "out of CPU memory for Tensorhold's bookkeeping" : failure.what());
+            }
+        },
+        outOfMemory.ptr());
 
     nb::class_<Tensor> type{module, "Tensor", nb::is_final(), nb::pooled(),
         "A strided view of memory that it keeps alive. Functions such as `empty`, `from_dlpack` and `load` make one."};

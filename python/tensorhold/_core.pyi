@@ -61,7 +61,7 @@ _DType: TypeAlias = object
 __version__: str
 
 class Error(RuntimeError): ...
-class OutOfMemory(Error): ...  # noqa: N818
+class OutOfMemory(Error, MemoryError): ...  # noqa: N818
 
 @final
 class Stream:

@@ -4,6 +4,7 @@
 #include "copy/host/hostCopy.h"
 #include "copy/staging/stagedCopy.h"
 #include "copy/staging/stagingRing.h"
+#include "core/heap.h"
 #include "core/profilerRange.h"
 #include "core/workers.h"
 #include "io/messages.h"
@@ -115,7 +116,7 @@ public:
         }
         else if (to.isOnHost())
         {
-            mBuffer = mBuffer ? std::move(mBuffer) : std::make_unique_for_overwrite<std::byte[]>(StagingSlot::kBytes);
+            mBuffer = mBuffer ? std::move(mBuffer) : allocateHeapScratch("loading", StagingSlot::kBytes);
             copyPieceOnHost(read(mBuffer.get()), Cache::kUSE);
         }
         else

@@ -1,6 +1,7 @@
 #include "tensorhold/memory/allocators.h"
 
 #include "core/fail.h"
+#include "core/heap.h"
 #include "device/context.h"
 #include "memory/hostPages.h"
 #include "memory/tags/ledger.h"
@@ -157,7 +158,7 @@ void HostAllocator::allocateImpl(PointerType* block, std::size_t bytes)
     auto const alignment = bytes < kAlignment ? alignof(std::max_align_t) : kAlignment;
     if (bytes > kLargest || (bytes > 0 && posix_memalign(block, alignment, bytes) != 0))
     {
-        throw std::bad_alloc{};
+        failOutOfHeap("HostAllocator", bytes);
     }
     entry.commit(*block);
     if (bytes >= kLeastForHugePages)

@@ -110,7 +110,8 @@ TEST(Allocators, ALargeHeapBlockAsksForHugePages)
 TEST(Allocators, TheHeapThrowsBadAllocAndCountsNothing)
 {
     auto const before = counted(MemoryType::kCPU);
-    EXPECT_THROW(HostAllocator{}.allocate(std::numeric_limits<std::size_t>::max()), std::bad_alloc);
+    EXPECT_THROW_WITH(HostAllocator{}.allocate(std::numeric_limits<std::size_t>::max()), std::bad_alloc,
+        "18446744073709551615 bytes");
     EXPECT_EQ(counted(MemoryType::kCPU), before);
 }
 

@@ -77,7 +77,7 @@ def test_takes_every_spelling_of_a_type():
         ({"shape": (1,) * 9}, ValueError, "at most 8"),
         ({"shape": (2.5,)}, TypeError, "integer"),
         ({"shape": (2**40, 2**40)}, th.Error, "more than"),
-        ({"shape": 2**56}, MemoryError, None),
+        ({"shape": 2**56}, MemoryError, "288230376151711744 bytes"),
         ({"shape": 1, "dtype": "float"}, ValueError, "float32"),
         ({"shape": 1, "memory": "cuda"}, ValueError, "'gpu'"),
         ({"shape": 1, "device": 0}, ValueError, "needs gpu"),

@@ -63,7 +63,7 @@ public:
 };
 
 //! The heap. Blocks of 256 bytes or more are aligned to 256, and those of 4 MiB or more ask for huge pages. Throws
-//! std::bad_alloc when the heap is exhausted.
+//! a std::bad_alloc that gives the size when the heap is exhausted.
 class TENSORHOLD_API HostAllocator : public BaseAllocator<HostAllocator, MemoryType::kCPU>
 {
     friend BaseAllocator;

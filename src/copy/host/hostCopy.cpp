@@ -1,6 +1,7 @@
 #include "copy/host/hostCopy.h"
 
 #include "copy/convert/hostConvert.h"
+#include "core/heap.h"
 #include "core/workers.h"
 #include "tensorhold/core/byteSize.h"
 
@@ -169,7 +170,8 @@ void copyOnHost(CopyPlan const& plan)
     }
     else
     {
-        auto const dense = std::make_unique_for_overwrite<std::byte[]>(Relay::denseBytes(plan, Relay::Convert::kIN));
+        auto const dense
+            = allocateHeapScratch("copying between overlapping tensors", Relay::denseBytes(plan, Relay::Convert::kIN));
         Relay const relay{plan, dense.get(), Relay::Convert::kIN};
         copyApart(relay.in);
         copyApart(relay.out);

@@ -2,6 +2,7 @@
 
 #include "copy/staging/uncountedPinned.h"
 #include "core/fail.h"
+#include "core/heap.h"
 #include "memory/pinnedBudget.h"
 #include "tensorhold/memory/pinned.h"
 
@@ -178,7 +179,7 @@ StagingSlot::StagingSlot(CUstream stream, int device, std::size_t share, bool is
     }
     if (isNeeded)
     {
-        mHeap = std::make_unique_for_overwrite<std::byte[]>(kBytes);
+        mHeap = allocateHeapScratch("staging a copy", kBytes);
     }
 }
 

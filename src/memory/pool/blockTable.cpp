@@ -1,11 +1,10 @@
 #include "memory/pool/blockTable.h"
 
+#include "core/heap.h"
 #include "core/sizeMath.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <sys/mman.h>
-
-#include <new>
 
 namespace tensorhold::detail::pool
 {
@@ -17,7 +16,7 @@ BlockTable::BlockTable(Range addresses, SizeClass sizeClass)
 {
     if (mEntries == MAP_FAILED)
     {
-        throw std::bad_alloc{};
+        failOutOfHeap("DevicePool: making a table of blocks", tableBytes());
     }
     // Among many blocks, most of a lookup's time is the TLB miss. The start of the table, which is all that most pools
     // touch, keeps small pages. Only a hint, so a refusal does not matter.
