@@ -34,14 +34,17 @@ int attributeOf(Device const& device, CUdevice_attribute attribute)
     {
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
         return device.virtualMemory ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+        return device.virtualMemory && settings().rdma != Settings::kABSENT ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
+        return device.virtualMemory && settings().fabric != Settings::kABSENT ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
         return device.memoryPools ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
         return device.hostPointers ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
-        return settings().multicast != Settings::kNO_MULTICAST ? 1 : 0;
+        return settings().multicast != Settings::kABSENT ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
@@ -51,7 +54,9 @@ int attributeOf(Device const& device, CUdevice_attribute attribute)
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
         return 1;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-        return 9;
+        return static_cast<int>(settings().capability / 10);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        return static_cast<int>(settings().capability % 10);
     default:
         need(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX);
         return 0;
@@ -67,7 +72,13 @@ Settings::Settings()
     , virtualMemory{numberFrom("TENSORHOLD_STANDIN_VIRTUAL_MEMORY", 1) != 0}
     , memoryPools{numberFrom("TENSORHOLD_STANDIN_MEMORY_POOLS", 1) != 0}
     , hostPointers{numberFrom("TENSORHOLD_STANDIN_HOST_POINTERS", 1) != 0}
-    , multicast{static_cast<MulticastKind>(numberFrom("TENSORHOLD_STANDIN_MULTICAST", kNO_MULTICAST))}
+    , multicast{static_cast<Support>(numberFrom("TENSORHOLD_STANDIN_MULTICAST", kABSENT))}
+    , fabric{static_cast<Support>(numberFrom("TENSORHOLD_STANDIN_FABRIC", kABSENT))}
+    , rdma{static_cast<Support>(numberFrom("TENSORHOLD_STANDIN_RDMA", kPRESENT))}
+    , islandSize{std::max<std::size_t>(numberFrom("TENSORHOLD_STANDIN_ISLAND", kMostDevices), 1)}
+    , peerAtomics{numberFrom("TENSORHOLD_STANDIN_PEER_ATOMICS", 1) != 0}
+    , capability{numberFrom("TENSORHOLD_STANDIN_CAPABILITY", 90)}
+    , loadsPtx{numberFrom("TENSORHOLD_STANDIN_PTX", 1) != 0}
 {
     if (char const* const name = std::getenv("TENSORHOLD_STANDIN_OMIT"))
     {
@@ -189,7 +200,18 @@ CUresult cuDeviceTotalMem(std::size_t* bytes, CUdevice device)
 
 CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer)
 {
-    return call([&] { out(can) = &deviceAt(device) != &deviceAt(peer) ? 1 : 0; });
+    return call([&] { out(can) = deviceAt(device).hasPathTo(deviceAt(peer)) && device != peer ? 1 : 0; });
+}
+
+CUresult cuDeviceGetP2PAttribute(int* value, CUdevice_P2PAttribute attribute, CUdevice device, CUdevice peer)
+{
+    return call(
+        [&]
+        {
+            need(device != peer, CUDA_ERROR_INVALID_DEVICE);
+            need(attribute == CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED);
+            out(value) = deviceAt(device).hasPathTo(deviceAt(peer)) && settings().peerAtomics ? 1 : 0;
+        });
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device)
@@ -237,7 +259,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext peerContext, unsigned int flags)
             auto& device = currentDevice();
             auto const peer = deviceOf(peerContext).ordinal;
             need(flags == 0);
-            need(peer != device.ordinal, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+            need(peer != device.ordinal && device.hasPathTo(deviceAt(peer)), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
             need(!device.peers[peer], CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
             device.peers.set(peer);
         });

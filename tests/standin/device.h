@@ -13,11 +13,11 @@ using DeviceSet = std::bitset<kMostDevices>;
 //! What the environment asks for, as docs/testing.md lists it. Needs no lock.
 struct Settings
 {
-    enum MulticastKind
+    enum Support
     {
-        kNO_MULTICAST,
-        kMULTICAST,
-        kFAULTY_MULTICAST
+        kABSENT,
+        kPRESENT,
+        kFAULTY //!< Advertised, but it does not work.
     };
 
     Settings();
@@ -28,7 +28,13 @@ struct Settings
     bool virtualMemory;
     bool memoryPools;
     bool hostPointers;
-    MulticastKind multicast;
+    Support multicast;
+    Support fabric;
+    Support rdma;
+    std::size_t islandSize; //!< Devices are peers in runs of this many.
+    bool peerAtomics;
+    std::size_t capability; //!< 90 for 9.0.
+    bool loadsPtx;
     std::string omitted;
 };
 
@@ -52,6 +58,12 @@ struct Device
     [[nodiscard]] std::size_t freeBytes() const noexcept
     {
         return totalBytes > usedBytes ? totalBytes - usedBytes : 0;
+    }
+
+    //! Also true of itself.
+    [[nodiscard]] bool hasPathTo(Device const& other) const
+    {
+        return ordinal / settings().islandSize == other.ordinal / settings().islandSize;
     }
 
     [[nodiscard]] CUcontext context() noexcept

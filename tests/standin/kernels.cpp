@@ -4,6 +4,7 @@
 #include "copy/kernels/kernelNames.h"
 #include "copy/kernels/transpose.h"
 #include "group/kernels/check.h"
+#include "standin/fatbin.h"
 #include "standin/multicastCheck.h"
 #include "standin/operand.h"
 #include "standin/stream.h"
@@ -184,9 +185,7 @@ CUresult cuModuleLoadData(CUmodule* module, void const* image)
     return call(
         [&]
         {
-            constexpr std::uint32_t kFatbinMagic = 0xBA55ED50;
-            need(image != nullptr && std::memcmp(image, &kFatbinMagic, sizeof(kFatbinMagic)) == 0,
-                CUDA_ERROR_INVALID_IMAGE);
+            needUsableCode(image);
             out(module) = immortal<Modules>().add(std::make_shared<Device*>(&currentDevice()));
         });
 }

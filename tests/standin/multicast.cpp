@@ -21,7 +21,7 @@ void rule(bool holds, char const* breach)
 
 void checkProperties(CUmulticastObjectProp const* properties)
 {
-    need(settings().multicast != Settings::kNO_MULTICAST, CUDA_ERROR_NOT_SUPPORTED);
+    need(settings().multicast != Settings::kABSENT, CUDA_ERROR_NOT_SUPPORTED);
     need(properties != nullptr);
     rule(properties->flags == 0, "flags must be 0");
     rule(properties->numDevices >= 2, "a team has at least 2 devices");
@@ -55,8 +55,8 @@ void forEachReplica(Device const& user, CUdeviceptr address, std::size_t bytes, 
                 std::vector<std::byte> replica(bytes);
                 for (auto const& member : record.members)
                 {
-                    bool const isCutOff = settings().multicast == Settings::kFAULTY_MULTICAST
-                        && &member != &record.members[user.ordinal];
+                    bool const isCutOff
+                        = settings().multicast == Settings::kFAULTY && &member != &record.members[user.ordinal];
                     if (!member.isAdded || isCutOff)
                     {
                         continue;

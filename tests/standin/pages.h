@@ -73,6 +73,7 @@ struct Page
     bool isExportable = true;
     CUdeviceptr leadMapping{}; //!< The first that was made while there was no such mapping.
     bool isRdmaCapable{};
+    CUmemAllocationHandleType handleTypes{}; //!< Those requested of cuMemCreate.
     bool isImported{};
     bool hasRecord{};
     int bindings{}; //!< Those of this process that name it, as the memory or as the object.

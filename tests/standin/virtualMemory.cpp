@@ -43,7 +43,9 @@ Device& deviceFor(CUmemAllocationProp const* properties)
     need(properties != nullptr && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
     auto& device = deviceAt(properties->location);
     need(device.virtualMemory, CUDA_ERROR_NOT_SUPPORTED);
-    need((properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) == 0, CUDA_ERROR_NOT_SUPPORTED);
+    auto const fabric = settings().fabric != Settings::kABSENT ? CU_MEM_HANDLE_TYPE_FABRIC : CU_MEM_HANDLE_TYPE_NONE;
+    need((properties->requestedHandleTypes & ~(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | fabric)) == 0,
+        CUDA_ERROR_NOT_SUPPORTED);
     return device;
 }
 
@@ -155,10 +157,39 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes, CU
             auto& device = deviceFor(properties);
             need(flags == 0);
             rule(bytes > 0 && bytes % kGranularity == 0, 0, bytes, "are not a multiple of the granularity");
-            auto page
-                = std::make_shared<Page>(device, bytes, properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE);
-            page->isRdmaCapable = properties->allocFlags.gpuDirectRDMACapable != 0;
+            auto const types = properties->requestedHandleTypes;
+            // As for a process without an IMEX channel.
+            need((types & CU_MEM_HANDLE_TYPE_FABRIC) == 0 || settings().fabric == Settings::kPRESENT,
+                CUDA_ERROR_NOT_PERMITTED);
+            bool const wantsRdma = properties->allocFlags.gpuDirectRDMACapable != 0;
+            need(!wantsRdma || settings().rdma != Settings::kABSENT, CUDA_ERROR_INVALID_DEVICE);
+            auto page = std::make_shared<Page>(device, bytes, (types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) != 0);
+            page->isRdmaCapable = wantsRdma;
+            page->handleTypes = types;
             out(handle) = pages().add(std::move(page));
+        });
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address)
+{
+    return call(
+        [&]
+        {
+            auto const* const mapping = regionAt(toAddress(address));
+            need(mapping != nullptr && mapping->kind == Region::Kind::kMAPPING);
+            out(handle) = pages().add(std::static_pointer_cast<Page>(mapping->owner));
+        });
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties, CUmemGenericAllocationHandle handle)
+{
+    return call(
+        [&]
+        {
+            auto const& page = *pages().find(handle);
+            out(properties) = {CU_MEM_ALLOCATION_TYPE_PINNED, page.handleTypes,
+                {CU_MEM_LOCATION_TYPE_DEVICE, page.device->ordinal}, nullptr, {}};
+            properties->allocFlags.gpuDirectRDMACapable = page.isRdmaCapable ? 1 : 0;
         });
 }
 
@@ -229,6 +260,9 @@ CUresult cuMemSetAccess(CUdeviceptr address, std::size_t bytes, CUmemAccessDesc 
                 need(device.virtualMemory, CUDA_ERROR_NOT_SUPPORTED);
                 for (auto* const mapping : run)
                 {
+                    need(mapping->isMulticast || device.hasPathTo(*mapping->device), CUDA_ERROR_INVALID_DEVICE);
+                    // As on WSL2, where creating and mapping such a page succeed.
+                    need(!pageOf(*mapping).isRdmaCapable || settings().rdma != Settings::kFAULTY, CUDA_ERROR_UNKNOWN);
                     setAccess(*mapping, device.ordinal, grant.flags);
                 }
             }
