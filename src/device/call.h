@@ -22,6 +22,17 @@ void callOn(int device, char const* name, Function function, Args... args)
     return value != 0;
 }
 
+//! Whether `device` can be given access to the memory of `owner`, which may be itself.
+[[nodiscard]] inline bool canReach(int device, int owner)
+{
+    int isPeer = 0;
+    if (device != owner)
+    {
+        check(driver().deviceCanAccessPeer(&isPeer, device, owner), "cuDeviceCanAccessPeer");
+    }
+    return device == owner || isPeer != 0;
+}
+
 [[nodiscard]] inline CUmemAccessDesc readWriteFor(int device)
 {
     return {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};

@@ -1,9 +1,11 @@
 #include "core/fail.h"
 #include "device/call.h"
+#include "device/pageProperties.h"
 #include "device/pageSource.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 namespace tensorhold
@@ -24,19 +26,10 @@ public:
         {
             return;
         }
-        mProperties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-        mProperties.location = mAccess.front().location;
-        if (hasAttribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, device))
-        {
-            mProperties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-        }
-        if (hasAttribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, device))
-        {
-            mProperties.allocFlags.gpuDirectRDMACapable = 1;
-        }
+        auto const properties = basicPageProperties(device);
         DeviceGuard const guard{device};
         std::size_t granularity{};
-        check(driver().memGetAllocationGranularity(&granularity, &mProperties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
+        check(driver().memGetAllocationGranularity(&granularity, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
             "cuMemGetAllocationGranularity");
         mGranularity = std::max(mGranularity, granularity);
     }
@@ -81,7 +74,11 @@ public:
         unsigned long long page{};
         if (mCanMap)
         {
-            call("cuMemCreate", driver().memCreate, &page, size, &mProperties, 0);
+            if (!mProperties)
+            {
+                mProperties = bestPageProperties(mDevice, mGranularity);
+            }
+            call("cuMemCreate", driver().memCreate, &page, size, &*mProperties, 0);
         }
         else
         {
@@ -118,9 +115,7 @@ public:
         {
             return;
         }
-        int reachable = 0;
-        check(driver().deviceCanAccessPeer(&reachable, peer, mDevice), "cuDeviceCanAccessPeer");
-        if (reachable == 0)
+        if (!canReach(peer, mDevice))
         {
             fail("DevicePool::enablePeerAccess: device {} has no path to the memory of device {}", peer, mDevice);
         }
@@ -143,7 +138,7 @@ private:
     int mDevice;
     bool mCanMap;
     std::vector<CUmemAccessDesc> mAccess;
-    CUmemAllocationProp mProperties{};
+    std::optional<CUmemAllocationProp> mProperties; //!< Found with the first page, since that takes memory.
     std::size_t mGranularity = 2 * kMiB;
     std::size_t mCapacity{};
 };
