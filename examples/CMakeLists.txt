@@ -4,7 +4,7 @@ target_link_libraries(quickstart PRIVATE tensorhold::tensorhold)
 if(NOT CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
-set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
 set(CMAKE_CUDA_STANDARD 20)
 enable_language(CUDA)
 

@@ -43,7 +43,13 @@ function(tensorhold_embed_kernels symbol source oldest)
     target_sources(tensorhold_objects INTERFACE $<TARGET_OBJECTS:${symbol}>)
 endfunction()
 
-tensorhold_embed_kernels(tensorholdFatbin copy/kernels/kernels.cu 80 90 100)
+# A driver cannot load the PTX of a toolkit that is newer than itself, so each family of GPUs that the oldest driver
+# supports has machine code. Compute capability 11.0 exists only on Arm, and multicast only on 9.0 and 10.x.
+set(families 75 80 90 100 120)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    list(APPEND families 110)
+endif()
+tensorhold_embed_kernels(tensorholdFatbin copy/kernels/kernels.cu ${families})
 tensorhold_embed_kernels(tensorholdCheckFatbin group/kernels/check.cu 90 100)
 
 add_library(tensorhold SHARED)

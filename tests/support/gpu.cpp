@@ -100,7 +100,7 @@ std::string ruinContext()
     }
     else
     {
-        constexpr auto* kTrap = ".version 7.0\n.target sm_80\n.address_size 64\n.entry stop() { trap; }";
+        constexpr auto* kTrap = ".version 7.0\n.target sm_75\n.address_size 64\n.entry stop() { trap; }";
         Unobtrusive const scope;
         CUmodule module{};
         CUfunction kernel{};

@@ -62,8 +62,14 @@ TENSORHOLD_KERNEL(tensorholdTranspose, TransposeArguments<true>)
     runTiles(arguments);
 }
 
-// Its loads are narrow, so it needs more blocks at once to keep the memory busy.
-TENSORHOLD_KERNEL_WITH(6, tensorholdTransposeUnaligned, TransposeArguments<false>)
+// Its loads are narrow, so it needs more blocks at once to keep the memory busy. Only 4 fit on sm_75.
+#if __CUDA_ARCH__ >= 800
+constexpr int kUnalignedBlocks = 6;
+#else
+constexpr int kUnalignedBlocks = 4;
+#endif
+
+TENSORHOLD_KERNEL_WITH(kUnalignedBlocks, tensorholdTransposeUnaligned, TransposeArguments<false>)
 {
     runTiles(arguments);
 }
