@@ -153,6 +153,14 @@ void bindMulticastTensor(nb::module_& module)
             { return self.value->hasMulticast() ? std::nullopt : std::optional{self.value->getMulticastProblem()}; },
             "Why there is no multicast, or None.")
         .def_prop_ro(
+            "atomics_problem",
+            [](Self self)
+            {
+                auto const problem = self.value->getAtomicsProblem();
+                return problem.empty() ? std::nullopt : std::optional{problem};
+            },
+            "Why a kernel's addToAll would be refused, or None.")
+        .def_prop_ro(
             "kernel_argument", [](Self self) { return toBytes(self.value->getTeamPointer<std::byte>()); },
             "The bytes of a TeamPointer, to pass to a kernel by value.");
 }

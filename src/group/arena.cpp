@@ -48,7 +48,7 @@ std::size_t agreeOnGranularity(Collective& call, char const* step, std::function
 
 TeamPointer<float> teamPointerOf(Arena const& arena, std::size_t index)
 {
-    TeamPointer<float> team{{}, {reinterpret_cast<float*>(arena.multicast->data())}, static_cast<int>(index), 0};
+    TeamPointer<float> team{{}, {reinterpret_cast<float*>(arena.multicast->data())}, static_cast<int>(index), 0, false};
     for (auto const& page : arena.pages)
     {
         team.peers[team.size++] = reinterpret_cast<float*>(page->get().data());

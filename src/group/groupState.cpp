@@ -44,7 +44,7 @@ GroupState::GroupState(int rank, int size, Group::AllGather const& allGather, Gr
     }
     Collective call{mMesh, mDomain, "Group"};
     mMesh.connect(endpoints, *meeting.listener, call.getDeadline());
-    call.vote("connect");
+    mLinks = Links{call, mDevice, mHellos};
 }
 
 std::unique_lock<std::mutex> GroupState::lock(char const* operation)
@@ -129,6 +129,10 @@ std::unique_ptr<Share> GroupState::allocate(char const* operation, std::set<int>
     auto team = mTeams.find(ranks);
     if (team == mTeams.end())
     {
+        if (auto const problem = mLinks.findAccessProblem(ranks); !problem.empty())
+        {
+            fail("{}: {}; allocate among ranks whose GPUs are peers", operation, problem);
+        }
         ArenaRequest growth{mDevice, mOptions.arenaBytes, mOptions.multicast == MulticastPolicy::kREQUIRE,
             findMulticastProblem(ranks), true, mOptions.timeout};
         if (growth.requiresMulticast && !growth.multicastProblem.empty())

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "group/hello.h"
+#include "group/links.h"
 #include "group/team.h"
 
 namespace tensorhold::detail::sharing
@@ -57,6 +58,11 @@ public:
         return mOptions.timeout;
     }
 
+    [[nodiscard]] Links const& getLinks() const noexcept
+    {
+        return mLinks;
+    }
+
     //! Empty unless two of `ranks` are on one GPU.
     [[nodiscard]] std::set<int> findSharers(std::set<int> const& ranks) const;
 
@@ -70,6 +76,7 @@ private:
     int mDevice = -1;
     std::set<int> mDomain;
     std::map<int, Hello> mHellos; //!< The domain's.
+    Links mLinks;
     ForkWatch mFork;
 
     std::mutex mMutex;

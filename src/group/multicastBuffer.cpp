@@ -87,6 +87,11 @@ std::string MulticastBuffer::getMulticastProblem() const
     return mShare ? mShare->getMulticastProblem() : "the buffer is empty";
 }
 
+std::string MulticastBuffer::getAtomicsProblem() const
+{
+    return detail::sharing::GroupState::of(mGroup).getLinks().findAtomicsProblem(*mRanks);
+}
+
 std::set<int> const& MulticastBuffer::getRanks() const noexcept
 {
     return *mRanks;

@@ -74,6 +74,19 @@ Uuid getUuid(int device)
     return std::bit_cast<Uuid>(uuid);
 }
 
+std::optional<int> findDevice(Uuid const& gpu)
+{
+    static_cast<void>(driver());
+    for (int device = 0; device < driverStatus().deviceCount; ++device)
+    {
+        if (getUuid(device) == gpu)
+        {
+            return device;
+        }
+    }
+    return std::nullopt;
+}
+
 Descriptor exportHandle(int device, PageHandle handle)
 {
     int number = -1;

@@ -16,6 +16,8 @@ namespace tensorhold::detail::sharing
 using Uuid = std::array<char, 16>;
 
 [[nodiscard]] Uuid getUuid(int device);
+//! Empty if this process does not see that GPU.
+[[nodiscard]] std::optional<int> findDevice(Uuid const& gpu);
 
 //! For a page of a GPU, or a multicast object.
 [[nodiscard]] Descriptor exportHandle(int device, PageHandle handle);

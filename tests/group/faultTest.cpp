@@ -102,12 +102,13 @@ TEST(GroupFaults, ADriverErrorAnywhereGivesEveryRankTheSameVerdict)
             EXPECT_EQ(live(rank, options).error, "");
             std::set<std::string> failed;
             // Calls that only switch the context or capture mode surround each of the others, and fail with it.
-            for (auto const* const function : {"cuDeviceGetUuid", "cuMemGetAllocationGranularity",
-                     "cuMulticastGetGranularity", "cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess",
-                     "cuStreamCreateWithPriority", "cuMemsetD8Async", "cuStreamSynchronize",
-                     "cuMemExportToShareableHandle", "cuMemImportFromShareableHandle", "cuMulticastCreate",
-                     "cuMulticastAddDevice", "cuMulticastBindMem", "cuMemcpyAsync", "cuLaunchKernel",
-                     "cuCtxRecordEvent", "cuMulticastUnbind", "cuMemUnmap", "cuMemRelease", "cuMemAddressFree"})
+            for (auto const* const function :
+                {"cuDeviceGetUuid", "cuDeviceCanAccessPeer", "cuDeviceGetP2PAttribute", "cuMemGetAllocationGranularity",
+                    "cuMulticastGetGranularity", "cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess",
+                    "cuStreamCreateWithPriority", "cuMemsetD8Async", "cuStreamSynchronize",
+                    "cuMemExportToShareableHandle", "cuMemImportFromShareableHandle", "cuMulticastCreate",
+                    "cuMulticastAddDevice", "cuMulticastBindMem", "cuMemcpyAsync", "cuLaunchKernel", "cuCtxRecordEvent",
+                    "cuMulticastUnbind", "cuMemUnmap", "cuMemRelease", "cuMemAddressFree"})
             {
                 for (int victim = 0; victim < kRanks; ++victim)
                 {
@@ -134,7 +135,7 @@ TEST(GroupFaults, ADriverErrorAnywhereGivesEveryRankTheSameVerdict)
                     }
                 }
             }
-            EXPECT_EQ(failed.size(), 22U);
+            EXPECT_EQ(failed.size(), 24U);
         });
 }
 

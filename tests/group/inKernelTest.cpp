@@ -87,8 +87,8 @@ TEST(InKernel, TheBarrierOrdersThreads)
             std::uint32_t status = 0;
             auto const work = [&](int index)
             {
-                countInRounds({{&counts[0], &counts[1]}, {}, index, 2},
-                    {{{words[0].data(), words[1].data()}, {}, index, 2}, &status, 20'000'000'000, 2});
+                countInRounds({{&counts[0], &counts[1]}, {}, index, 2, false},
+                    {{{words[0].data(), words[1].data()}, {}, index, 2, false}, &status, 20'000'000'000, 2});
             };
             std::array const threads{std::jthread{work, 0}, std::jthread{work, 1}};
         });

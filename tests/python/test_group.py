@@ -47,6 +47,7 @@ def test_ranks_write_each_others_tensors(memory):
         shared = group.empty((3, 2), "int32")
         assert (shared.ranks, shared.local.memory, shared.multicast_ptr) == ((0, 1, 2), memory, None)
         assert ("one GPU" if memory == "gpu" else "host memory") in shared.multicast_problem
+        assert shared.atomics_problem is None
         assert np.frombuffer(shared.kernel_argument, "uint64")[:3].tolist() == [peer.data_ptr for peer in shared.peers]
         for peer in shared.peers:
             th.copy(np.full(2, group.rank, "int32"), peer[group.rank])

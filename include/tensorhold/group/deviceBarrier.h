@@ -6,8 +6,8 @@
 namespace tensorhold
 {
 
-//! The memory behind `arriveAndWait` and `syncBlocks` of device.h. Copies are the same barrier. Its end waits for this
-//! rank's queued work.
+//! The memory behind `arriveAndWait` and `syncBlocks` of inKernel.h. Copies are the same barrier. Its end waits for
+//! this rank's queued work.
 class TENSORHOLD_API DeviceBarrier
 {
 public:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorhold/core/error.h"
 #include "tensorhold/group/multimem.h"
 #include "tensorhold/group/teamPointer.h"
 
@@ -62,6 +63,16 @@ template <typename T>
 TENSORHOLD_TEAM_FUNCTION void add(TeamPointer<T> const& team, std::size_t element, T value)
 {
     static_assert(multimem::kCanAdd<T>);
+    if (team.lacksAtomics)
+    {
+        // The additions of two GPUs would silently overwrite each other.
+        constexpr char const* kRefusal = "addToAll: needs native atomics between the GPUs; see getAtomicsProblem()";
+#ifdef __CUDA_ARCH__
+        __assert_fail(kRefusal, __FILE__, __LINE__, "addToAll"); // Unlike `assert`, it stays under NDEBUG.
+#else
+        throw Error{kRefusal};
+#endif
+    }
     for (int peer = 0; peer < team.size; ++peer)
     {
 #ifdef __CUDA_ARCH__
@@ -104,7 +115,8 @@ TENSORHOLD_TEAM_FUNCTION Packet<T> sumOfAll(TeamPointer<T> const& team, std::siz
     return unicast::loadSum(team, index);
 }
 
-//! Adds `value` to one element on every rank, atomically.
+//! Adds `value` to one element on every rank, atomically. If `team.lacksAtomics`, it fails the kernel with an
+//! assertion.
 template <typename T>
 TENSORHOLD_TEAM_FUNCTION void addToAll(TeamPointer<T> const& team, std::size_t element, T value)
 {

@@ -47,7 +47,8 @@ public:
     [[nodiscard]] TeamPointer<T> getTeamPointer() const
     {
         auto const peers = getPeers();
-        TeamPointer<T> team{{}, {static_cast<T*>(dataMC())}, checkTeam(), static_cast<int>(peers.size())};
+        TeamPointer<T> team{
+            {}, {static_cast<T*>(dataMC())}, checkTeam(), static_cast<int>(peers.size()), !getAtomicsProblem().empty()};
         std::transform(peers.begin(), peers.end(), team.peers, [](void* peer) { return static_cast<T*>(peer); });
         return team;
     }
@@ -59,6 +60,8 @@ public:
 
     //! Why there is no multicast. Empty if there is.
     [[nodiscard]] std::string getMulticastProblem() const;
+    //! Why `addToAll` would not be atomic, and so is refused, as between GPUs that only PCIe joins. Empty if it works.
+    [[nodiscard]] std::string getAtomicsProblem() const;
 
     [[nodiscard]] std::set<int> const& getRanks() const noexcept;
     [[nodiscard]] std::size_t getSize() const override;

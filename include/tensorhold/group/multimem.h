@@ -10,7 +10,7 @@
 #include <cstring>
 #include <type_traits>
 
-// The `multimem` instructions, which exist from sm_90 on. device.h chooses between them and their fallbacks.
+// The `multimem` instructions, which exist from sm_90 on. inKernel.h chooses between them and their fallbacks.
 
 namespace tensorhold
 {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// Plain data for kernel arguments. device.h has the operations.
+// Plain data for kernel arguments. inKernel.h has the operations.
 
 namespace tensorhold
 {
@@ -25,6 +25,7 @@ struct TeamPointer
     MulticastPointer<T> multicast;
     int index; //!< This rank's place in `peers`.
     int size;
+    bool lacksAtomics; //!< `addToAll` is refused. MulticastBuffer::getAtomicsProblem says why.
 };
 
 //! What kernels need of a DeviceBarrier.

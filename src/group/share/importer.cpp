@@ -134,15 +134,11 @@ private:
     std::deque<PageRequest> mUnsent;
 };
 
-int findDevice(Uuid const& gpu)
+int requireDevice(Uuid const& gpu)
 {
-    static_cast<void>(driver());
-    for (int device = 0; device < driverStatus().deviceCount; ++device)
+    if (auto const device = findDevice(gpu))
     {
-        if (getUuid(device) == gpu)
-        {
-            return device;
-        }
+        return *device;
     }
     fail("this process does not see the tensor's GPU; check CUDA_VISIBLE_DEVICES");
 }
@@ -162,7 +158,7 @@ ImportedTensor mapPages(Connection& connection, std::shared_ptr<std::uint64_t co
         reply = unpack<PageReply>(message.bytes);
         if (pages == 0)
         {
-            auto const device = reply.isOnGpu ? findDevice(reply.gpu) : -1;
+            auto const device = reply.isOnGpu ? requireDevice(reply.gpu) : -1;
             imported = {{nullptr, reply.type, reply.isOnGpu ? MemoryType::kGPU : MemoryType::kCPU, device, reply.shape,
                             reply.strides},
                 nullptr, reply.isReadOnly};

@@ -17,7 +17,7 @@ fp8=(multimem.ld_reduce.relaxed.sys.global.add.acc::f16.v4.{e4m3x4,e5m2x4})
 check() {
     local architecture=$1 absent=$2 form
     shift 2
-    "$nvcc" -std=c++20 -ccbin "$compiler" -cubin -arch="$architecture" -I "$here/../../../include" \
+    "$nvcc" -std=c++20 -ccbin "$compiler" -DNDEBUG -cubin -arch="$architecture" -I "$here/../../../include" \
         --keep --keep-dir "$scratch" -o "$scratch/forms.cubin" "$here/forms.cu"
     for form in "$@"; do
         grep --quiet --fixed-strings "$form" "$scratch/forms.ptx" || { echo "$architecture lacks $form" && exit 1; }
@@ -26,6 +26,6 @@ check() {
 }
 
 nvcc=$1 compiler=$2
-check sm_80 'multimem.' "${barrier[@]}"
+check sm_75 'multimem.' "${barrier[@]}" 'atom.global.sys.add' '__assertfail'
 check sm_90 'acc::f16.' "${barrier[@]}" "${hopper[@]}"
 check sm_100a 'trap;' "${barrier[@]}" "${hopper[@]}" "${fp8[@]}"

@@ -46,6 +46,11 @@ __global__ void count(TeamPointer<std::int64_t> team, BarrierRef barrier)
     }
 }
 
+__global__ void addOne(TeamPointer<std::int64_t> team)
+{
+    addToAll(team, 0, std::int64_t{1});
+}
+
 template <typename T>
 void expectSums(Rank const& rank, Group const& group, DeviceBarrier const& barrier)
 {
@@ -84,6 +89,7 @@ TEST(GroupKernels, SumEveryTypeAndReplayABarrierInAGraph)
                 expectSums<std::uint64_t>(rank, group, barrier);
 
                 MulticastBuffer counts{2, DataType::kINT64, group.getDomain(), group};
+                ASSERT_EQ(counts.getAtomicsProblem(), "");
                 BufferManager const manager;
                 auto const& stream = manager.getStream();
                 manager.setZero(counts);
@@ -101,6 +107,25 @@ TEST(GroupKernels, SumEveryTypeAndReplayABarrierInAGraph)
                 group.close();
             });
     }
+}
+
+TEST(GroupKernels, AddToAllFailsTheKernelWithoutNativeAtomics)
+{
+    // The ruined context cannot be cleaned up, so the rank ends at once.
+    World world{1,
+        [](Rank const& rank)
+        {
+            rank.takeGpu();
+            TeamPointer<std::int64_t> team{{}, {}, 0, 1, false};
+            ASSERT_EQ(cudaMalloc(&team.peers[0], sizeof(std::int64_t)), cudaSuccess);
+            addOne<<<1, 1>>>(team);
+            EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+            team.lacksAtomics = true;
+            addOne<<<1, 1>>>(team);
+            EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorAssert);
+        },
+        false};
+    EXPECT_TRUE(world.endsWell());
 }
 
 TEST(GroupKernels, AWaitEndsAtItsTimeoutOrWhenTheGroupBreaks)
