@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
+from support import ON_STAND_IN, run_python
 
 import tensorhold as th
 import tensorhold.torch
@@ -97,6 +99,45 @@ def test_an_unsupported_version_says_what_to_do(monkeypatch, early, version, cud
     with pytest.raises(th.Error, match=r"pip install torch==2\.11") as caught:
         tensorhold.torch.install()
     assert version in str(caught.value)
+
+
+def test_an_old_driver_is_named_and_nothing_is_changed(monkeypatch):
+    if not ON_STAND_IN:
+        pytest.skip("only the stand-in driver can change its version")
+    monkeypatch.delenv("NCCL_GRAPH_REGISTER")
+    code = """
+        import os, pytest, torch, tensorhold.torch
+        with pytest.raises(tensorhold.Error, match="supports CUDA 12.8.*driver 580"):
+            tensorhold.torch.install()
+        assert torch.cuda.get_allocator_backend() == "native" and "NCCL_GRAPH_REGISTER" not in os.environ
+    """
+    run_python(code, TENSORHOLD_STANDIN_VERSION="12080")
+
+
+@pytest.mark.parametrize(("given", "seen"), [(None, b"0"), ("", b"0"), ("1", b"1")])
+def test_nccl_registers_no_pages_in_a_capture_unless_asked_and_cuda_is_not_started(monkeypatch, given, seen):
+    monkeypatch.delenv("NCCL_GRAPH_REGISTER")
+    if given is not None:
+        monkeypatch.setenv("NCCL_GRAPH_REGISTER", given)
+    run_python(f"""
+        import ctypes, support, tensorhold.torch
+        tensorhold.torch.install()
+        getenv = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
+        assert getenv(b"NCCL_GRAPH_REGISTER") == {seen}
+        count, not_initialized = ctypes.c_int(), 3
+        assert support.call_driver("cuDeviceGetCount", ctypes.addressof(count)) == not_initialized
+    """)
+
+
+@pytest.mark.parametrize("prefix", ["TORCH_", ""])
+def test_either_name_of_the_allocator_hook_of_nccl_is_refused_and_the_process_goes_on(monkeypatch, prefix):
+    name = f"{prefix}NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+    monkeypatch.setenv(name, "True")
+    with pytest.raises(th.Error, match=f"^{name} registers pages that Tensorhold moves"):
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    monkeypatch.setenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "0")
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    dist.destroy_process_group()
 
 
 def test_a_newer_version_is_tried_with_a_warning(monkeypatch, early):

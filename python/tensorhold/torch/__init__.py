@@ -10,11 +10,13 @@ from tensorhold import Error
 from tensorhold.torch._build import find_shim as _find_shim
 from tensorhold.torch._distributed import make_group, registrable_pool
 from tensorhold.torch._loading import load_file
+from tensorhold.torch._nccl import keep_off_the_pool as _keep_nccl_off_the_pool
 from tensorhold.torch._sharing import send_tickets as _send_tickets
 
 __all__ = ["install", "is_installed", "load_file", "make_group", "registrable_pool"]
 
 _TESTED = (2, 11)
+_OLDEST_DRIVER = 13000  # CUDA 13.0, which came with driver 580.
 _MOST_PATIENCE_MS = 3_600_000
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING")
 
@@ -44,6 +46,7 @@ def install() -> None:
             return
         version = str(torch.__version__)
         _check_version(version, torch.version.cuda)
+        _check_driver()
         if torch.cuda.is_initialized():
             raise Error(
                 "tensorhold.torch.install() came after PyTorch began to use the GPU: call it first, before other "
@@ -70,6 +73,7 @@ def install() -> None:
         torch._C._accelerator_setAllocatorSettings = lambda text: _warn_of_setting("The allocator's setting ", text)
         torch._C._cuda_changeCurrentAllocator = _refuse_other_allocator
         _send_tickets()
+        _keep_nccl_off_the_pool()
 
 
 def _refuse_other_allocator(_allocator: object) -> None:
@@ -88,6 +92,20 @@ def _check_version(version: str, cuda: str | None) -> None:
             f"Tensorhold is tested with PyTorch 2.11, and lacks what {version} has added to the allocator's interface. "
             "If something fails, run `pip install torch==2.11.0`.",
             stacklevel=3,
+        )
+
+
+def _check_driver() -> None:
+    """Reading the version does not start CUDA. A machine without a driver passes, since programs use its CPU."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return
+    version = ctypes.c_int()
+    if driver.cuDriverGetVersion(ctypes.byref(version)) == 0 and version.value < _OLDEST_DRIVER:
+        raise Error(
+            f"the NVIDIA driver supports CUDA {version.value // 1000}.{version.value % 1000 // 10}, and Tensorhold "
+            "needs 13.0: upgrade to driver 580 or later"
         )
 
 

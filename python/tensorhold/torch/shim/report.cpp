@@ -149,11 +149,19 @@ std::string Allocator::getUserMetadata()
 
 void Allocator::attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker)
 {
-    // NCCL attaches one, and reads its variable, only when a process group is made.
-    auto const setting = c10::utils::get_env("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK").value_or("");
-    TORCH_CHECK(setting.empty() || std::string_view{"1yYtT"}.find(setting[0]) == std::string_view::npos,
-        "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK registers pages that Tensorhold moves: unset it, and register a "
-        "MemPool that has NCCL's allocator instead");
+    // NCCL attaches one, and reads its variable, only when a process group is made. The variable has two names, and
+    // the first that is set counts.
+    for (auto const* const name :
+        {"TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"})
+    {
+        if (auto const setting = c10::utils::get_env(name))
+        {
+            TORCH_CHECK(setting->find_first_of("1yYtT") != 0, name,
+                " registers pages that Tensorhold moves: unset it, and register a MemPool that has NCCL's allocator "
+                "instead");
+            break;
+        }
+    }
     mHistory.addTracker(std::move(tracker));
 }
 

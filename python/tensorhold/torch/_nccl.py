@@ -1,0 +1,37 @@
+"""Stops NCCL from registering the pool's pages, which it would go on using after they have moved or slept."""
+
+import functools
+import os
+from typing import Any
+
+from tensorhold import Error
+
+# Two names of one setting. The first that is set counts.
+_HOOK_VARIABLES = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK")
+
+
+def keep_off_the_pool() -> None:
+    import torch.distributed as dist
+
+    # By default NCCL registers the buffers of every collective that is captured. It takes an empty value for none.
+    os.environ["NCCL_GRAPH_REGISTER"] = os.environ.get("NCCL_GRAPH_REGISTER") or "0"
+    if not hasattr(dist, "ProcessGroupNCCL"):
+        return
+    construct = dist.ProcessGroupNCCL.__init__
+
+    # The shim refuses the hook too, but by then the constructor has started threads, and an exception aborts.
+    @functools.wraps(construct)
+    def check_and_construct(*arguments: Any, **options: Any) -> None:
+        _refuse_hook()
+        construct(*arguments, **options)
+
+    dist.ProcessGroupNCCL.__init__ = check_and_construct
+
+
+def _refuse_hook() -> None:
+    name = next((name for name in _HOOK_VARIABLES if name in os.environ), None)
+    if name is not None and os.environ[name].lower() in ("1", "y", "yes", "t", "true"):
+        raise Error(
+            f"{name} registers pages that Tensorhold moves: unset it, and register a "
+            "tensorhold.torch.registrable_pool() instead"
+        )
