@@ -52,6 +52,22 @@ Tensor openAny(nb::bytes const& ticket, double timeout)
     return tensor;
 }
 
+//! Offering and ending a loan release the GIL, since they wait for a lock that is held while a pool is asked.
+struct HeldLoan
+{
+    std::shared_ptr<detail::Loan const> loan;
+};
+
+nb::bytes offerLoan(HeldLoan const& self)
+{
+    auto const ticket = [&]
+    {
+        Unlocked const unlocked;
+        return self.loan->offer();
+    }();
+    return nb::bytes{ticket.data(), ticket.size()};
+}
+
 // A pluggable allocator of PyTorch's.
 
 void* allocateSegment(std::size_t bytes, int device, cudaStream_t /*stream*/)
@@ -106,6 +122,11 @@ void bindShare(nb::module_& module)
             return revokeAllTickets();
         },
         "Revokes every ticket of this process, those of multiprocessing too. Returns how many awaited an importer.");
+    nb::class_<HeldLoan>(module, "_Loan")
+        .def("__init__",
+            [](HeldLoan* self, nb::handle tensor)
+            { new (self) HeldLoan{unlockingAtEnd(std::make_shared<detail::Loan const>(toTensor(tensor).ref))}; })
+        .def("offer", &offerLoan);
     module.def("_decline",
         [](nb::bytes const& ticket)
         {

@@ -1,6 +1,7 @@
 """CUDA tensors through torch.multiprocessing."""
 
 import pickle
+import sys
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
@@ -61,3 +62,70 @@ def test_a_private_pools_tensor_is_kept_for_its_importer(make_pool):
     assert holds(received, 5) and holds(pickle.loads(message), 5)
     del received, other
     assert eventually(lambda: torch.cuda.memory_allocated() == before)
+
+
+def check_and_add_one(message, value):
+    tensor = pickle.loads(message)
+    assert holds(tensor, value)
+    fill(tensor, value + 1)
+    torch.cuda.synchronize()
+
+
+def test_workers_open_one_message_in_turn_while_the_sender_has_the_tensor():
+    tensor = fill(empty(MIB), 1)
+    message = bytes(ForkingPickler.dumps(tensor))
+    for value in (1, 2):
+        worker = torch.multiprocessing.get_context("spawn").Process(target=check_and_add_one, args=(message, value))
+        worker.start()
+        worker.join()
+        assert worker.exitcode == 0
+    assert holds(tensor, 3)
+
+
+def send_and_spend(tensor):
+    """Returns a message whose first receiver has come and gone."""
+    message, references = ForkingPickler.dumps(tensor), storage_references(tensor)
+    pickle.loads(message)
+    assert eventually(lambda: storage_references(tensor) < references)
+    return message
+
+
+def storage_references(tensor):
+    storage = tensor.untyped_storage()
+    return sys.getrefcount(storage) + torch._C._storage_Use_Count(storage._cdata)
+
+
+def test_a_later_receiver_keeps_the_memory_but_none_comes_once_the_sender_has_dropped_it():
+    before = torch.cuda.memory_allocated()
+    tensor = fill(empty(4 * MIB), 1)
+    message = send_and_spend(tensor)
+    later = pickle.loads(message)
+    del tensor
+    assert eventually(lambda: torch.cuda.memory_allocated() == before)
+    other = fill(empty(4 * MIB), 2)
+    assert holds(later, 1) and holds(other, 2)
+    del later
+    with pytest.raises(th.Error, match="spent"):
+        pickle.loads(message)
+
+
+def test_a_spent_message_does_not_hold_off_a_sleep():
+    with th.tag("lent", sleepable=True):
+        tensor = fill(empty(4 * MIB), 1)
+    message = send_and_spend(tensor)
+    th.sleep("lent")
+    with pytest.raises(th.Error, match="asleep"):
+        pickle.loads(message)
+    th.wake("lent")
+    assert holds(pickle.loads(message), 1)
+
+
+def test_a_storage_is_lent_again_after_a_revocation_or_a_resize():
+    tensor = fill(empty(MIB), 1)
+    message = send_and_spend(tensor)
+    th.revoke_all()
+    with pytest.raises(th.Error, match="revoked"):
+        pickle.loads(message)
+    assert holds(pickle.loads(send_and_spend(tensor)), 1)
+    fill(tensor.resize_(4 * MIB), 2)
+    assert holds(pickle.loads(send_and_spend(tensor)), 2)

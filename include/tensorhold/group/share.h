@@ -45,4 +45,23 @@ TENSORHOLD_API std::size_t revokeAllTickets();
 TENSORHOLD_API void declineTicket(
     std::string_view ticket, std::chrono::milliseconds timeout = std::chrono::seconds{60});
 
+namespace detail
+{
+
+//! Lends a tensor, with its neighbours, to any number of importers. It keeps no memory itself, so it must end before
+//! the tensor is freed; each importer keeps the pages that it has opened. It orders no work.
+class TENSORHOLD_API Loan
+{
+public:
+    explicit Loan(TensorRef const& tensor);
+
+    //! Always the same bytes. They can be opened until the loan ends or they are revoked, which this call undoes.
+    [[nodiscard]] std::string offer() const;
+
+private:
+    struct State;
+    std::shared_ptr<State const> mState;
+};
+
+} // namespace detail
 } // namespace tensorhold

@@ -2,21 +2,24 @@
 
 Only the two storage methods are replaced, so `reduce_tensor` and `rebuild_cuda_tensor` keep their arguments. PyTorch's
 own count of importers is left out: it never falls for one that dies.
+
+A message has two tickets. The first keeps the storage for one receiver, even if the sender drops it. PyTorch lets more
+receivers open the same message while the sender has the storage; they use the second, which is a loan that keeps
+nothing.
 """
 
 import contextlib
 import functools
-import os
 import weakref
 from typing import Any
 
 import tensorhold
-from tensorhold._core import _decline
+from tensorhold._core import _decline, _Loan
 
-_PROCESS = os.urandom(16).hex()
+# The address, size and loan of each storage that has been sent. An entry goes just before its storage is freed.
+_loans: weakref.WeakKeyDictionary[Any, tuple[tuple[int, int], _Loan]] = weakref.WeakKeyDictionary()
 
-# By the sender's name for each, so that views of one storage arrive as views of one. That name cannot pass to another
-# storage meanwhile, since the import keeps the sender's alive.
+# By the ticket of each one's loan, so that views of one storage arrive as views of one.
 _received: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
 
 
@@ -38,18 +41,31 @@ def _accept_tickets() -> None:
 
     open_handle = torch.UntypedStorage._new_shared_cuda
 
-    def open_either(device: int, handle: bytes, size: int, offset: int, name: bytes, *rest: Any) -> Any:
+    def open_either(device: int, handle: bytes, size: int, offset: int, loan: bytes, *rest: Any) -> Any:
         if not isinstance(handle, _Ticket):
-            return open_handle(device, handle, size, offset, name, *rest)
-        if (storage := _received.get(name)) is not None:
+            return open_handle(device, handle, size, offset, loan, *rest)
+        if (storage := _received.get(loan)) is not None:
             # The sender may have ended since.
             with contextlib.suppress(tensorhold.Error):
                 _decline(bytes(handle))
             return storage
-        storage = _received[name] = torch.from_dlpack(tensorhold.open_shared(bytes(handle))).untyped_storage()
+        try:
+            opened = tensorhold.open_shared(bytes(handle))
+        except tensorhold.Error:
+            opened = tensorhold.open_shared(loan)
+        storage = _received[loan] = torch.from_dlpack(opened).untyped_storage()
         return storage
 
     torch.UntypedStorage._new_shared_cuda = staticmethod(open_either)
+
+
+def _lend(storage: Any, whole: Any) -> bytes:
+    place = storage.data_ptr(), storage.nbytes()
+    fresh = place, _Loan(whole)
+    lent_place, loan = _loans.setdefault(storage, fresh)
+    if lent_place != place:  # The storage has been resized.
+        _, loan = _loans[storage] = fresh
+    return loan.offer()
 
 
 def send_tickets() -> None:
@@ -58,10 +74,11 @@ def send_tickets() -> None:
     def share(storage: Any) -> tuple[Any, ...]:
         if storage.device.type != "cuda":
             raise RuntimeError("_share_cuda_: only available on CUDA")
+        if not storage.nbytes():
+            return storage.device.index, None, 0, 0, None, 0, None, False
         whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-        ticket = _Ticket(tensorhold.share(whole, expose_neighbours=True)) if storage.nbytes() else None
-        name = f"{_PROCESS} {os.getpid()} {storage._cdata} {storage.data_ptr()} {storage.nbytes()}".encode()
-        return storage.device.index, ticket, storage.nbytes(), 0, name, 0, None, False
+        ticket = _Ticket(tensorhold.share(whole, expose_neighbours=True))
+        return storage.device.index, ticket, storage.nbytes(), 0, _lend(storage, whole), 0, None, False
 
     torch.UntypedStorage._share_cuda_ = share
     _accept_tickets()

@@ -1,4 +1,4 @@
-// `shareTensor`, and revoking its tickets.
+// `shareTensor` and loans, and revoking their tickets.
 
 #include "copy/streamScope.h"
 #include "core/forkWatch.h"
@@ -16,6 +16,7 @@ namespace
 {
 
 using detail::sharing::Export;
+using detail::sharing::Server;
 
 [[noreturn]] void failNeighbours()
 {
@@ -98,6 +99,25 @@ int describePages(Export& offer, TensorRef const& tensor, bool exposeNeighbours)
     return device;
 }
 
+//! Fills in all but the owner. Returns the device, or -1 for the host.
+int describeExport(Export& offer, TensorRef const& tensor, ShareOptions const& options)
+{
+    auto& description = offer.description;
+    detail::sharing::clear(description);
+    description.type = tensor.type;
+    description.isReadOnly = options.isReadOnly;
+    description.shape.nbDims = description.strides.nbDims = tensor.shape.nbDims;
+    std::copy_n(tensor.shape.d, tensor.shape.nbDims, description.shape.d);
+    std::copy_n(tensor.strides.d, tensor.shape.nbDims, description.strides.d);
+    auto const device = tensor.getSize() != 0 ? describePages(offer, tensor, options.exposeNeighbours) : tensor.device;
+    if (device >= 0)
+    {
+        description.isOnGpu = true;
+        description.gpu = detail::sharing::getUuid(device);
+    }
+    return device;
+}
+
 void awaitWriters(int device, std::optional<StreamRef> stream)
 {
     auto const fence = stream ? Fence::afterStream(stream->get(), StreamScope{*stream}.getDevice())
@@ -121,21 +141,11 @@ std::string shareTensor(TensorRef const& tensor, std::shared_ptr<void const> own
     }
     Export offer;
     offer.owner = std::move(owner);
-    auto& description = offer.description;
-    detail::sharing::clear(description);
-    description.type = tensor.type;
-    description.isReadOnly = options.isReadOnly;
-    description.shape.nbDims = description.strides.nbDims = tensor.shape.nbDims;
-    std::copy_n(tensor.shape.d, tensor.shape.nbDims, description.shape.d);
-    std::copy_n(tensor.strides.d, tensor.shape.nbDims, description.strides.d);
-    auto const device = tensor.getSize() != 0 ? describePages(offer, tensor, options.exposeNeighbours) : tensor.device;
-    if (device >= 0)
+    if (auto const device = describeExport(offer, tensor, options); device >= 0)
     {
-        description.isOnGpu = true;
-        description.gpu = detail::sharing::getUuid(device);
         awaitWriters(device, options.stream);
     }
-    return detail::sharing::pack(detail::sharing::Server::instance().offer(std::move(offer), options.importers));
+    return detail::sharing::pack(Server::instance().offer(std::move(offer), options.importers));
 }
 
 std::string shareTensor(ITensor::SharedPtr const& tensor, ShareOptions const& options)
@@ -149,12 +159,49 @@ std::string shareTensor(ITensor::SharedPtr const& tensor, ShareOptions const& op
 
 bool revokeTicket(std::string_view ticket)
 {
-    return detail::sharing::Server::instance().revoke(detail::sharing::Ticket::parse("revokeTicket", ticket));
+    return Server::instance().revoke(detail::sharing::Ticket::parse("revokeTicket", ticket));
 }
 
 std::size_t revokeAllTickets()
 {
-    return detail::sharing::Server::instance().revokeAll();
+    return Server::instance().revokeAll();
+}
+
+struct detail::Loan::State
+{
+    TensorRef tensor;
+    sharing::Ticket ticket = Server::instance().makeTicket();
+    ForkWatch fork{};
+
+    ~State()
+    {
+        if (!fork.isInherited())
+        {
+            Server::instance().revoke(ticket);
+        }
+    }
+};
+
+detail::Loan::Loan(TensorRef const& tensor)
+    : mState{new State{tensor}}
+{
+    checkRef("Loan", tensor);
+}
+
+std::string detail::Loan::offer() const
+{
+    if (mState->fork.isInherited())
+    {
+        failForked("Loan::offer");
+    }
+    Server::instance().lend(mState->ticket,
+        [tensor = mState->tensor]
+        {
+            Export lent;
+            describeExport(lent, tensor, {.exposeNeighbours = true});
+            return lent;
+        });
+    return sharing::pack(mState->ticket);
 }
 
 } // namespace tensorhold

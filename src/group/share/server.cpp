@@ -40,13 +40,19 @@ Server& Server::instance()
     return *server;
 }
 
-Ticket Server::offer(Export tensor, int importers)
+Ticket Server::makeTicket() const
 {
     Ticket ticket;
     clear(ticket);
     ticket.version = kProtocolVersion;
     ticket.exporter = mListener.getEndpoint();
     ticket.tensor = makeToken();
+    return ticket;
+}
+
+Ticket Server::offer(Export tensor, int importers)
+{
+    auto const ticket = makeTicket();
     std::shared_ptr<Export const> const shared{new Export{std::move(tensor)},
         [this, name = ticket.tensor](Export const* ended)
         {
@@ -57,6 +63,12 @@ Ticket Server::offer(Export tensor, int importers)
     std::scoped_lock const lock{mMutex};
     mOffers.emplace(ticket.tensor, Offer{shared, shared, importers});
     return ticket;
+}
+
+void Server::lend(Ticket const& ticket, std::function<Export()> describe)
+{
+    std::scoped_lock const lock{mMutex};
+    mOffers[ticket.tensor].describe = std::move(describe);
 }
 
 bool Server::revoke(Ticket const& ticket)
@@ -83,7 +95,12 @@ std::shared_ptr<Export const> Server::find(Token const& tensor)
 {
     std::scoped_lock const lock{mMutex};
     auto const found = mOffers.find(tensor);
-    return found != mOffers.end() ? found->second.tensor.lock() : nullptr;
+    if (found == mOffers.end())
+    {
+        return nullptr;
+    }
+    auto const& offer = found->second;
+    return offer.describe ? std::make_shared<Export const>(offer.describe()) : offer.tensor.lock();
 }
 
 void Server::countImporter(Token const& tensor)
@@ -183,11 +200,11 @@ bool Server::answer(Importer& importer, Message const& message)
         importer.leases.erase(request.lease);
         return true;
     }
-    tensor = tensor ? tensor : find(request.tensor);
     PageReply reply;
     clear(reply);
     try
     {
+        tensor = tensor ? tensor : find(request.tensor);
         if (!tensor)
         {
             fail("the ticket is spent or revoked; each importer needs its own, or a ticket made for several");

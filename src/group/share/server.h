@@ -14,10 +14,10 @@ namespace tensorhold::detail::sharing
 //! A tensor that is on offer. It keeps the memory.
 struct Export
 {
-    PageReply description{}; //!< All but the lease and the batch.
+    std::shared_ptr<void const> owner; //!< First, so that it is dropped last, when its pages are no longer held.
+    PageReply description{};           //!< All but the lease and the batch.
     std::vector<std::size_t> pageBytes;
     std::function<Descriptor(std::size_t page)> exportPage;
-    std::shared_ptr<void const> owner;
 };
 
 //! Answers importers, from the first export to the end of the process. A second thread drops what they let go of, since
@@ -28,6 +28,11 @@ public:
     [[nodiscard]] static Server& instance();
 
     [[nodiscard]] Ticket offer(Export tensor, int importers);
+    //! A ticket that nothing answers yet.
+    [[nodiscard]] Ticket makeTicket() const;
+    //! Answers `ticket` until it is revoked, and calls `describe` anew for each importer. No such call outlasts a
+    //! revocation.
+    void lend(Ticket const& ticket, std::function<Export()> describe);
     bool revoke(Ticket const& ticket);
     std::size_t revokeAll();
 
@@ -37,6 +42,7 @@ private:
         std::shared_ptr<Export const> awaiting; //!< Null once enough importers have come.
         std::weak_ptr<Export const> tensor;
         int importers;
+        std::function<Export()> describe{}; //!< A loan has only this.
     };
 
     struct Importer
@@ -57,7 +63,7 @@ private:
 
     ForkWatch mFork;
     Listener mListener;
-    std::mutex mMutex; //!< Guards the two below. No export is dropped under it.
+    std::mutex mMutex; //!< Guards the two below. No tensor's owner is dropped under it.
     std::map<Token, Offer> mOffers;
     std::vector<std::shared_ptr<Export const>> mRetired;
     std::condition_variable mHasRetired;
