@@ -1,5 +1,6 @@
 #include "tensorhold/io/npy.h"
 
+#include "copy/place.h"
 #include "io/formats/header.h"
 #include "io/publish.h"
 #include "memory/sleep/awakeScope.h"
@@ -37,7 +38,7 @@ void saveNpy(TensorRef const& tensor, std::string const& path, StreamRef stream,
 void saveNpy(BufferManager const& manager, ITensor const& tensor, std::string const& path)
 {
     auto const ref = TensorRef::of(tensor);
-    saveNpy(ref, path, ref.memory != MemoryType::kCPU ? StreamRef{manager.getStream()} : StreamRef{});
+    saveNpy(ref, path, isPlainHostMemory(ref.memory) ? StreamRef{} : StreamRef{manager.getStream()});
 }
 
 } // namespace tensorhold

@@ -25,6 +25,7 @@ def test_a_forked_child_reads_a_pinned_tensor_in_every_way(driver, tmp_path, cou
             for seen in (
                 copied,
                 np.asarray(pinned),
+                np.from_dlpack(pinned),
                 np.asarray(pinned.to("cpu", "float64")),
                 np.load("{tmp_path}/a.npy"),
                 np.asarray(th.load("{tmp_path}/a.safetensors")["a"]),

@@ -71,7 +71,9 @@ template <ManagedDLTensor Managed = DLManagedTensorVersioned>
     checkAwake("toDLPack", data);
     auto type = toDLDataType(ref.type);
     auto const place = toDLDevice(ref);
-    bool const isPinned = place.device_type == kDLCPU && ref.memory != MemoryType::kCPU;
+    // A forked child has no GPU, so there pinned memory is plain CPU memory.
+    bool const isPinned
+        = place.device_type == kDLCPU && ref.memory != MemoryType::kCPU && common::getDeviceCount() != 0;
     auto result = std::make_unique<Export>(
         Export{{}, ref, ref, std::move(owner), isPinned ? common::getDevice() : place.device_id});
     auto& managed = result->managed;
