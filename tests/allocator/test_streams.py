@@ -1,12 +1,13 @@
 """A freed block leaves its stream only once the whole device has finished the work queued at the free."""
 
 import contextlib
+import itertools
 import random
 from dataclasses import dataclass, field
 
 import pytest
 import torch
-from memory import MIB, empty, external_stream, fill, holds, overlap, room_for, span_of
+from memory import GIB, MIB, empty, external_stream, fill, holds, overlap, room_for, span_of
 from support import blocked, delay
 
 import tensorhold as th
@@ -173,6 +174,33 @@ def test_the_pool_grows_rather_than_wait_for_a_busy_device():
             assert not any(overlap(span, tensor) for span in spans)
             spans.append(span_of(tensor))
             del tensor
+
+
+def test_busy_streams_reserve_little_more_than_each_needs():
+    """Within a step the device never catches up, so no stream can use what another has freed in it."""
+    draw, streams = random.Random(0), [torch.cuda.Stream() for _ in range(4)]
+    before = torch.cuda.memory_reserved()
+    for _step in range(6):
+        with blocked(th.Stream()):
+            for _request in range(40):
+                with torch.cuda.stream(draw.choice(streams)):
+                    _tensors = [empty(size * MIB) for size in split(400, draw)]
+                    del _tensors
+        torch.cuda.synchronize()
+    assert torch.cuda.max_memory_reserved() - before <= 1.1 * len(streams) * 400 * MIB
+
+
+def split(total, draw):
+    cuts = [0, *sorted(draw.sample(range(2, total, 2), draw.randint(0, 5))), total]
+    return [end - begin for begin, end in itertools.pairwise(cuts)]
+
+
+def test_at_the_limit_a_new_stream_takes_pages_larger_than_its_request():
+    with room_for(8 * GIB + 8 * MIB):
+        empty(8 * GIB)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            assert holds(fill(empty(20 * MIB), 1), 1)
 
 
 def test_at_the_limit_a_request_waits_for_the_device():

@@ -5,7 +5,8 @@ from typing import Any
 
 from tensorhold import Checkpoint, Error, TensorInfo
 from tensorhold._checkpoint import Path, Progress
-from tensorhold._core import _prepare
+
+_LARGEST_SMALL_BLOCK = 1 << 20  # The pool keeps blocks up to this size apart from the others.
 
 
 def load_file(
@@ -26,8 +27,9 @@ def load_file(
     device = torch.device("cpu" if device is None else device)
     place = device if device.type == "cuda" else torch.device("cpu")
     if place.type == "cuda" and torch.cuda.get_allocator_backend() == "tensorhold":
-        torch.cuda.init()
-        _prepare([info.nbytes for info in checkpoint.tensors.values()], place.index)
+        # One block for all of them, freed at once, makes the pool grow in a few large pages.
+        sizes = (info.nbytes for info in checkpoint.tensors.values() if info.nbytes > _LARGEST_SMALL_BLOCK)
+        torch.empty(sum(sizes), dtype=torch.uint8, device=place)
     tensors = {name: _empty(name, info, place) for name, info in checkpoint.tensors.items()}
     filled = {name: tensor for name, tensor in tensors.items() if tensor.numel()}
     checkpoint.load_into(filled, direct=direct, progress=progress)

@@ -19,6 +19,9 @@ namespace
 //! before.
 constexpr auto kUsedBy = pool::UsedBy::kANY_STREAM;
 
+//! A program may make external streams without end. Those beyond this many share the first stream's arena.
+constexpr std::size_t kMostStreamArenas = 128;
+
 struct Instances
 {
     std::mutex mutex;
@@ -114,6 +117,26 @@ GpuAllocator::State::Record& GpuAllocator::State::remove(Records::iterator recor
     return removed;
 }
 
+ArenaId GpuAllocator::State::chooseArena(Device& device, Block const& request)
+{
+    // A sleepable tag has an arena of its own, which the pool puts in place of the default one.
+    if (pool::classOf(request.size) == pool::kSMALL || isUnderSleepableTag())
+    {
+        return ArenaId::kDEFAULT;
+    }
+    auto& arenas = device.streamArenas;
+    if (auto const found = arenas.find(request.stream.handle); found != arenas.end())
+    {
+        return found->second;
+    }
+    if (arenas.size() == kMostStreamArenas || !pool::PoolCore::of(device.pool).canMap())
+    {
+        return ArenaId::kDEFAULT;
+    }
+    auto const arena = arenas.empty() ? ArenaId::kDEFAULT : device.pool.createArena();
+    return arenas[request.stream.handle] = arena;
+}
+
 Block GpuAllocator::State::tryAllocate(Lock& guard, Device& device, Block const& request)
 {
     auto const stream = request.stream;
@@ -133,6 +156,7 @@ Block GpuAllocator::State::tryAllocate(Lock& guard, Device& device, Block const&
     }
 
     auto const ref = streams.of(stream);
+    auto const arena = chooseArena(device, request);
     Address address{};
     std::unique_ptr<pool::Timeline const> timeline;
     {
@@ -140,12 +164,12 @@ Block GpuAllocator::State::tryAllocate(Lock& guard, Device& device, Block const&
         auto& core = pool::PoolCore::of(device.pool);
         if (Streams::isLasting(ref))
         {
-            address = core.allocate(request.size, ref, ArenaId::kDEFAULT, kUsedBy);
+            address = core.allocate(request.size, ref, arena, kUsedBy);
         }
         else
         {
             timeline = std::make_unique<pool::Timeline>(ref, device.index, kUsedBy);
-            address = core.allocate(request.size, *timeline, ArenaId::kDEFAULT);
+            address = core.allocate(request.size, *timeline, arena);
         }
     }
     auto& record = add(device, nullptr, {address, address + request.size}, request);

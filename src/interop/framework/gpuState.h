@@ -54,6 +54,7 @@ struct GpuAllocator::State
         std::map<PoolId, PrivatePool> privatePools;
         std::vector<Route> routes;
         std::vector<ArenaId> spareArenas;
+        std::map<cudaStream_t, ArenaId> streamArenas; //!< For ordinary large blocks.
         std::size_t sourceBytes{};
         GpuStats stats;
 
@@ -82,6 +83,9 @@ struct GpuAllocator::State
     Record& add(Device& device, PrivatePool* pool, Range addresses, Block const& request);
     //! The result is valid while the lock is held, and until the next add.
     [[nodiscard]] Record& remove(Records::iterator record);
+    //! Each stream places its large blocks in addresses of its own. In shared ones it would wander over far more idle
+    //! memory than it needs at once, all of which then waits for the whole device.
+    [[nodiscard]] static ArenaId chooseArena(Device& device, Block const& request);
     [[nodiscard]] Block tryAllocate(Lock& guard, Device& device, Block const& request);
     [[nodiscard]] std::optional<Block> borrow(Device& device, Block const& request);
     //! For a want of memory: waits for, and gives back, all that is merely kept.

@@ -17,6 +17,9 @@ namespace
 //! A workload that empties the pool after every few calls is better off with the pages where it last wanted them.
 constexpr std::uint64_t kAllocationsBetweenHomecomings = 64;
 
+//! Streams take each other's idle pages freely until the pool reserves this share of what they need in sum.
+constexpr std::size_t kPercentBeforeRationing = 75;
+
 //! No want of pages, so no lower ceiling can help.
 class OutOfAddresses : public OutOfMemory
 {
@@ -164,13 +167,55 @@ Address PoolCore::growByMapping(Miss& miss)
     mPages.pollAliases(miss.deviceFences);
     auto spares = listSpares(&miss.lane.getTimeline());
     auto const budget = budgetFor(miss);
-    if (miss.zone.isMinor() && budget.allowance >= mPages.getSource().getGranularity())
+    if (miss.zone.isMinor() && budget.allowance >= roundUp(miss.size, mPages.getSource().getGranularity()))
     {
         // The block would pin all of a page much larger than its zone.
         auto const largest = std::max({budget.smallPage, miss.zone.pageBytes, miss.size});
         std::erase_if(spares, [largest](SparePage const& spare) { return spare.page->size > largest; });
     }
-    return carryOut(miss, spares, budget);
+    if (miss.zone.sizeClass == kLARGE && miss.lane.getTimeline().spansDevice())
+    {
+        rationOthersPages(miss, spares);
+    }
+    return carryOut(miss, spares, budgetFor(miss));
+}
+
+// Every page that such a stream touches waits for the whole device. If it took others' pages, which often costs fewer
+// driver calls than rearranging its own, the pool could come to hold much more than the sum of the streams' needs.
+void PoolCore::rationOthersPages(Miss const& miss, std::vector<SparePage>& spares)
+{
+    auto& zone = miss.zone;
+    auto const isInZone = [&](Address address) { return mPages.regionOf(address)->zone == &zone; };
+    std::size_t ownBytes = 0;
+    for (auto const& spare : spares)
+    {
+        ownBytes += isInZone(spare.page->at) ? spare.page->size : 0;
+    }
+    zone.neededBytes = std::max(zone.neededBytes, zone.pageBytes - ownBytes + miss.size);
+    auto const ration = subtractOrZero(zone.neededBytes, zone.pageBytes);
+    std::size_t allNeededBytes = 0;
+    for (auto const& [arena, zones] : mArenas)
+    {
+        allNeededBytes += zones[kLARGE].neededBytes;
+    }
+    if (ration >= miss.size || mPages.getReservedBytes() < allNeededBytes / 100 * kPercentBeforeRationing)
+    {
+        return;
+    }
+
+    // The zone's own pages first, then those with an alias in it, and among equals the highest, as the planner does.
+    std::ranges::reverse(spares);
+    std::ranges::stable_sort(spares, {},
+        [&](SparePage const& spare) {
+            return std::pair{!isInZone(spare.page->at), std::ranges::none_of(spare.page->mappings, isInZone)};
+        });
+    auto kept = spares.begin();
+    for (std::size_t supply = 0; kept != spares.end() && supply < ownBytes + ration; ++kept)
+    {
+        supply += kept->page->size;
+    }
+    spares.erase(kept, spares.end());
+    std::ranges::sort(spares, {}, startOf);
 }
 
 Address PoolCore::carryOut(Miss& miss, std::vector<SparePage> const& spares, Budget const& budget)

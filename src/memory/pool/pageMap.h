@@ -26,6 +26,8 @@ struct Zone
     RangeAllocator vacant{}; //!< Where no page is.
     std::size_t pageBytes{};
     std::size_t addressBytes{};
+    //! The most that a framework's stream has needed here at once, since the last trim. 0 in other zones.
+    std::size_t neededBytes{};
     TagId owner{};     //!< The sleepable tag whose arena this is.
     bool isDormant{};  //!< Its pages stay in it, and may have no memory.
     bool isGrowable{}; //!< It is that of one growable block.

@@ -273,6 +273,8 @@ private:
     [[nodiscard]] Address grow(Miss& miss);
     [[nodiscard]] Address growWithinHeadroom(Miss& miss);
     [[nodiscard]] Address growByMapping(Miss& miss);
+    //! Notes what the zone needs, and may drop from `spares` the pages of other zones that would take it past that.
+    void rationOthersPages(Miss const& miss, std::vector<SparePage>& spares);
     [[nodiscard]] Address growByAllocating(Miss& miss);
     [[nodiscard]] Address carryOut(Miss& miss, std::vector<SparePage> const& spares, Budget const& budget);
     void addRegion(Zone& zone, std::size_t size);

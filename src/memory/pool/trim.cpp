@@ -78,6 +78,10 @@ void PoolCore::trim(std::size_t keepBytes)
         return;
     }
     mGrowth.restart(mStats.usedBytes);
+    for (auto& [arena, zones] : mArenas)
+    {
+        zones[kLARGE].neededBytes = 0;
+    }
     collectIdle();
     releaseIdlePages(keepBytes);
     if (mPages.getReservedBytes() > keepBytes)
