@@ -1,7 +1,7 @@
 """A freed block leaves its stream only once the whole device has finished the work queued at the free."""
 
+import collections
 import contextlib
-import itertools
 import random
 from dataclasses import dataclass, field
 
@@ -178,21 +178,21 @@ def test_the_pool_grows_rather_than_wait_for_a_busy_device():
 
 def test_busy_streams_reserve_little_more_than_each_needs():
     """Within a step the device never catches up, so no stream can use what another has freed in it."""
-    draw, streams = random.Random(0), [torch.cuda.Stream() for _ in range(4)]
+    draw, peaks = random.Random(0), {torch.cuda.Stream(): 0 for _ in range(4)}
     before = torch.cuda.memory_reserved()
-    for _step in range(6):
+    for _step in range(12):
         with blocked(th.Stream()):
-            for _request in range(40):
-                with torch.cuda.stream(draw.choice(streams)):
-                    _tensors = [empty(size * MIB) for size in split(400, draw)]
-                    del _tensors
+            for stream in draw.choices(list(peaks), k=40):
+                scale, tensors = draw.choice((1, 5, 20)), []
+                for _layer in range(30):
+                    with torch.cuda.stream(stream):
+                        tensors.append(empty(draw.randint(2, 40) * scale * MIB))
+                    peaks[stream] = max(peaks[stream], sum(each.nbytes for each in tensors))
+                    if len(tensors) == 4:
+                        del tensors[draw.randrange(3)]
+                tensors.clear()
         torch.cuda.synchronize()
-    assert torch.cuda.max_memory_reserved() - before <= 1.1 * len(streams) * 400 * MIB
-
-
-def split(total, draw):
-    cuts = [0, *sorted(draw.sample(range(2, total, 2), draw.randint(0, 5))), total]
-    return [end - begin for begin, end in itertools.pairwise(cuts)]
+    assert torch.cuda.max_memory_reserved() - before <= 1.07 * sum(peaks.values())
 
 
 def test_at_the_limit_a_new_stream_takes_pages_larger_than_its_request():
