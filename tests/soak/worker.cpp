@@ -267,7 +267,14 @@ void Worker::sleepOrWake()
     {
         return resizeCache();
     }
-    mIsAsleep ? wakeTag(mTag) : sleepTag(mTag);
+    if (mIsAsleep)
+    {
+        wakeTag(mTag);
+    }
+    else
+    {
+        sleepTag(mTag);
+    }
     mIsAsleep = !mIsAsleep;
     if (!mIsAsleep && !mCacheRows.empty())
     {
