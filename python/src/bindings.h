@@ -133,7 +133,11 @@ void checkNotMoved(Storage const& storage);
 //! For a use that cannot call checkNotMoved, such as another library's. PyTorch then refuses to resize host memory,
 //! and a block of our GPU pool outlives a resize.
 void keepInPlace(Tensor const& tensor);
-//! For work that stays on `queue` after the call, during which PyTorch must not reuse memory that a resize frees.
+//! Each import of a PyTorch storage is a Storage of its own, so the PyTorch storage carries one more, which marks the
+//! end of our work through all of them. Null if there has been none, or the memory is not PyTorch's.
+[[nodiscard]] Storage* findCommonWork(Storage const& storage);
+//! For work that stays on `queue` after the call. Other imports of a PyTorch storage must wait for it, and PyTorch must
+//! not reuse memory that a resize frees meanwhile.
 void protectQueuedUse(Tensor const& tensor, Queue const& queue);
 
 // tags.cpp

@@ -233,7 +233,7 @@ void bindImport(nb::module_& module)
     module.def("from_dlpack", &importAny, nb::arg(),
         "Shares the memory of a DLPack tensor or capsule, without a copy.\n\n"
         "Later work on the result waits for the producer's stream. Raises BufferError for a type, device or layout\n"
-        "that a Tensor cannot have. So does any use of the result once PyTorch has reallocated the tensor.");
+        "that a Tensor cannot have. So does any use of its memory once PyTorch has reallocated the tensor.");
 }
 
 } // namespace tensorhold::python

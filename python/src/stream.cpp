@@ -63,6 +63,26 @@ bool isInstanceOf(nb::handle object, char const* moduleName, char const* typeNam
     return module && nb::isinstance(object, module.attr(typeName));
 }
 
+//! Blocks until our work on the memory is done.
+void finishWork(Storage& storage)
+{
+    // The copies keep the stream alive while another thread changes the storage. A forked child has no GPU to wait for.
+    if (auto const last = storage.last; last && common::getDeviceCount() != 0)
+    {
+        auto const ready = storage.ready;
+        auto const operations = storage.operations;
+        {
+            Unlocked const unlocked;
+            ready.synchronize();
+        }
+        if (storage.operations == operations)
+        {
+            storage.ready = {};
+            storage.last.reset();
+        }
+    }
+}
+
 } // namespace
 
 nb::handle findModule(char const* name)
@@ -168,6 +188,10 @@ void awaitOn(Tensor const& tensor, Queue const& queue)
         orderStreams(currentQueue(device).stream, queue.stream);
     }
     storage.ready.holdBack(queue.stream);
+    if (auto const* const common = findCommonWork(storage))
+    {
+        common->ready.holdBack(queue.stream);
+    }
     checkNotMoved(storage);
 }
 
@@ -180,20 +204,10 @@ void awaitOnHost(Tensor const& tensor)
         storage.ready.holdBack(queue.stream);
         storage.markUsedOn(queue);
     }
-    // The copies keep the stream alive while another thread changes the storage. A forked child has no GPU to wait for.
-    if (auto const last = storage.last; last && common::getDeviceCount() != 0)
+    finishWork(storage);
+    if (auto* const common = findCommonWork(storage))
     {
-        auto const ready = storage.ready;
-        auto const operations = storage.operations;
-        {
-            Unlocked const unlocked;
-            ready.synchronize();
-        }
-        if (storage.operations == operations)
-        {
-            storage.ready = {};
-            storage.last.reset();
-        }
+        finishWork(*common);
     }
     checkNotMoved(storage);
 }

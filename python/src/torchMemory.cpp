@@ -64,6 +64,44 @@ Relay const& relayOf(int device)
     return relays.at(device);
 }
 
+//! PyTorch's pinned cache has no `record_stream`, and learns of a stream only from a copy on it.
+void recordOnPinned(Storage const& storage, Relay const& relay)
+{
+    using namespace nb::literals;
+    auto const firstByte = viewAsBytes(storage).attr("narrow")(0, 0, 1);
+    auto const onRelay = nb::module_::import_("torch.cuda").attr("stream")(relay.theirs);
+    onRelay.attr("__enter__")();
+    std::shared_ptr<void> const leave{nullptr,
+        [&](void*) { detail::logFailure([&] { onRelay.attr("__exit__")(nb::none(), nb::none(), nb::none()); }); }};
+    firstByte.attr("to")(relay.theirs.attr("device"), "non_blocking"_a = true);
+}
+
+bool isOnOurAllocator()
+{
+    auto const shim = findModule("tensorhold.torch");
+    return shim && shim.attr("is_installed")().is(Py_True);
+}
+
+//! The attribute of an UntypedStorage that holds its common work. PyTorch keeps it for as long as the storage lives.
+nb::handle commonWorkName()
+{
+    static auto* const name = PyUnicode_InternFromString("_tensorhold_work");
+    return name;
+}
+
+void markCommonWork(Storage const& storage, Queue const& queue)
+{
+    if (findCommonWork(storage) == nullptr)
+    {
+        nb::setattr(objectOf(storage.owner), commonWorkName(),
+            nb::capsule{new Storage, [](void* work) noexcept { delete static_cast<Storage*>(work); }});
+    }
+    auto& common = *findCommonWork(storage);
+    // The new mark must also cover what another thread queued meanwhile.
+    common.ready.holdBack(queue.stream);
+    common.markUsedOn(queue);
+}
+
 //! A deleter is known by its address, which an export of any tensor shows.
 template <ManagedDLTensor Managed>
 auto findTorchDeleter(nb::handle torch)
@@ -169,35 +207,51 @@ void keepInPlace(Tensor const& tensor)
     }
 }
 
+Storage* findCommonWork(Storage const& storage)
+{
+    // Unlike getattr, hasattr builds no exception for a miss.
+    return storage.torch && nb::hasattr(objectOf(storage.owner), commonWorkName())
+        ? static_cast<Storage*>(nb::cast<nb::capsule>(objectOf(storage.owner).attr(commonWorkName())).data())
+        : nullptr;
+}
+
 void protectQueuedUse(Tensor const& tensor, Queue const& queue)
 {
     auto& storage = *tensor.storage;
-    if (!storage.torch || (storage.home && storage.home->isSameAs(queue)))
+    if (!storage.torch)
+    {
+        return;
+    }
+    markCommonWork(storage, queue);
+    if (storage.home && storage.home->isSameAs(queue))
     {
         return;
     }
     auto& memory = *storage.torch;
-    if (!tensor.isOnDevice())
+    bool const isPinned = !tensor.isOnDevice();
+    if (isPinned && memory.isImported)
     {
-        if (memory.isImported)
-        {
-            keepInPlace(tensor);
-        }
+        keepInPlace(tensor);
+    }
+    // The copy itself has told our own pools of the use. A graph's operands must outlive it, as PyTorch's must.
+    bool const isOurs = isPinned ? isOnOurAllocator() : DevicePool::owning(tensor.ref.data) != nullptr;
+    if (isOurs || detail::isStreamCapturing(queue.stream) || !isResizable(storage))
+    {
         return;
     }
-    // The copy itself has told our own pool of the use. A graph's operands must outlive it, as PyTorch's must.
-    if (DevicePool::owning(tensor.ref.data) == nullptr && !detail::isStreamCapturing(queue.stream)
-        && isResizable(storage))
+    auto const& relay = relayOf(isPinned ? queue.stream.getDevice() : tensor.ref.device);
+    orderStreams(queue.stream, *relay.ours);
+    if (isPinned)
     {
-        static auto* const recordStream = PyUnicode_InternFromString("record_stream");
-        if (!memory.tensor)
-        {
-            memory.tensor = share(viewAsBytes(storage).release().ptr());
-        }
-        auto const& relay = relayOf(tensor.ref.device);
-        orderStreams(queue.stream, *relay.ours);
-        objectOf(memory.tensor).attr(recordStream)(relay.theirs);
+        recordOnPinned(storage, relay);
+        return;
     }
+    static auto* const recordStream = PyUnicode_InternFromString("record_stream");
+    if (!memory.tensor)
+    {
+        memory.tensor = share(viewAsBytes(storage).release().ptr());
+    }
+    objectOf(memory.tensor).attr(recordStream)(relay.theirs);
 }
 
 } // namespace tensorhold::python

@@ -96,3 +96,24 @@ def test_our_tensors_count_as_reserved_before_pytorch_allocates():
         ours = th.empty(1 << 24, "uint8", "gpu")
         assert torch.cuda.memory_reserved() >= 1 << 24
     """)
+
+
+@pytest.mark.parametrize("make", [empty, lambda size: pinned(size, 0)], ids=["gpu", "pinned"])
+@pytest.mark.parametrize("form", [lambda x: x, lambda x: x[:], th.from_dlpack], ids=["same", "view", "import"])
+def test_calls_on_two_streams_are_ordered_by_a_pytorch_storage(make, form):
+    source, middle, result = fill(empty(MIB), 7), make(MIB), empty(MIB)
+    th.copy(fill(result, 0), middle)
+    first, second = th.Stream(), th.Stream()
+    delay(first.handle)
+    th.copy(source, form(middle), first)
+    th.copy(form(middle), result, second)
+    second.synchronize()
+    assert holds(result, 7)
+
+
+def test_a_copy_within_the_host_waits_for_our_work_on_a_pytorch_storage():
+    middle, result, stream = pinned(MIB, 0), torch.zeros(MIB, dtype=torch.uint8), th.Stream()
+    delay(stream.handle)
+    th.copy(fill(empty(MIB), 7), middle, stream)
+    th.copy(middle, result)
+    assert holds(result, 7)

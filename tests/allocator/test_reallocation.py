@@ -72,14 +72,30 @@ def test_a_queued_copy_outlasts_the_resize_of_its_gpu_operand(allocator):
     """)
 
 
-def test_a_queued_copy_outlasts_the_resize_of_its_pinned_operand():
-    theirs, stream, result = pinned(MIB, 1), th.Stream(), empty(MIB)
-    delay(stream.handle)
-    th.copy(theirs, result, stream)
-    theirs.untyped_storage().resize_(0)
-    _others = [pinned(MIB, 2) for _ in range(4)]
-    stream.synchronize()
-    assert holds(result, 1)
+@pytest.mark.parametrize("allocator", ["ours", "native"])
+def test_a_queued_copy_outlasts_the_end_of_its_pinned_operand(allocator):
+    run_python(f"""
+        import tensorhold as th, tensorhold.torch, torch
+        if "{allocator}" == "ours":
+            tensorhold.torch.install()
+        from memory import MIB, empty, fill, pinned
+        from support import delay
+
+        source, stream = fill(empty(MIB), 1), th.Stream()
+        for end in (lambda held: held[0].resize_(4 * MIB), list.clear):
+            # With these in the cache, nothing below waits for the driver.
+            spare = [pinned(size, 0) for size in [4 * MIB] + [MIB] * 5]
+            del spare
+            held = [pinned(MIB, 0)]
+            th.copy(source, held[0], stream)
+            delay(stream.handle, 300)
+            th.copy(source, held[0], stream)
+            end(held)
+            others = [pinned(MIB, 2) for _ in range(4)]
+            stream.synchronize()
+            assert all((other == 2).all() for other in others)
+            assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    """)
 
 
 def test_a_pinned_import_that_was_left_to_a_stream_cannot_be_resized():

@@ -130,6 +130,16 @@ extern "C"
         return address != nullptr ? call(cuMemFree, onDevice(address)) : cudaSuccess;
     }
 
+    cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned int flags)
+    {
+        return call(cuMemHostAlloc, address, bytes, flags);
+    }
+
+    cudaError_t cudaFreeHost(void* address)
+    {
+        return call(cuMemFreeHost, address);
+    }
+
     cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, void const* address)
     {
         *attributes = {};
