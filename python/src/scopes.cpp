@@ -26,7 +26,6 @@ namespace
 struct Scope
 {
     detail::TagId tag{};
-    bool isOfTask{};
     std::shared_ptr<std::atomic<bool>> isOpen = std::make_shared<std::atomic<bool>>(true);
 
     bool operator==(Scope const&) const = default;
@@ -45,6 +44,15 @@ struct Owner
     }
 };
 
+//! asyncio's set of the eager tasks that are taking their first step, on any thread. Only Python 3.12 and 3.13 have it.
+PyObject* gEagerTasks{};
+
+//! An eager task takes its first step within the task that creates it, and looks just like a call of `Context.run`.
+bool mayBeInEagerTask() noexcept
+{
+    return PY_VERSION_HEX >= 0x030C0000 && (gEagerTasks == nullptr || PySet_GET_SIZE(gEagerTasks) != 0);
+}
+
 //! A scope as one thread has it.
 struct ThreadScope
 {
@@ -53,7 +61,7 @@ struct ThreadScope
 
     Scope scope;
     bool isInherited{};
-    PyObject const* context{};   //!< If set, code in other contexts belongs to other tasks. It is only compared.
+    PyObject const* context{};   //!< That of the task which opened the scope, if any. It is only compared.
     std::vector<Owner> owners{}; //!< If there are any, one of them must be running.
     bool isHidden{};
 
@@ -65,7 +73,7 @@ struct ThreadScope
         {
             return std::nullopt;
         }
-        if (owners.empty() && context == nullptr)
+        if (owners.empty())
         {
             return kOutermost;
         }
@@ -75,11 +83,7 @@ struct ThreadScope
         {
             return std::nullopt;
         }
-        bool const isSameTask = context == nullptr || context == state->context;
-        if (owners.empty())
-        {
-            return isSameTask ? std::optional{kOutermost} : std::nullopt;
-        }
+        bool const isSameTask = context == nullptr || context == state->context || !mayBeInEagerTask();
         int depth = 0;
         for (auto const* link = state->exc_info; link != nullptr; link = link->previous_item, ++depth)
         {
@@ -89,7 +93,7 @@ struct ThreadScope
             }
             if (!isSameTask)
             {
-                break; // An eager task takes its first step within the task that creates it.
+                break;
             }
         }
         return std::nullopt;
@@ -163,8 +167,8 @@ public:
         std::erase_if(mScopes, [](ThreadScope const& each) { return each.isInherited; });
     }
 
-    //! Forgets the scopes that have ended, and has the library ask for the tag while any are left. Returns whether so.
-    bool refresh()
+    //! Forgets the scopes that have ended, and has the library ask for the tag while any are left.
+    void refresh()
     {
         std::erase_if(mScopes, [](ThreadScope const& each) { return !*each.scope.isOpen; });
         if (!mScopes.empty() && !mOuterTag)
@@ -176,7 +180,6 @@ public:
             detail::exchangeTag(*mOuterTag);
             mOuterTag.reset();
         }
-        return !mScopes.empty();
     }
 
 private:
@@ -201,24 +204,23 @@ Scope openScope(detail::TagId tag, nb::list const& owners)
     ThreadScope opened{{tag}};
     for (auto const owner : owners)
     {
-        opened.scope.isOfTask = PyGen_Check(owner.ptr()) == 0;
+        opened.context = PyGen_Check(owner.ptr()) == 0 ? currentContext() : nullptr;
         opened.owners.push_back({reinterpret_cast<std::uintptr_t>(owner.ptr()),
             static_cast<std::size_t>(Py_TYPE(owner.ptr())->tp_basicsize)});
     }
-    opened.context = opened.scope.isOfTask ? currentContext() : nullptr;
     gThreadScopes.add(opened);
+    gThreadScopes.refresh();
     return opened.scope;
 }
 
-void inheritScopes(std::vector<Scope> const& scopes, bool isForOneJob)
+void inheritScopes(std::vector<Scope> const& scopes)
 {
-    // A thread that a task has started may go on to serve other tasks, each in that task's context, as AnyIO's do.
-    auto const* const context = isForOneJob ? nullptr : currentContext();
     gThreadScopes.dropInherited();
     for (auto const& scope : scopes)
     {
-        gThreadScopes.add({scope, true, scope.isOfTask ? context : nullptr});
+        gThreadScopes.add({scope, true});
     }
+    gThreadScopes.refresh();
 }
 
 nb::object generatorOf(nb::handle frame)
@@ -244,6 +246,8 @@ void bindScopes(nb::module_& module)
 
     nb::class_<Scope>{module, "_Scope"}
         .def("close", [](Scope const& scope) { *scope.isOpen = false; })
+        .def_prop_ro("is_open", [](Scope const& scope) { return scope.isOpen->load(); })
+        .def_ro("tag", &Scope::tag)
         .def(
             "__eq__", [](Scope const& left, Scope const& right) { return left == right; }, nb::is_operator());
     module.def("_open_scope", &openScope);
@@ -251,7 +255,8 @@ void bindScopes(nb::module_& module)
     module.def("_hide_scopes",
         [](std::vector<Scope> const& scopes, bool isHidden) { gThreadScopes.setHidden(scopes, isHidden); });
     module.def("_active_scopes", [] { return gThreadScopes.listActive(); });
-    module.def("_refresh_scopes", [] { return gThreadScopes.refresh(); });
+    module.def("_refresh_scopes", [] { gThreadScopes.refresh(); });
+    module.def("_watch_eager_tasks", [](nb::set tasks) { gEagerTasks = tasks.release().ptr(); });
     module.def("_generator_of", &generatorOf);
 }
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from tensorhold._core import _open_tag, _parse_bytes
-from tensorhold._scopes import open_scope
+from tensorhold._scopes import open_scope, sleepable_tags
 
 _NO_LIMIT = 2**64 - 1
 
@@ -34,6 +34,8 @@ def tag(name: str, *, sleepable: bool = False, limit: float | str | None = None)
         raise TypeError(f"a tag's name is a string, not {name!r}")
     name.encode()  # A lone surrogate would else be reported as a wrong signature.
     tag_id = _open_tag(name, bool(sleepable), None if limit is None else _to_bytes(limit))
+    if sleepable:
+        sleepable_tags[tag_id] = name
     if sleepable and not os.environ.get("NCCL_GRAPH_REGISTER"):
         # NCCL would register the buffers of a captured collective, and go on using their old pages after a sleep.
         os.environ["NCCL_GRAPH_REGISTER"] = "0"

@@ -1,6 +1,7 @@
 """Tags, sleep and the checking mode under PyTorch."""
 
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -95,6 +96,29 @@ def test_labels_a_backward_pass_on_a_new_thread(kernels, name):
     with th.tag(name), ThreadPoolExecutor() as threads:
         threads.submit(lambda: weight.square().sum().backward()).result()
     assert live(name) == weight.grad.nbytes
+
+
+def test_autograd_leaves_its_own_threads_only_while_a_scope_lasts(name):
+    seen, has_run, has_ended = [], threading.Event(), threading.Event()
+
+    def run_backward():
+        weight = torch.ones(1, requires_grad=True)
+        weight.register_hook(lambda _: seen.append(torch.autograd.is_multithreading_enabled()))
+        weight.sum().backward()
+        torch.autograd.grad(weight.sum(), weight)
+
+    def outlive_the_scope():
+        run_backward()
+        has_run.set()
+        has_ended.wait(60)
+        run_backward()
+
+    with th.tag(name):
+        (thread := threading.Thread(target=outlive_the_scope)).start()
+        has_run.wait(60)
+    has_ended.set()
+    thread.join()
+    assert seen == [False, False, True, True]
 
 
 def test_a_graph_replays_after_growth_and_a_sleep(kernels, name):

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import gc
 import multiprocessing.pool
 import queue
 import sys
 import threading
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -136,6 +138,74 @@ def test_a_job_is_in_a_scope_only_if_its_worker_and_its_submitter_are(start_work
         assert newer.submit(tag_now).result() is None
 
 
+def test_an_outer_scope_does_not_stand_in_for_one_that_the_worker_lacks():
+    with th.tag("a"), ThreadPoolExecutor(1) as executor:
+        assert executor.submit(tag_now).result() == "a"
+        with th.tag("b"):
+            assert executor.submit(tag_now).result() is None
+        assert executor.submit(tag_now).result() == "a"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda pool: pool.apply(tag_now),
+        lambda pool: pool.apply_async(func=tag_now).get(),
+        lambda pool: pool.map(lambda _: tag_now(), [0])[0],
+        lambda pool: pool.map_async(lambda _: tag_now(), [0]).get()[0],
+        lambda pool: pool.starmap(tag_now, [()])[0],
+        lambda pool: pool.starmap_async(tag_now, [()]).get()[0],
+        lambda pool: next(pool.imap(lambda _: tag_now(), [0])),
+        lambda pool: next(pool.imap_unordered(lambda _: tag_now(), [0])),
+    ],
+)
+def test_a_thread_pool_has_a_scope_only_for_the_jobs_that_were_submitted_in_it(start_worker, call):
+    outsider = start_worker()
+    with th.tag("a"), multiprocessing.pool.ThreadPool(1) as pool:
+        assert (call(pool), outsider(lambda: call(pool))) == ("a", None)
+
+
+def test_a_pools_callbacks_have_no_scope(start_worker):
+    outsider, go, seen = start_worker(), threading.Event(), []
+    with th.tag("a"), ThreadPoolExecutor(1) as executor, multiprocessing.pool.ThreadPool(1) as pool:
+        outsider(lambda: pool.apply_async(int, callback=lambda _: seen.append(tag_now())).get())
+        future = executor.submit(go.wait, 60)
+        outsider(lambda: future.add_done_callback(lambda _: seen.append(tag_now())))
+        go.set()
+    assert seen == [None, None]
+
+
+def test_a_worker_of_anyio_has_no_scope(start_worker, monkeypatch):
+    monkeypatch.setattr(Worker, "__module__", "anyio._backends._asyncio")
+    with th.tag("a"):
+        assert start_worker()(tag_now) is None
+
+
+def test_a_submit_that_was_bound_before_the_first_scope_follows_its_caller():
+    run_python("""
+        import tensorhold as th
+        from concurrent.futures import ThreadPoolExecutor
+        submit, outsider = ThreadPoolExecutor(1).submit, ThreadPoolExecutor(1)
+        outsider.submit(int).result()
+        with th.tag("a"):
+            ours = submit(th.empty, 1, "uint8").result()
+            theirs = outsider.submit(lambda: submit(th.empty, 2, "uint8").result()).result()
+        assert th.stats()["tags"]["a"]["cpu"]["live_bytes"] == 1
+    """)
+
+
+def test_a_sleepable_tag_warns_once_of_a_job_on_an_older_worker():
+    with ThreadPoolExecutor(1) as executor, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        seen = []
+        for name in ("new worker", "a", "old worker", "old worker"):
+            with th.tag(name, sleepable=name != "a"):
+                seen.append(executor.submit(tag_now).result())
+    assert seen == ["new worker", None, None, None]
+    (message,) = [str(each.message) for each in caught]
+    assert '"old worker"' in message and "open the scope in the job" in message
+
+
 @pytest.mark.parametrize("share_context", [False, True])
 def test_tasks_keep_their_own_scopes(share_context):
     if share_context and sys.version_info < (3, 11):
@@ -199,15 +269,66 @@ def test_a_tasks_threads_share_its_scope_but_not_with_other_tasks(start_worker):
         async def use_the_worker():
             return await asyncio.to_thread(tag_now), await loop.run_in_executor(None, tag_now)
 
-        elsewhere = contextvars.copy_context()
         with th.tag("a"):
             assert await use_the_worker() == ("a", "a")
             assert await asyncio.create_task(use_the_worker()) == (None, None)
             worker = start_worker()
             assert worker(tag_now) == "a"
-            assert worker(lambda: elsewhere.run(tag_now)) is None
+            assert worker(functools.partial(contextvars.copy_context().run, tag_now)) == "a"
+            assert worker(lambda: asyncio.run(tag_of_a_coroutine())) == "a"
 
     asyncio.run(main())
+
+
+def test_a_tasks_scope_covers_a_call_in_a_copy_of_its_context():
+    async def call():
+        return contextvars.copy_context().run(tag_now)
+
+    async def main():
+        with th.tag("a"):
+            return contextvars.copy_context().run(tag_now), await call()
+
+    assert asyncio.run(main()) == ("a", "a")
+
+
+def test_an_outer_scope_does_not_stand_in_for_a_tasks_own():
+    async def main():
+        with th.tag("b"):
+            child = await asyncio.create_task(tag_of_a_coroutine())
+        return child, tag_now(), await asyncio.create_task(tag_of_a_coroutine())
+
+    with th.tag("a"):
+        assert asyncio.run(main()) == (None, "a", "a")
+
+
+async def tags_of_a_task_and_its_callback():
+    loop = asyncio.get_running_loop()
+    called = loop.create_future()
+    loop.call_soon(lambda: called.set_result(tag_now()))
+    return await called, tag_now()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Runner came with Python 3.11")
+def test_a_scope_covers_the_runs_of_an_older_runner():
+    with asyncio.Runner() as runner:
+        for name in ("a", "b"):
+            with th.tag(name):
+                assert runner.run(tags_of_a_task_and_its_callback()) == (name, name)
+        assert runner.run(tags_of_a_task_and_its_callback()) == (None, None)
+
+
+def test_a_generators_scope_covers_its_own_tasks_and_not_its_callers():
+    def produce(loop):
+        with th.tag("a"):
+            callers = yield
+            yield loop.run_until_complete(tags_of_a_task_and_its_callback()), loop.run_until_complete(callers)
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop, contextlib.closing(produce(loop)) as generator:
+        next(generator)
+        callers = loop.create_task(tags_of_a_task_and_its_callback())
+        with th.tag("b"):
+            pass
+        assert generator.send(callers) == (("a", "a"), (None, None))
 
 
 def test_a_scope_around_an_event_loop_covers_only_the_tasks_that_are_made_in_it():
