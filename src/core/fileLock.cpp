@@ -2,7 +2,6 @@
 
 #include "core/forkSafeMutex.h"
 
-#include <fcntl.h>
 #include <sys/file.h>
 
 #include <cerrno>
@@ -20,7 +19,7 @@ std::vector<FileLock*>* gFileLocks = nullptr;
 
 int const FileLock::kHandler = pthread_atfork(nullptr, nullptr, closeAllInChild);
 
-FileLock::FileLock(std::string const& path, int flags)
+FileLock::FileLock(std::string const& path, int flags, int folder)
 {
     // The file is opened under the mutex, so that no fork copies a descriptor that is not listed yet.
     std::scoped_lock const guard{forkSafeMutex<FileLock>()};
@@ -29,7 +28,7 @@ FileLock::FileLock(std::string const& path, int flags)
         gFileLocks = new std::vector<FileLock*>;
     }
     gFileLocks->push_back(this);
-    mDescriptor = Descriptor{open(path.c_str(), flags | O_CLOEXEC, 0666)};
+    mDescriptor = Descriptor{openat(folder, path.c_str(), flags | O_CLOEXEC, 0666)};
 }
 
 FileLock::~FileLock()

@@ -2,6 +2,8 @@
 
 #include "core/descriptor.h"
 
+#include <fcntl.h>
+
 #include <string>
 
 namespace tensorhold
@@ -19,8 +21,8 @@ public:
         kUNSUPPORTED, //!< The file system has no locks.
     };
 
-    //! `flags` are those of `open`. If that fails, the object is false and `errno` says why.
-    FileLock(std::string const& path, int flags);
+    //! The arguments are those of `openat`. If that fails, the object is false and `errno` says why.
+    FileLock(std::string const& path, int flags, int folder = AT_FDCWD);
     FileLock(FileLock const&) = delete;
     FileLock& operator=(FileLock const&) = delete;
     ~FileLock();

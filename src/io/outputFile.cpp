@@ -50,10 +50,11 @@ bool writeAt(int descriptor, std::size_t offset, std::span<std::byte const> byte
     return true;
 }
 
-OutputFile::OutputFile(std::string hiddenPath, std::string shownPath, std::optional<mode_t> mode)
-    : mHiddenPath{std::move(hiddenPath)}
+OutputFile::OutputFile(Folder const& folder, std::string hiddenName, std::string shownPath, std::optional<mode_t> mode)
+    : mFolder{folder.get()}
+    , mHiddenName{std::move(hiddenName)}
     , mShownPath{std::move(shownPath)}
-    , mDescriptor{open(mHiddenPath.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode.value_or(0666))}
+    , mDescriptor{openat(mFolder, mHiddenName.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode.value_or(0666))}
 {
     if (!mDescriptor)
     {
@@ -133,9 +134,9 @@ void OutputFile::close()
     mDescriptor = {};
 }
 
-void OutputFile::renameTo(std::string const& path)
+void OutputFile::renameTo(std::string const& name)
 {
-    if (rename(mHiddenPath.c_str(), path.c_str()) != 0)
+    if (renameat(mFolder, mHiddenName.c_str(), mFolder, name.c_str()) != 0)
     {
         failTo("rename it");
     }

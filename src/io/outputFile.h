@@ -2,6 +2,7 @@
 
 #include "core/descriptor.h"
 #include "core/forkWatch.h"
+#include "io/folder.h"
 #include "io/progress.h"
 
 #include <optional>
@@ -13,8 +14,8 @@ namespace tensorhold::io
 class OutputFile
 {
 public:
-    //! Errors name `shownPath`. Without `mode`, the umask decides the permissions.
-    OutputFile(std::string hiddenPath, std::string shownPath, std::optional<mode_t> mode);
+    //! Errors name `shownPath`. Without `mode`, the umask decides the permissions. `folder` must outlive it.
+    OutputFile(Folder const& folder, std::string hiddenName, std::string shownPath, std::optional<mode_t> mode);
 
     void write(std::span<std::byte const> bytes);
     //! In row-major order, as `type`. Waits for `stream` unless the tensor is in pageable memory.
@@ -23,17 +24,18 @@ public:
     //! Ends the writing, and waits for the disk.
     void close();
     //! After `close`: gives it its name, in place of any earlier file.
-    void renameTo(std::string const& path);
+    void renameTo(std::string const& name);
 
-    [[nodiscard]] std::string const& getHiddenPath() const noexcept
+    [[nodiscard]] std::string const& getHiddenName() const noexcept
     {
-        return mHiddenPath;
+        return mHiddenName;
     }
 
 private:
     [[noreturn]] void failTo(char const* action) const;
 
-    std::string mHiddenPath;
+    int mFolder;
+    std::string mHiddenName;
     std::string mShownPath;
     Descriptor mDescriptor;
     std::size_t mBytes{};

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <zlib.h>
 
+#include <filesystem>
 #include <map>
 
 namespace tensorhold::io
@@ -20,21 +21,22 @@ namespace
 
 namespace fs = std::filesystem;
 
-//! The permissions of the single file at `path`, or else those of its last shard or its index.
-std::optional<mode_t> findEarlierMode(fs::path const& path)
+//! The permissions of the single file `name`, or else those of its last shard or its index.
+std::optional<mode_t> findEarlierMode(Folder const& folder, std::string const& name)
 {
-    struct stat status = {};
-    if (stat(path.c_str(), &status) != 0)
+    auto status = folder.find(name, 0);
+    if (auto const shards = status ? std::nullopt : listShards(folder, name))
     {
-        auto const shards = listShards(path);
-        bool const hasShard
-            = shards && !shards->empty() && stat(fs::path{path}.replace_filename(shards->back()).c_str(), &status) == 0;
-        if (!hasShard && (!shards || stat(indexPathOf(path).c_str(), &status) != 0))
-        {
-            return std::nullopt;
-        }
+        status = shards->empty() ? std::nullopt : folder.find(shards->back(), 0);
+        status = status ? status : folder.find(indexPathOf(name), 0);
     }
-    return status.st_mode & 0777;
+    return status ? std::optional<mode_t>{status->st_mode & 0777} : std::nullopt;
+}
+
+Folder openFolderOfOutput(std::string const& path)
+{
+    checkReplaceable(path);
+    return Folder{path};
 }
 
 } // namespace
@@ -51,18 +53,12 @@ void checkReplaceable(std::string const& path)
 
 PendingSave::PendingSave(std::string path)
     : mShownPath{std::move(path)}
+    , mFolder{openFolderOfOutput(mShownPath)}
+    , mName{fs::path{mShownPath}.filename()}
+    , mPrefix{formatText(".tensorhold-{:08x}", crc32_z(0, reinterpret_cast<Bytef const*>(mName.data()), mName.size()))}
+    , mLockName{mPrefix + ".lock"}
     , mTag{makeTag()}
 {
-    checkReplaceable(mShownPath);
-    std::error_code error;
-    mPath = fs::absolute(mShownPath, error);
-    if (error)
-    {
-        fail("{:?}: cannot find the working directory: {}", mShownPath, error.message());
-    }
-    auto const name = mPath.filename().string();
-    mPrefix = formatText(".tensorhold-{:08x}", crc32_z(0, reinterpret_cast<Bytef const*>(name.data()), name.size()));
-
     takeTurn();
     try
     {
@@ -97,28 +93,28 @@ void PendingSave::start()
     {
         static_cast<void>(ftruncate(mTurn->get(), earlierSaves + 1) == 0);
     }
-    auto const journal = hiddenPath('-' + mTag + ".journal");
-    if (!mJournal.emplace(journal, O_RDWR | O_CREAT | O_EXCL))
+    auto const journal = nameHidden(mTag, ".journal");
+    if (!mJournal.emplace(journal, O_RDWR | O_CREAT | O_EXCL, mFolder.get()))
     {
         failToCreate(journal);
     }
     fchmod(mJournal->get(), 0644); // The next save may be another user's.
     mJournal->take(LOCK_EX);
-    mMode = findEarlierMode(mPath);
+    mMode = findEarlierMode(mFolder, mName);
 }
 
 void PendingSave::end() noexcept
 {
     for (auto const& file : mFiles)
     {
-        unlink(file.getHiddenPath().c_str());
+        mFolder.remove(file.getHiddenName());
     }
     mFiles.clear();
     detail::logFailure(
         [this]
         {
             // Someone has removed the folder, with all that was to be cleared away.
-            if (access(mPath.parent_path().c_str(), F_OK) != 0)
+            if (mFolder.lacks(mLockName) && mFolder.lacks(nameHidden(mTag, ".journal")))
             {
                 return;
             }
@@ -127,7 +123,7 @@ void PendingSave::end() noexcept
             mJournal.reset();
             if ((countSaves() == 1 || removeKilledSaves()) && isSettled)
             {
-                unlink(hiddenPath(".lock").c_str());
+                mFolder.remove(mLockName);
             }
         });
 }
@@ -138,7 +134,13 @@ OutputFile& PendingSave::addFile(std::string shownPath)
     {
         failForked("saving");
     }
-    return mFiles.emplace_back(hiddenPath(formatText("-{}-{}.tmp", mTag, mFiles.size())), std::move(shownPath), mMode);
+    return mFiles.emplace_back(
+        mFolder, nameHidden(mTag, formatText("-{}.tmp", mFiles.size())), std::move(shownPath), mMode);
+}
+
+OutputFile PendingSave::makeIndexFile() const
+{
+    return {mFolder, getHiddenIndexName(), indexPathOf(mShownPath), mMode};
 }
 
 bool PendingSave::takeTurn()
@@ -147,13 +149,18 @@ bool PendingSave::takeTurn()
     {
         failForked("saving");
     }
-    auto const lock = hiddenPath(".lock");
     // The save that had the turn before may have removed the file that this one waited on.
-    while (!mTurn || !*mTurn || !namesOpenFile(lock, mTurn->get()))
+    while (!mTurn || !*mTurn || !namesOpenFile(mLockName, mTurn->get(), mFolder.get()))
     {
-        if (!mTurn.emplace(lock, O_RDWR | O_CREAT | O_NOFOLLOW))
+        // In a sticky folder, fs.protected_regular refuses O_CREAT for a file that another user has made.
+        bool const isMissing = !mTurn.emplace(mLockName, O_RDWR | O_NOFOLLOW, mFolder.get()) && errno == ENOENT;
+        if (isMissing && !mTurn.emplace(mLockName, O_RDWR | O_CREAT | O_EXCL, mFolder.get()) && errno == EEXIST)
         {
-            failToCreate(lock);
+            continue;
+        }
+        if (!*mTurn)
+        {
+            failToCreate(mLockName);
         }
         fchmod(mTurn->get(), 0666); // The next save may be another user's.
         mHasLocks = mTurn->take(LOCK_EX) == FileLock::Outcome::kHELD;
@@ -173,12 +180,12 @@ void PendingSave::writeJournal(std::string const& entries)
 void PendingSave::failToCreate(std::string const& hidden) const
 {
     auto const cause = std::generic_category().message(errno);
-    fail("{:?}: cannot create {:?} beside it: {}", mShownPath, fs::path{hidden}.filename().string(), cause);
+    fail("{:?}: cannot create {:?} beside it: {}", mShownPath, hidden, cause);
 }
 
-std::string PendingSave::hiddenPath(std::string const& rest) const
+std::string PendingSave::nameHidden(std::string const& tag, std::string const& ending) const
 {
-    return fs::path{mPath}.replace_filename(mPrefix + rest);
+    return mPrefix + '-' + tag + ending;
 }
 
 off_t PendingSave::countSaves() const
@@ -188,27 +195,23 @@ off_t PendingSave::countSaves() const
 
 bool PendingSave::removeKilledSaves() const
 {
-    auto const pattern = mPrefix + "-+([0-9a-f])@(.journal|-+([0-9]).tmp)";
-    std::map<std::string, std::vector<fs::path>> filesByTag;
-    std::error_code error;
-    for (fs::directory_iterator next{mPath.parent_path(), error}; !error && next != fs::directory_iterator{};
-         next.increment(error))
-    {
-        if (auto const name = next->path().filename().string();
-            fnmatch(pattern.c_str(), name.c_str(), FNM_EXTMATCH) == 0)
+    auto const pattern = mPrefix + "-+([0-9a-f])@(.journal|.index|-+([0-9]).tmp)";
+    std::map<std::string, std::vector<std::string>> filesByTag;
+    bool areAllGone = mFolder.forEachName(
+        [&](std::string const& name)
         {
-            filesByTag[name.substr(mPrefix.size() + 1, mTag.size())].push_back(next->path());
-        }
-    }
-
-    bool areAllGone = !error;
+            if (fnmatch(pattern.c_str(), name.c_str(), FNM_EXTMATCH) == 0)
+            {
+                filesByTag[name.substr(mPrefix.size() + 1, mTag.size())].push_back(name);
+            }
+        });
     for (auto const& [tag, files] : filesByTag)
     {
-        FileLock journal{hiddenPath('-' + tag + ".journal"), O_RDONLY | O_NOFOLLOW | O_NONBLOCK};
+        FileLock journal{nameHidden(tag, ".journal"), O_RDONLY | O_NOFOLLOW | O_NONBLOCK, mFolder.get()};
         bool const isOver = journal ? journal.take(LOCK_SH | LOCK_NB) == FileLock::Outcome::kHELD : errno == ENOENT;
         auto const removeData
-            = [](fs::path const& file) { return file.extension() != ".tmp" || unlink(file.c_str()) == 0; };
-        if (!isOver || !std::ranges::all_of(files, removeData) || (journal && !settleJournal(tag, journal)))
+            = [this](std::string const& file) { return !file.ends_with(".tmp") || mFolder.remove(file); };
+        if (!isOver || !std::ranges::all_of(files, removeData) || !settleJournal(tag, journal))
         {
             areAllGone = false;
         }
@@ -218,10 +221,13 @@ bool PendingSave::removeKilledSaves() const
 
 bool PendingSave::settleJournal(std::string const& tag, FileLock const& journal) const
 {
-    std::string entries(std::max<off_t>(lseek(journal.get(), 0, SEEK_END), 0), '\0');
-    return pread(journal.get(), entries.data(), entries.size(), 0) == std::ssize(entries)
-        && removeUnlistedShards(mPath, entries)
-        && (unlink(hiddenPath('-' + tag + ".journal").c_str()) == 0 || errno == ENOENT);
+    auto const index = nameHidden(tag, ".index");
+    auto const state = mFolder.lacks(index) ? LitterIf::kINDEX_IS_PUBLISHED : LitterIf::kINDEX_IS_HIDDEN;
+    std::string entries(journal ? std::max<off_t>(lseek(journal.get(), 0, SEEK_END), 0) : 0, '\0');
+    // The hidden index goes last, since without it the journal would read as that of a published save.
+    return (entries.empty() || pread(journal.get(), entries.data(), entries.size(), 0) == std::ssize(entries))
+        && removeLitter(mFolder, mName, entries, state) && mFolder.remove(nameHidden(tag, ".journal"))
+        && mFolder.remove(index);
 }
 
 } // namespace tensorhold::io

@@ -4,7 +4,6 @@
 #include "core/forkWatch.h"
 #include "io/outputFile.h"
 
-#include <filesystem>
 #include <list>
 #include <optional>
 
@@ -17,8 +16,9 @@ namespace tensorhold::io
 //!     .tensorhold-P.lock       Locked for a turn. It grows by a byte for each save, and the last one removes it.
 //!     .tensorhold-P-T.journal  Locked while the save runs. It names the shards that a kill could leave unlisted.
 //!     .tensorhold-P-T-N.tmp    The files that the save writes.
+//!     .tensorhold-P-T.index    The new index until it is published, or the earlier one that a single file retires.
 //!
-//! Each exists only while the one above it does. A save whose journal is not locked has been killed, and every other
+//! The others exist only while the lock does. A save whose journal is not locked has been killed, and every other
 //! save of that path removes its files as it starts and as it ends.
 class PendingSave
 {
@@ -31,6 +31,14 @@ public:
 
     //! A new file, with the permissions of the earlier checkpoint. Its errors name `shownPath`.
     OutputFile& addFile(std::string shownPath);
+
+    //! The same for the hidden index, which is not among `getFiles`.
+    [[nodiscard]] OutputFile makeIndexFile() const;
+
+    [[nodiscard]] std::string getHiddenIndexName() const
+    {
+        return nameHidden(mTag, ".index");
+    }
 
     //! Waits until no other save of the path has its turn, and keeps the turn to the end. False where the file system
     //! has no locks, so that others do not wait.
@@ -50,10 +58,15 @@ public:
         return mShownPath;
     }
 
-    //! Absolute, since the working directory may change during a save.
-    [[nodiscard]] std::filesystem::path const& getPath() const noexcept
+    [[nodiscard]] Folder const& getFolder() const noexcept
     {
-        return mPath;
+        return mFolder;
+    }
+
+    //! The checkpoint's name in that folder.
+    [[nodiscard]] std::string const& getName() const noexcept
+    {
+        return mName;
     }
 
 private:
@@ -61,18 +74,20 @@ private:
     void end() noexcept;
 
     [[noreturn]] void failToCreate(std::string const& hidden) const;
-    //! The path of the hidden file whose name goes on with `rest` after P.
-    [[nodiscard]] std::string hiddenPath(std::string const& rest) const;
+    [[nodiscard]] std::string nameHidden(std::string const& tag, std::string const& ending) const;
     //! How many saves have started since the lock file was made.
     [[nodiscard]] off_t countSaves() const;
     //! Returns whether no hidden file but the lock remains.
     bool removeKilledSaves() const;
-    //! Removes the journal and its unlisted shards. False if it stays, for a later save to try again.
+    //! Removes the litter in the journal, the journal and the hidden index. False if any stays, for a later save to try
+    //! again.
     bool settleJournal(std::string const& tag, FileLock const& journal) const;
 
     std::string mShownPath;
-    std::filesystem::path mPath;
+    Folder mFolder;
+    std::string mName;
     std::string mPrefix; //!< `.tensorhold-P`
+    std::string mLockName;
     std::string mTag;
     std::optional<mode_t> mMode;
     std::optional<FileLock> mTurn;

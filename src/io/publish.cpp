@@ -5,28 +5,10 @@
 #include "io/shardFiles.h"
 #include "tensorhold/io/save.h"
 
-#include <fcntl.h>
-
 namespace tensorhold::io
 {
 namespace
 {
-
-namespace fs = std::filesystem;
-
-fs::path besideSave(PendingSave const& save, std::string const& name)
-{
-    return fs::path{save.getPath()}.replace_filename(name);
-}
-
-//! Keeps the renames before it ahead of those after it, should the power fail. Not every file system can do this.
-void syncFolder(PendingSave const& save)
-{
-    if (Descriptor const folder{open(save.getPath().parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)})
-    {
-        fsync(folder.get());
-    }
-}
 
 //! No shard takes the name of a file that exists, or one that the earlier index lists: that index could else open a
 //! mix of two saves.
@@ -36,9 +18,8 @@ std::vector<std::string> findFreeNames(
     std::vector<std::string> names;
     while (names.size() < count)
     {
-        auto const& name = names.emplace_back(nameShard(save.getPath(), names.size(), count, tag));
-        if (std::error_code ignored; fs::exists(fs::symlink_status(besideSave(save, name), ignored))
-            || std::ranges::find(earlier, name) != earlier.end())
+        auto const& name = names.emplace_back(nameShard(save.getName(), names.size(), count, tag));
+        if (save.getFolder().find(name) || std::ranges::find(earlier, name) != earlier.end())
         {
             names.clear();
             tag = makeTag();
@@ -47,33 +28,31 @@ std::vector<std::string> findFreeNames(
     return names;
 }
 
-std::string makeJournal(PendingSave const& save, std::vector<std::string> const& shards)
+std::string makeJournal(PendingSave const& save, std::vector<std::string> const& shards, LitterIf condition)
 {
     std::string journal;
     for (auto const& name : shards)
     {
-        journal += makeJournalEntry(name, besideSave(save, name));
+        journal += makeJournalEntry(save.getFolder(), name, name, condition);
     }
     return journal;
 }
 
-void removeEarlier(PendingSave const& save, fs::path const& file)
+void checkRetired(PendingSave const& save, std::string const& name, bool isGone)
 {
-    if (unlink(file.c_str()) != 0 && errno != ENOENT && errno != ENAMETOOLONG)
+    if (!isGone)
     {
         auto const cause = std::generic_category().message(errno);
-        fail("{:?} is saved, but the earlier {:?} cannot be removed: {}", save.getShownPath(), file.string(), cause);
+        fail("{:?} is saved, but the earlier {:?} cannot be removed: {}", save.getShownPath(), name, cause);
     }
 }
 
-//! Removes the single file or the index that the new checkpoint has not replaced, and then the earlier shards.
-void retireEarlier(PendingSave const& save, fs::path const& unreplaced, std::vector<std::string> const& shards)
+void removeEarlierShards(PendingSave const& save, std::vector<std::string> const& shards)
 {
-    removeEarlier(save, unreplaced);
-    syncFolder(save);
+    save.getFolder().sync();
     for (auto const& name : shards)
     {
-        removeEarlier(save, besideSave(save, name));
+        checkRetired(save, name, save.getFolder().remove(name));
     }
 }
 
@@ -82,16 +61,19 @@ void retireEarlier(PendingSave const& save, fs::path const& unreplaced, std::vec
 void publishFile(PendingSave& save)
 {
     save.takeTurn();
-    auto const earlier = listShards(save.getPath());
+    auto const& folder = save.getFolder();
+    auto const earlier = listShards(folder, save.getName());
     if (earlier)
     {
-        save.writeJournal(makeJournal(save, *earlier));
+        save.writeJournal(makeJournal(save, *earlier, LitterIf::kINDEX_IS_HIDDEN));
     }
-    save.getFiles().front().renameTo(save.getPath());
-    syncFolder(save);
+    save.getFiles().front().renameTo(save.getName());
+    folder.sync();
     if (earlier)
     {
-        retireEarlier(save, indexPathOf(save.getPath()), *earlier);
+        auto const index = indexPathOf(save.getName());
+        checkRetired(save, index, folder.renameIfPresent(index, save.getHiddenIndexName()));
+        removeEarlierShards(save, *earlier);
     }
 }
 
@@ -99,32 +81,34 @@ void publishShards(
     PendingSave& save, std::function<std::string(std::vector<std::string> const& names)> const& makeIndexText)
 {
     bool const hasLocks = save.takeTurn();
-    auto const earlier = listShards(save.getPath()).value_or(std::vector<std::string>{});
+    auto const& folder = save.getFolder();
+    auto const earlier = listShards(folder, save.getName()).value_or(std::vector<std::string>{});
     // Without locks, only a random tag keeps two saves from choosing the same names.
     auto const names = findFreeNames(save, save.getFiles().size(), earlier, hasLocks ? "" : makeTag());
 
-    auto& index = save.addFile(indexPathOf(save.getShownPath()));
+    auto index = save.makeIndexFile();
     auto const text = makeIndexText(names);
     index.write(std::as_bytes(std::span{text}));
     index.close();
 
-    auto journal = makeJournal(save, earlier);
+    auto journal = makeJournal(save, earlier, LitterIf::kINDEX_IS_PUBLISHED);
     auto file = save.getFiles().begin();
     for (auto const& name : names)
     {
-        journal += makeJournalEntry(name, file++->getHiddenPath());
+        journal += makeJournalEntry(folder, name, file++->getHiddenName(), LitterIf::kINDEX_IS_HIDDEN);
     }
     save.writeJournal(journal);
 
     file = save.getFiles().begin();
     for (auto const& name : names)
     {
-        file++->renameTo(besideSave(save, name));
+        file++->renameTo(name);
     }
-    syncFolder(save);
-    index.renameTo(indexPathOf(save.getPath()));
-    syncFolder(save);
-    retireEarlier(save, save.getPath(), earlier);
+    folder.sync();
+    index.renameTo(indexPathOf(save.getName()));
+    folder.sync();
+    checkRetired(save, save.getName(), folder.remove(save.getName()));
+    removeEarlierShards(save, earlier);
 }
 
 } // namespace tensorhold::io

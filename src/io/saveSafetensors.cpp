@@ -117,8 +117,8 @@ std::string saveSafetensors(
         tensors, std::back_inserter(addresses), [](NamedTensor const& named) { return named.tensor.data; });
     AwakeScope const awake{"saving", addresses};
     io::Progress progress{options, total};
-    progress.add(0);
     io::PendingSave save{path};
+    progress.add(0);
     for (std::size_t index = 0; index < shards.size(); ++index)
     {
         auto& file = save.addFile(isSharded ? fs::path{path}.replace_filename(plainNames[index]).string() : path);

@@ -3,7 +3,6 @@
 #include "io/formats/index.h"
 
 #include <fnmatch.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <climits>
@@ -43,11 +42,11 @@ std::string nameShard(fs::path const& path, std::size_t index, std::size_t count
         path.extension().string());
 }
 
-std::optional<std::vector<std::string>> listShards(fs::path const& path)
+std::optional<std::vector<std::string>> listShards(Folder const& folder, fs::path const& path)
 {
     try
     {
-        auto names = readIndex(InputFile{indexPathOf(path)}).files;
+        auto names = readIndex(InputFile{indexPathOf(path), folder.get()}).files;
         std::erase_if(names, [&](std::string const& name) { return !isShardOf(name, path); });
         return names;
     }
@@ -57,24 +56,25 @@ std::optional<std::vector<std::string>> listShards(fs::path const& path)
     }
 }
 
-std::string makeJournalEntry(std::string const& name, fs::path const& file)
+std::string makeJournalEntry(Folder const& folder, std::string const& name, std::string const& file, LitterIf condition)
 {
-    struct stat status = {};
-    if (lstat(file.c_str(), &status) != 0)
+    auto const status = folder.find(file);
+    if (!status)
     {
         return {};
     }
-    return formatText("{},{}.{:09} {}{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec, name, '\0');
+    return formatText("{}{},{}.{:09} {}{}", static_cast<char>(condition), status->st_size, status->st_mtim.tv_sec,
+        status->st_mtim.tv_nsec, name, '\0');
 }
 
-bool removeUnlistedShards(fs::path const& path, std::string const& journal)
+bool removeLitter(Folder const& folder, fs::path const& path, std::string const& journal, LitterIf state)
 {
     if (journal.empty())
     {
         return true;
     }
-    auto const listed = listShards(path);
-    if (!listed && (access(indexPathOf(path).c_str(), F_OK) == 0 || (errno != ENOENT && errno != ENAMETOOLONG)))
+    auto const listed = listShards(folder, path);
+    if (!listed && !folder.lacks(indexPathOf(path)))
     {
         return false; // There is an index that cannot be read just now, and it may list any of them.
     }
@@ -83,10 +83,9 @@ bool removeUnlistedShards(fs::path const& path, std::string const& journal)
     for (std::string entry; std::getline(entries, entry, '\0');)
     {
         auto const name = entry.substr(entry.find(' ') + 1);
-        auto const file = fs::path{path}.replace_filename(name);
         bool const isListed = listed && std::ranges::find(*listed, name) != listed->end();
-        if (!isListed && isShardOf(name, path) && makeJournalEntry(name, file) == entry + '\0'
-            && unlink(file.c_str()) != 0)
+        if (!isListed && isShardOf(name, path) && makeJournalEntry(folder, name, name, state) == entry + '\0'
+            && !folder.remove(name))
         {
             areAllGone = false;
         }

@@ -1,12 +1,14 @@
 #pragma once
 
+#include "io/folder.h"
+
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-// The shards of the checkpoint that is saved under `path`. Their names have no folder.
+// The shards of the checkpoint that is saved as `path`, a name in `folder`.
 
 namespace tensorhold::io
 {
@@ -19,14 +21,24 @@ namespace tensorhold::io
     std::filesystem::path const& path, std::size_t index, std::size_t count, std::string const& tag = {});
 
 //! The shards that the index of `path` lists and that are named after it. Nothing if no index can be read.
-[[nodiscard]] std::optional<std::vector<std::string>> listShards(std::filesystem::path const& path);
+[[nodiscard]] std::optional<std::vector<std::string>> listShards(
+    Folder const& folder, std::filesystem::path const& path);
 
-//! A journal's entry for the shard `name`, which is now at `file`. It has the size and the time of that file, so that
-//! it does not stand for another one that gets the name later.
-[[nodiscard]] std::string makeJournalEntry(std::string const& name, std::filesystem::path const& file);
+//! When a shard in a save's journal is litter. One rename moves an index between its real name and the save's hidden
+//! one, so no kill leaves that in doubt, whatever becomes of the real index afterwards.
+enum class LitterIf : char
+{
+    kINDEX_IS_HIDDEN = 'h',    //!< The hidden index is the shard's own, not yet published or already retired.
+    kINDEX_IS_PUBLISHED = 'p', //!< The hidden index is the one that replaces the shard's.
+};
 
-//! Removes the shards in `journal` that the index does not list. That finishes a save that got as far as its index,
-//! and undoes one that did not. False if some may remain.
-bool removeUnlistedShards(std::filesystem::path const& path, std::string const& journal);
+//! A journal's entry for the shard `name`, which is now called `file`. It has the size and the time of that file, so
+//! that it does not stand for another one that gets the name later.
+[[nodiscard]] std::string makeJournalEntry(
+    Folder const& folder, std::string const& name, std::string const& file, LitterIf condition);
+
+//! Removes the shards in `journal` whose condition is `state`, unless the index lists them. That finishes a save that
+//! got as far as its index, and undoes one that did not. False if some may remain.
+bool removeLitter(Folder const& folder, std::filesystem::path const& path, std::string const& journal, LitterIf state);
 
 } // namespace tensorhold::io

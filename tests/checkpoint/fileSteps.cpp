@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdarg>
 #include <cstdio>
 
 namespace tensorhold::test
@@ -67,14 +68,29 @@ extern "C" ssize_t pread(int descriptor, void* bytes, std::size_t count, off_t o
     return preadv(descriptor, &whole, 1, offset);
 }
 
-extern "C" int rename(char const* from, char const* to) noexcept
+extern "C" int renameat(int fromFolder, char const* from, int toFolder, char const* to) noexcept
 {
     AtFileStep::countStep();
-    return renameat(AT_FDCWD, from, AT_FDCWD, to);
+    return static_cast<int>(syscall(SYS_renameat, fromFolder, from, toFolder, to));
 }
 
-extern "C" int unlink(char const* path) noexcept
+extern "C" int unlinkat(int folder, char const* path, int flags) noexcept
 {
     AtFileStep::countStep();
-    return unlinkat(AT_FDCWD, path, 0);
+    return static_cast<int>(syscall(SYS_unlinkat, folder, path, flags));
+}
+
+extern "C" int openat(int folder, char const* path, int flags, ...)
+{
+    std::va_list rest;
+    va_start(rest, flags);
+    auto const mode = (flags & O_CREAT) != 0 ? va_arg(rest, mode_t) : 0;
+    va_end(rest);
+    if (tensorhold::test::gProtectsExistingFiles && (flags & (O_CREAT | O_EXCL)) == O_CREAT
+        && faccessat(folder, path, F_OK, 0) == 0)
+    {
+        errno = EACCES;
+        return -1;
+    }
+    return static_cast<int>(syscall(SYS_openat, folder, path, flags, mode));
 }

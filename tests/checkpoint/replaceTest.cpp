@@ -167,6 +167,40 @@ TEST_F(Replace, ASaveKilledWhileItClearsUpLosesNothing)
     }
 }
 
+TEST_F(Replace, AnIndexThatIsRenamedAfterAKillKeepsItsShards)
+{
+    auto const kept = mFolder.path("best.safetensors.index.json");
+    for (auto const killed : kForms)
+    {
+        std::set<std::int32_t> keptValues;
+        int step = 0;
+        for (save(Form::kSHARDED, 1); killSaveAt(step, killed, 2); save(Form::kSHARDED, 1))
+        {
+            SCOPED_TRACE(testing::PrintToString(std::tuple{killed, step++}));
+            if (std::rename((mFile + ".index.json").c_str(), kept.c_str()) == 0)
+            {
+                auto const value = valueOf(Checkpoint{kept});
+                save(Form::kSHARDED, 3);
+                EXPECT_EQ(valueOf(Checkpoint{kept}), value);
+                EXPECT_EQ(listStrays().size(), 3); // That index and its two shards.
+                keptValues.insert(value);
+                std::ranges::for_each(
+                    listStrays(), [&](auto const& name) { std::filesystem::remove(mFolder.path(name)); });
+            }
+        }
+        EXPECT_EQ(keptValues.size(), killed == Form::kSHARDED ? 2 : 1);
+    }
+}
+
+TEST_F(Replace, ALockThatAnotherUserLeftInAStickyFolderStopsNoSave)
+{
+    ASSERT_TRUE(wasKilled(startChild([&] { save(Form::kSHARDED, 1, die); })));
+    gProtectsExistingFiles = true;
+    EXPECT_NO_THROW(save(Form::kSHARDED, 2));
+    gProtectsExistingFiles = false;
+    expectOnly(2);
+}
+
 TEST_F(Replace, TheRoomOfAKilledSaveIsFreedBeforeTheNextOneWrites)
 {
     ASSERT_TRUE(wasKilled(startChild([&] { save(Form::kSHARDED, 1, die); })));

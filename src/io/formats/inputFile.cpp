@@ -2,7 +2,6 @@
 
 #include "core/fail.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -10,23 +9,24 @@
 namespace tensorhold::io
 {
 
-bool namesOpenFile(std::string const& path, int descriptor) noexcept
+bool namesOpenFile(std::string const& path, int descriptor, int folder) noexcept
 {
     struct stat named = {};
     struct stat opened = {};
-    return stat(path.c_str(), &named) == 0 && fstat(descriptor, &opened) == 0 && named.st_dev == opened.st_dev
-        && named.st_ino == opened.st_ino;
+    return fstatat(folder, path.c_str(), &named, 0) == 0 && fstat(descriptor, &opened) == 0
+        && named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
 }
 
-InputFile::InputFile(std::string path)
+InputFile::InputFile(std::string path, int folder)
     : mPath{std::move(path)}
+    , mFolder{folder}
 {
     if (mPath.find('\0') != std::string::npos)
     {
         fail("a path cannot hold a null character");
     }
     // Without blocking, as opening a pipe would.
-    mDescriptor = Descriptor{open(mPath.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    mDescriptor = Descriptor{openat(folder, mPath.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     struct stat status = {};
     if (!mDescriptor || fstat(mDescriptor.get(), &status) != 0)
     {

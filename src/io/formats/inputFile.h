@@ -3,6 +3,8 @@
 #include "core/descriptor.h"
 #include "io/messages.h"
 
+#include <fcntl.h>
+
 #include <cstddef>
 #include <span>
 #include <string>
@@ -13,14 +15,15 @@
 namespace tensorhold::io
 {
 
-//! Whether `path` leads to the file that `descriptor` has open.
-[[nodiscard]] bool namesOpenFile(std::string const& path, int descriptor) noexcept;
+//! Whether `path`, from `folder`, leads to the file that `descriptor` has open.
+[[nodiscard]] bool namesOpenFile(std::string const& path, int descriptor, int folder = AT_FDCWD) noexcept;
 
 //! A regular file. It is read and never mapped, so one that shrinks gives an error and no signal. Thread-safe.
 class InputFile
 {
 public:
-    explicit InputFile(std::string path);
+    //! A relative path starts at `folder`, which must stay open.
+    explicit InputFile(std::string path, int folder = AT_FDCWD);
 
     //! Another description of the same file, since threads that share one contend for it. With `isDirect` it bypasses
     //! the page cache. Empty if it cannot be had.
@@ -34,7 +37,7 @@ public:
     //! Whether its path now names another file, or none.
     [[nodiscard]] bool isReplaced() const noexcept
     {
-        return !namesOpenFile(mPath, mDescriptor.get());
+        return !namesOpenFile(mPath, mDescriptor.get(), mFolder);
     }
 
     [[nodiscard]] std::string const& getPath() const noexcept
@@ -50,6 +53,7 @@ public:
 
 private:
     std::string mPath;
+    int mFolder;
     Descriptor mDescriptor;
     std::size_t mSize{};
 };
