@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import EllipsisType
@@ -20,7 +21,12 @@ _Ranges = list[tuple[int, int, int]]
 
 _BAR_DELAY_SECONDS = 1.0
 _WIDE_FLOATS = ("float64", "float32", "float16", "bfloat16")
-_SCALED_FLOATS = ("float8", "float6", "float4")
+_SCALED_FLOATS = ("float8_", "float6_", "float4_")
+_PACKING_INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
+# These three match the last part of a tensor's name.
+_WEIGHT = re.compile(r"weight|^w(_q)?$|^_?q?data$|^kernel$|^codes$", re.IGNORECASE)
+_SCALE = re.compile(r"(?<!logit_)(?<!layer_)scale|absmax|amax|quant_map|^SCB$|zero|offset|^biases$")
+_ACTIVATION_SCALE = re.compile(r"(input|output|q|k|v|kv)_scale")
 
 
 class TensorInfo(NamedTuple):
@@ -68,6 +74,26 @@ def _to_ranges(name: str, shape: tuple[int, ...], key: Key) -> _Ranges:
     return ranges
 
 
+def _find_scales(tensors: Mapping[str, TensorInfo]) -> set[str]:
+    """The names of the tensors that say how to read quantised weights. No format marks them, so their names decide."""
+    narrow = {name for name, info in tensors.items() if info.dtype.startswith(_SCALED_FLOATS)}
+    packed = narrow | {name for name, info in tensors.items() if info.dtype in _PACKING_INTEGERS}
+    # An integer tensor that is not named as a weight is a buffer, such as a mask.
+    weights = narrow | {name for name in packed if _WEIGHT.search(name.rpartition(".")[2])}
+    layers = {name.rpartition(".")[0] for name in weights}
+
+    def is_scale(name: str, info: TensorInfo) -> bool:
+        layer, _, last = name.rpartition(".")
+        if (narrow and info.dtype == "float32") or (weights and _ACTIVATION_SCALE.fullmatch(last)):
+            return True
+        if _SCALE.search(last):
+            return layer in layers or layer in packed or name.rpartition("_scale")[0] in packed
+        # A lone number beside a narrow weight is its scale, whatever it is called.
+        return bool(narrow) and layer in layers and math.prod(info.shape) == 1 and not last.endswith(("bias", "scale"))
+
+    return {name for name, info in tensors.items() if is_scale(name, info)}
+
+
 class Checkpoint:
     """A .safetensors file, an index, a model's folder or a .npy file. Opening one reads only the headers.
 
@@ -105,8 +131,8 @@ class Checkpoint:
         """New tensors for `names`, or for all. They are complete on return.
 
         `slices` maps a name to the part to take, as `np.s_[:, 64:128]`. `dtype` maps a name to the type to convert to,
-        or is one type for all floats of 16 bits or more. In a checkpoint with FP8, FP6 or FP4 tensors, one type leaves
-        float32 alone, since their scales have it. `direct` bypasses the page cache, for files that are not in it.
+        or is one type for all floats of 16 bits or more. One type leaves the scales of quantised weights alone, and all
+        float32 if there are FP8, FP6 or FP4 tensors. `direct` bypasses the page cache, for files that are not in it.
         `progress` is called with the bytes done and in all; True shows a bar on a terminal if the load is long.
         """
         wanted = list(self.tensors if names is None else [names] if isinstance(names, str) else names)
@@ -114,12 +140,12 @@ class Checkpoint:
         types = dtype if isinstance(dtype, Mapping) else {}
         for name in types:
             self._info(name)
-        convertible = self._convertible_types if dtype is not None and dtype is not types else set()
+        convertible = self._convertible if dtype is not None and dtype is not types else set()
         plans = {}
         for name in wanted:
             info = self._info(name)
             shape = tuple(length for _, _, length in ranges[name]) if name in ranges else info.shape
-            plans[name] = (shape, *_describe_dtype(dtype if info.dtype in convertible else types.get(name, info.dtype)))
+            plans[name] = (shape, *_describe_dtype(dtype if name in convertible else types.get(name, info.dtype)))
         if memory == "gpu":
             _prepare([math.prod(shape) * bits // 8 for shape, _, bits in plans.values()], device)
         tensors = {name: empty(shape, kind, memory, device=device) for name, (shape, kind, _) in plans.items()}
@@ -138,10 +164,9 @@ class Checkpoint:
         self._read(destinations, self._ranges(slices), direct, progress)
 
     @functools.cached_property
-    def _convertible_types(self) -> set[str]:
-        """The stored types that a single `dtype` converts. All tensors count, since scales may be loaded apart."""
-        has_scales = any(info.dtype.startswith(_SCALED_FLOATS) for info in self.tensors.values())
-        return {kind for kind in _WIDE_FLOATS if not (has_scales and kind == "float32")}
+    def _convertible(self) -> set[str]:
+        """The tensors that a single `dtype` converts. All tensors count, since scales may be loaded apart."""
+        return {name for name, info in self.tensors.items() if info.dtype in _WIDE_FLOATS} - _find_scales(self.tensors)
 
     def _read(
         self, destinations: Mapping[str, object], ranges: dict[str, _Ranges], direct: bool, progress: Progress

@@ -89,12 +89,15 @@ std::string titleOf(std::string const& name)
     return title;
 }
 
-//! Whether `title` is one of `titles` with a variant, as unet.fp16 is for unet. The 1 in llama-3.1 is no variant.
+//! Whether `title` is one of `titles` with a variant, as unet.fp16 is for unet. A variant's words name a precision or
+//! EMA. Any other, as in lora.step2000, makes another checkpoint.
 bool isVariant(std::string const& title, std::set<std::string> const& titles)
 {
+    constexpr auto kWords = "+([._-]@(@(f|fp|bf|tf|nf|mxfp|nvfp|?(b)float|?(u)int)@(4|6|8|16|32|64)|+([0-9])?([_-])bit"
+                            "|e[2-5]m[1-3]?(fn)?(uz)|half|scaled|?(no?(n)?([_-]))ema?(?([_-])only)))";
     for (auto dot = title.find('.', 1); dot != std::string::npos; dot = title.find('.', dot + 1))
     {
-        if (titles.contains(title.substr(0, dot)) && !matches(title.substr(dot - 1), "[0-9].[0-9]*"))
+        if (titles.contains(title.substr(0, dot)) && fnmatch(kWords, &title[dot], FNM_EXTMATCH | FNM_CASEFOLD) == 0)
         {
             return true;
         }
@@ -106,9 +109,14 @@ bool isVariant(std::string const& title, std::set<std::string> const& titles)
 std::vector<std::string> listCandidates(std::vector<std::string> const& names)
 {
     auto candidates = matching(names, "*.safetensors?(?(.*).index?(.*).json)");
+    std::set<std::string> withData;
     std::set<std::string> whole;
     for (auto const& name : candidates)
     {
+        if (!name.ends_with(".json"))
+        {
+            withData.insert(titleOf(name));
+        }
         if (!isShard(name))
         {
             whole.insert(titleOf(name));
@@ -118,7 +126,10 @@ std::vector<std::string> listCandidates(std::vector<std::string> const& names)
         [&](std::string const& name)
         {
             auto const title = titleOf(name);
-            return isVariant(title, whole) || (isShard(name) && whole.contains(title));
+            // A variant yields even to plain shards that lack their index, unless it is only an index, which may list
+            // them.
+            return isVariant(title, whole) || (withData.contains(title) && isVariant(title, withData))
+                || (isShard(name) && whole.contains(title));
         });
     return candidates;
 }

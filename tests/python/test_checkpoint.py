@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from support import INTEGERS, LAYOUTS, NUMPY_TYPES, Foreign, assert_same, filled, sample
+from support import INTEGERS, LAYOUTS, NUMPY_TYPES, Foreign, assert_same, filled, run_python, sample
 
 import tensorhold as th
 import tensorhold.torch
@@ -322,6 +322,8 @@ def write_layout(folder, layout, arrays):
         "unet.fp16.safetensors",
         "unet.non_ema.safetensors",
         "unet.8bit.safetensors",
+        "unet.fp16_ema.safetensors",
+        "unet.FP8_e4m3fn.safetensors",
         ("unet.safetensors.index.fp16.json", "unet.fp16{}.safetensors"),
         ("unet.safetensors.fp16.index.json", "unet{}.fp16.safetensors"),
         ("unet.fp16.safetensors.index.json", "unet.fp16{}.5f3a9c1e.safetensors"),
@@ -349,6 +351,69 @@ def test_one_type_leaves_the_float32_scales_of_narrow_weights(path, narrow, shar
     assert kinds == {"w": narrow, "scale": "float32", "norm": "bfloat16"}
     assert_same(th.load(path, names=["scale"], dtype="bfloat16")["scale"], arrays["scale"])
     assert th.load(path, dtype={"scale": "bfloat16"})["scale"].dtype == "bfloat16"
+
+
+@pytest.mark.parametrize(
+    ("stored", "scales"),
+    [
+        ({"a.weight": "uint8"}, {"a.weight.absmax": "float32", "a.weight.nested_quant_map": "float32"}),
+        ({"a.weight": "int8"}, {"a.SCB": "float32", "a.weight_scale": "float16", "attention.k_scale": "float32"}),
+        ({"a.qweight": "int32"}, {"a.scales": "float16"}),
+        ({"a.up_proj": "int8"}, {"a.up_proj_scale": "float32"}),
+        ({"a.weight": "float8_e4m3fn"}, {"a.weight_scale_inv": "float16", "a.s": "float16"}),
+        ({"a.mask": "uint8", "mask": "uint8", "a.position_ids": "int64"}, {}),
+    ],
+)
+def test_one_type_leaves_only_the_scales_of_quantised_weights(path, stored, scales):
+    others = ["a.bias", "a.layer_scale", "logit_scale", "norm.scale", *([] if scales else ["a.scale", "input_scale"])]
+    kinds = {**stored, **scales, **dict.fromkeys(others, "float16")}
+    th.save({name: th.empty(1, kind) for name, kind in kinds.items()}, path)
+    loaded = {name: tensor.dtype for name, tensor in th.load(path, dtype="bfloat16").items()}
+    assert loaded == kinds | dict.fromkeys(others, "bfloat16")
+
+
+def test_a_pipelines_folder_opens_the_single_file_checkpoint_at_its_root(tmp_path):
+    (tmp_path / "model_index.json").write_text("{}")
+    (tmp_path / "unet").mkdir()
+    th.save(weights(10), tmp_path / "unet/diffusion_pytorch_model.safetensors")
+    th.save(weights(), tmp_path / "v1-5-pruned.safetensors")
+    assert_holds(th.load(tmp_path), weights())
+
+
+@pytest.mark.parametrize("shard_bytes", [None, 1])
+def test_a_save_stays_in_its_folder_when_that_is_renamed_and_left(tmp_path, monkeypatch, shard_bytes):
+    before, after = tmp_path / "before", tmp_path / "after"
+    before.mkdir()
+    monkeypatch.chdir(before)
+    th.save(weights(10), "a.safetensors", shard_bytes=1)
+
+    def move(_done, _total):
+        if before.exists():
+            before.rename(after)
+            os.chdir(tmp_path)
+
+    th.save(weights(), "a.safetensors", shard_bytes=shard_bytes, progress=move)
+    assert_holds(th.load(after), weights())
+    assert os.listdir(tmp_path) == ["after"]
+    assert len(os.listdir(after)) == len(th.Checkpoint(after).files) + bool(shard_bytes)
+
+
+def test_a_relative_save_needs_no_right_to_the_folders_above(tmp_path):
+    (inner := tmp_path / "closed/inner").mkdir(parents=True)
+    inner.chmod(0o777)
+    run_python(f"""
+        import os, numpy as np, tensorhold as th
+        os.chdir({str(inner)!r})
+        os.chmod("..", 0)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # No folder is closed to root.
+        try:
+            th.save(np.ones(4), "a.npy")
+        finally:
+            os.seteuid(user)
+            os.chmod({str(inner.parent)!r}, 0o700)
+    """)
+    assert os.listdir(inner) == ["a.npy"]
 
 
 def test_the_first_shard_of_one_needs_no_index(tmp_path):
