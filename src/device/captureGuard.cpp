@@ -52,8 +52,18 @@ auto lockForChange()
 GuardedStream describeGuarded(StreamRef stream)
 {
     GuardedStream guarded{stream.get(), stream.getDevice()};
-    // Asking a capturing stream would ruin its capture. The driver itself then tells whether the legacy one is usable.
-    if (!isLegacyStream(stream.get()) && !isCapturing(stream.get()))
+    if (isLegacyStream(stream.get()))
+    {
+        return guarded;
+    }
+    // Asking a capturing stream for its flags would ruin its capture. The driver itself then guards the legacy stream.
+    // A failure, as on a thread that has no context yet, is left to the guarded call to mend or report.
+    CUstreamCaptureStatus status{};
+    if (driver().streamIsCapturing(stream.get(), &status) != CUDA_SUCCESS)
+    {
+        guarded.isBlocking = true;
+    }
+    else if (status == CU_STREAM_CAPTURE_STATUS_NONE)
     {
         unsigned int flags{};
         check(driver().streamGetFlags(stream.get(), &flags), "CaptureGuard: cuStreamGetFlags");

@@ -64,7 +64,8 @@ std::shared_ptr<Fence> Fence::afterDevice(int device)
 {
     DeviceGuard const guard{device};
     SteadyCaptures const steady;
-    if (steady.forbidsDevice(device))
+    // The legacy stream tells of a capture on any blocking stream, even of one that the library has not heard of.
+    if (steady.forbidsDevice(device) || touchesCapture(CU_STREAM_LEGACY))
     {
         return nullptr;
     }

@@ -3,13 +3,14 @@
 import collections
 import concurrent.futures
 import contextlib
+import ctypes
 import random
 import threading
 
 import pytest
 import torch
 from memory import MIB, empty, external_stream, fill, holds
-from support import ON_STAND_IN, run_python
+from support import ON_STAND_IN, call_driver, run_python
 
 import tensorhold as th
 
@@ -51,6 +52,34 @@ def test_captures_stay_whole_while_other_threads_allocate(mode):
             graphs[-1].capture_end()
         graphs[-1].replay()
         assert holds(result, index % 256)
+
+
+@contextlib.contextmanager
+def native_capture(is_blocking):
+    """As a C++ library would make it, on a stream of its own."""
+    stream, graph, relaxed = ctypes.c_void_p(), ctypes.c_void_p(), 2
+    assert call_driver("cuStreamCreate", ctypes.addressof(stream), 0 if is_blocking else 1) == 0
+    assert call_driver("cuStreamBeginCapture_v2", stream.value, relaxed) == 0
+    yield
+    assert call_driver("cuStreamEndCapture", stream.value, ctypes.addressof(graph)) == 0
+    assert call_driver("cuGraphDestroy", graph.value) == call_driver("cuStreamDestroy_v2", stream.value) == 0
+
+
+def test_one_stream_may_allocate_during_a_native_capture():
+    moved = th.stats()["gpu_pages_moved"]
+    with native_capture(is_blocking=False):
+        for size in 100, 200, 400:
+            hole, _behind = empty(size * MIB), empty(8 * MIB)
+            del hole
+            empty((size + 50) * MIB)
+    assert th.stats()["gpu_pages_moved"] > moved
+
+
+def test_several_streams_may_allocate_during_a_native_capture_on_a_blocking_stream():
+    with native_capture(is_blocking=True):
+        for size in 10, 20, 40:
+            with torch.cuda.stream(torch.cuda.Stream()):
+                empty(size * MIB)
 
 
 DROPPING = """

@@ -195,12 +195,28 @@ def test_busy_streams_reserve_little_more_than_each_needs():
     assert torch.cuda.max_memory_reserved() - before <= 1.07 * sum(peaks.values())
 
 
-def test_at_the_limit_a_new_stream_takes_pages_larger_than_its_request():
+def test_at_the_limit_small_tensors_of_new_streams_pin_no_large_pages():
     with room_for(8 * GIB + 8 * MIB):
         empty(8 * GIB)
         torch.cuda.synchronize()
+        kept = []
+        for size in 8 * (2, 20):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                kept.append(empty(size * MIB))
+        assert holds(fill(empty(7 * GIB + 600 * MIB)[-MIB:], 1), 1)
+
+
+def test_a_capture_gets_a_block_whose_announced_reader_was_busy_when_it_began():
+    reader, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with room_for(256 * MIB + 8 * MIB):
+        delay(reader.cuda_stream)
+        empty(256 * MIB).record_stream(reader)
         with torch.cuda.stream(torch.cuda.Stream()):
-            assert holds(fill(empty(20 * MIB), 1), 1)
+            graph.capture_begin()
+            result = fill(empty(200 * MIB)[:MIB], 1)
+            graph.capture_end()
+    graph.replay()
+    assert holds(result, 1)
 
 
 def test_at_the_limit_a_request_waits_for_the_device():

@@ -164,20 +164,40 @@ Address PoolCore::growWithinHeadroom(Miss& miss)
 
 Address PoolCore::growByMapping(Miss& miss)
 {
-    mPages.pollAliases(miss.deviceFences);
+    // A fence for the whole device would ruin a capture that the library has not heard of, so a few aliases are not
+    // reason enough for one. A program with one stream then needs next to none.
+    DeviceFences none{false};
+    mPages.pollAliases(miss.deviceFences.wasAsked() || mPages.countSurplusAliases() != 0 ? miss.deviceFences : none);
     auto spares = listSpares(&miss.lane.getTimeline());
-    auto const budget = budgetFor(miss);
-    if (miss.zone.isMinor() && budget.allowance >= roundUp(miss.size, mPages.getSource().getGranularity()))
+    if (miss.zone.isMinor())
     {
-        // The block would pin all of a page much larger than its zone.
-        auto const largest = std::max({budget.smallPage, miss.zone.pageBytes, miss.size});
-        std::erase_if(spares, [largest](SparePage const& spare) { return spare.page->size > largest; });
+        avoidOversizedPages(miss, spares);
     }
     if (miss.zone.sizeClass == kLARGE && miss.lane.getTimeline().spansDevice())
     {
         rationOthersPages(miss, spares);
     }
     return carryOut(miss, spares, budgetFor(miss));
+}
+
+void PoolCore::avoidOversizedPages(Miss const& miss, std::vector<SparePage>& spares)
+{
+    auto const largest = std::max({budgetFor(miss).smallPage, miss.zone.pageBytes, miss.size});
+    auto const isOversized = [largest](SparePage const& spare) { return spare.page->size > largest; };
+    auto const hasRoom
+        = [&] { return budgetFor(miss).allowance >= roundUp(miss.size, mPages.getSource().getGranularity()); };
+    while (!hasRoom())
+    {
+        auto const idle
+            = std::ranges::find_if(spares, [&](SparePage const& spare) { return isOversized(spare) && !spare.isBusy; });
+        if (idle == spares.end())
+        {
+            return;
+        }
+        releasePage(*idle);
+        spares.erase(idle);
+    }
+    std::erase_if(spares, isOversized);
 }
 
 // Every page that such a stream touches waits for the whole device. If it took others' pages, which often costs fewer

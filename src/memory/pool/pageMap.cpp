@@ -311,6 +311,11 @@ void PageMap::releaseAll() noexcept
     }
 }
 
+std::size_t PageMap::countSurplusAliases() const noexcept
+{
+    return subtractOrZero(mMappings.size(), 4 * mPages.size() + 64);
+}
+
 void PageMap::pollAliases(DeviceFences& deviceFences)
 {
     for (auto const& weak : mAliasUses)
@@ -327,9 +332,8 @@ void PageMap::pollAliases(DeviceFences& deviceFences)
             return !use || use->wasReached();
         });
 
-    // Each alias costs page-table space, and time in every later plan.
-    auto const mostMappings = 4 * mPages.size() + 64;
-    if (mMappings.size() <= mostMappings)
+    auto const surplus = countSurplusAliases();
+    if (surplus == 0)
     {
         return;
     }
@@ -342,7 +346,7 @@ void PageMap::pollAliases(DeviceFences& deviceFences)
         }
     }
     std::ranges::sort(unused);
-    unused.resize(std::min(unused.size(), mMappings.size() - mostMappings));
+    unused.resize(std::min(unused.size(), surplus));
     for (auto const& alias : unused)
     {
         unmapAt(alias.second);

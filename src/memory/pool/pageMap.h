@@ -142,7 +142,10 @@ public:
     //! Gives everything back, going on past failures.
     void releaseAll() noexcept;
 
-    //! Finds out which aliases are no longer in use, and unmaps the oldest of those if there are many.
+    //! How many more there are than is worth it: each costs page-table space, and time in every later plan.
+    [[nodiscard]] std::size_t countSurplusAliases() const noexcept;
+
+    //! Finds out which aliases are no longer in use, and unmaps the oldest of those if there is a surplus.
     void pollAliases(DeviceFences& deviceFences);
 
     //! The fences that the aliases in `arena` wait for.

@@ -273,6 +273,9 @@ private:
     [[nodiscard]] Address grow(Miss& miss);
     [[nodiscard]] Address growWithinHeadroom(Miss& miss);
     [[nodiscard]] Address growByMapping(Miss& miss);
+    //! Drops from `spares` the pages that are much larger than the zone, since the block would pin all of one. At the
+    //! limit it releases idle ones to make room for smaller pages, and keeps the busy ones only if that is not enough.
+    void avoidOversizedPages(Miss const& miss, std::vector<SparePage>& spares);
     //! Notes what the zone needs, and may drop from `spares` the pages of other zones that would take it past that.
     void rationOthersPages(Miss const& miss, std::vector<SparePage>& spares);
     [[nodiscard]] Address growByAllocating(Miss& miss);
@@ -290,6 +293,8 @@ private:
     void collectIdle();
     //! Waits, unlocked, for all pending frees, and collects them.
     void settle(Lock& guard);
+    //! Gives an idle page back to its source.
+    void releasePage(SparePage const& spare);
     void releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> arena = std::nullopt);
     //! Runs `create`, which makes pages for up to the request's bytes. While that throws OutOfMemory, gives idle pages
     //! back and then waits, unlocked, for pending frees.

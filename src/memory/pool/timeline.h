@@ -33,6 +33,12 @@ public:
     //! Null if none can be placed now.
     [[nodiscard]] std::shared_ptr<Fence> of(int device);
 
+    //! True once `of` has been called.
+    [[nodiscard]] bool wasAsked() const noexcept
+    {
+        return !mFences.empty();
+    }
+
 private:
     bool mIsAllowed;
     std::map<int, std::shared_ptr<Fence>> mFences;

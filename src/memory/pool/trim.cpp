@@ -38,6 +38,8 @@ void PoolCore::fenceFreedMemory()
 {
     auto const guard = lock("capture");
     collectIdle();
+    DeviceFences deviceFences;
+    static_cast<void>(listPendingFences(deviceFences));
 }
 
 void PoolCore::settle(Lock& guard)
@@ -53,6 +55,13 @@ void PoolCore::settle(Lock& guard)
     collectIdle();
 }
 
+void PoolCore::releasePage(SparePage const& spare)
+{
+    mPages.unmap(*spare.page);
+    spare.owner->cut(spare.addresses);
+    mPages.releaseUnmapped();
+}
+
 void PoolCore::releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> arena)
 {
     mPages.releaseUnmapped();
@@ -61,9 +70,7 @@ void PoolCore::releaseIdlePages(std::size_t keepBytes, std::optional<ArenaId> ar
     {
         if (!arena || mPages.regionOf(spare->addresses.begin)->zone->arena == *arena)
         {
-            mPages.unmap(*spare->page);
-            spare->owner->cut(spare->addresses);
-            mPages.releaseUnmapped();
+            releasePage(*spare);
         }
     }
 }

@@ -9,8 +9,10 @@ from support import call_driver
 
 import tensorhold as th
 from tensorhold._captures import _guard_bindings
+from tensorhold._core import _CaptureGuard
 
 THREAD_LOCAL = 1
+PER_THREAD_STREAM = 2
 
 
 def reuse_what_another_library_had():
@@ -38,6 +40,15 @@ def test_calls_with_the_signatures_of_nvidias_bindings_are_guarded(driver):
     reuse_what_another_library_had()
     assert bindings.cuStreamEndCapture(handle=foreign.value) == 0
     assert call_driver("cuGraphDestroy", graph.value) == call_driver("cuStreamDestroy_v2", foreign.value) == 0
+
+
+def test_a_thread_without_a_context_may_guard_its_own_stream(driver):
+    def begin():
+        with _CaptureGuard(PER_THREAD_STREAM):
+            return "begun"
+
+    with concurrent.futures.ThreadPoolExecutor() as executor:
+        assert executor.submit(begin).result() == "begun"
 
 
 def test_a_capture_of_nvidias_bindings_stays_whole(real_gpu):
