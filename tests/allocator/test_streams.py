@@ -1,6 +1,5 @@
 """A freed block leaves its stream only once the whole device has finished the work queued at the free."""
 
-import collections
 import contextlib
 import random
 from dataclasses import dataclass, field
