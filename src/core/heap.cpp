@@ -14,7 +14,7 @@ class OutOfHeap final : public std::bad_alloc
 {
 public:
     explicit OutOfHeap(std::string const& text)
-        : mText{text}
+        : mText{text} // NOLINT(bugprone-throw-keyword-missing): it only holds the text
     {
     }
 
