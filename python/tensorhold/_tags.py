@@ -2,10 +2,10 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Iterator
 
 from tensorhold._core import _open_tag, _parse_bytes
+from tensorhold._nccl import stop_graph_registration
 from tensorhold._scopes import open_scope, sleepable_tags
 
 _NO_LIMIT = 2**64 - 1
@@ -36,8 +36,6 @@ def tag(name: str, *, sleepable: bool = False, limit: float | str | None = None)
     tag_id = _open_tag(name, bool(sleepable), None if limit is None else _to_bytes(limit))
     if sleepable:
         sleepable_tags[tag_id] = name
-    if sleepable and not os.environ.get("NCCL_GRAPH_REGISTER"):
-        # NCCL would register the buffers of a captured collective, and go on using their old pages after a sleep.
-        os.environ["NCCL_GRAPH_REGISTER"] = "0"
+        stop_graph_registration()
     with open_scope(tag_id):
         yield

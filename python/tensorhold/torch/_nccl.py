@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from tensorhold import Error
+from tensorhold._nccl import stop_graph_registration
 
 # Two names of one setting. The first that is set counts.
 _HOOK_VARIABLES = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK")
@@ -13,8 +14,7 @@ _HOOK_VARIABLES = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TE
 def keep_off_the_pool() -> None:
     import torch.distributed as dist
 
-    # By default NCCL registers the buffers of every collective that is captured. It takes an empty value for none.
-    os.environ["NCCL_GRAPH_REGISTER"] = os.environ.get("NCCL_GRAPH_REGISTER") or "0"
+    stop_graph_registration()
     if not hasattr(dist, "ProcessGroupNCCL"):
         return
     construct = dist.ProcessGroupNCCL.__init__
