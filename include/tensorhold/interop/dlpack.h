@@ -134,8 +134,14 @@ template <ManagedDLTensor Managed>
     {
         throw Error{"fromDLPack: the tensor is null"};
     }
-    std::shared_ptr<void const> owner{
-        managed, [](Managed* self) { self->deleter != nullptr ? self->deleter(self) : void(); }};
+    std::shared_ptr<void const> owner{managed,
+        [](Managed* self)
+        {
+            if (self->deleter != nullptr)
+            {
+                self->deleter(self);
+            }
+        }};
     std::uint64_t flags = 0;
     if constexpr (std::same_as<Managed, DLManagedTensorVersioned>)
     {

@@ -32,7 +32,10 @@ TENSORHOLD_HOST_DEVICE T load(std::byte const* address)
     return *reinterpret_cast<T const*>(address);
 #else
     T value;
-    reinterpret_cast<std::uintptr_t>(address) % alignof(T) == 0 ? void() : std::abort();
+    if (reinterpret_cast<std::uintptr_t>(address) % alignof(T) != 0)
+    {
+        std::abort();
+    }
     __builtin_memcpy(&value, address, sizeof(T));
     return value;
 #endif
@@ -59,7 +62,10 @@ TENSORHOLD_HOST_DEVICE void store(std::byte* address, T const& value)
         *reinterpret_cast<T*>(address) = value;
     }
 #else
-    reinterpret_cast<std::uintptr_t>(address) % alignof(T) == 0 ? void() : std::abort();
+    if (reinterpret_cast<std::uintptr_t>(address) % alignof(T) != 0)
+    {
+        std::abort();
+    }
     __builtin_memcpy(address, &value, sizeof(T));
 #endif
 }

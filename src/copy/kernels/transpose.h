@@ -178,7 +178,10 @@ private:
             TENSORHOLD_NO_UNROLL
             for (auto each = row; each < row + kPerWord; ++each)
             {
-                hasRow(each) ? store(line + each * kElementSize, load<Element>(at(each, column))) : void();
+                if (hasRow(each))
+                {
+                    store(line + each * kElementSize, load<Element>(at(each, column)));
+                }
             }
         }
     }

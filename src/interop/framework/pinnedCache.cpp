@@ -198,7 +198,14 @@ void PinnedCache::free(void* block)
         Use const use{pool::Milestone::ofStream(target.shared_from_this(), target.getEpoch()),
             {pool::Timeline::Kind::kKNOWN, reinterpret_cast<std::uint64_t>(&target)}};
         // Now, so that the event does not land behind later work.
-        logFailure([&] { isDriverClosed() ? void() : use.end.place(); });
+        logFailure(
+            [&]
+            {
+                if (!isDriverClosed())
+                {
+                    use.end.place();
+                }
+            });
         logUse(block, use);
     }
     state.poolFor(record.bytes).deallocateImpl(block, record.bytes);
