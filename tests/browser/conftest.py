@@ -9,7 +9,7 @@ from browser import PROGRAM, Browser
 @pytest.fixture(scope="session")
 def browser(tmp_path_factory):
     if not shutil.which(PROGRAM):
-        pytest.exit(f"skipped: {PROGRAM} is not on PATH; `scripts/provide.sh test` installs it or says why not", 77)
+        pytest.skip(f"{PROGRAM} is not on PATH; `scripts/provide.sh test` installs it or says why not")
     browser = Browser(tmp_path_factory.mktemp("profile"))
     yield browser
     browser.close()
