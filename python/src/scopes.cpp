@@ -14,6 +14,7 @@
 #include <atomic>
 #include <limits>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -22,13 +23,82 @@ namespace tensorhold::python
 namespace
 {
 
+//! Tells any thread how often one thread has changed its context, as every event loop does between two tasks.
+class ContextSwitches
+{
+public:
+    //! Needs the GIL.
+    [[nodiscard]] static std::shared_ptr<ContextSwitches> ofThisThread()
+    {
+        using Pointer = std::shared_ptr<ContextSwitches>;
+        constexpr char const* kKey = "tensorhold.context_switches";
+        // Python clears this dictionary before it frees the thread's state.
+        auto const locals = nb::borrow<nb::dict>(PyThreadState_GetDict());
+        if (!locals.contains(kKey))
+        {
+            locals[kKey] = nb::capsule{new Pointer{std::make_shared<ContextSwitches>()},
+                [](void* held) noexcept
+                {
+                    std::unique_ptr<Pointer> const switches{static_cast<Pointer*>(held)};
+                    std::scoped_lock const lock{(*switches)->mMutex};
+                    (*switches)->mThread = nullptr;
+                }};
+        }
+        return *static_cast<Pointer*>(nb::cast<nb::capsule>(locals[kKey]).data());
+    }
+
+    //! Zero once the thread has ended.
+    [[nodiscard]] std::uint64_t count() noexcept
+    {
+        std::scoped_lock const lock{mMutex};
+        return mThread != nullptr ? std::atomic_ref{mThread->context_ver}.load() : 0;
+    }
+
+private:
+    std::mutex mMutex;
+    PyThreadState* mThread{PyThreadState_Get()};
+};
+
+//! What all copies of a scope share.
+struct ScopeState
+{
+    std::atomic<bool> isOpen{true};
+    std::atomic<bool> hasMissed{};             //!< Whether a thread in doubt has allocated.
+    std::atomic<std::uint64_t> turns{};        //!< How often asyncio has run code that is outside the scope.
+    std::shared_ptr<ContextSwitches> switches; //!< Stands in for `turns` under a loop that does not report them.
+
+    [[nodiscard]] std::uint64_t countTurns() const noexcept
+    {
+        return switches ? switches->count() : turns.load();
+    }
+};
+
 //! One `with th.tag(...)`. Its copies on all threads end together.
 struct Scope
 {
     detail::TagId tag{};
-    std::shared_ptr<std::atomic<bool>> isOpen = std::make_shared<std::atomic<bool>>(true);
+    std::shared_ptr<ScopeState> state = std::make_shared<ScopeState>();
+    std::optional<std::uint64_t> lentAt{};             //!< The turn at which a new thread got this copy.
+    std::shared_ptr<std::atomic<bool>> isJobRunning{}; //!< Of the pool's job that this copy comes from, if any.
 
-    bool operator==(Scope const&) const = default;
+    bool operator==(Scope const& other) const noexcept
+    {
+        return state == other.state;
+    }
+
+    //! Once another task has run, it may have handed work to a thread, and nothing tells that from the scope's own.
+    [[nodiscard]] bool isInDoubt() const noexcept
+    {
+        return lentAt && !(isJobRunning && *isJobRunning) && *lentAt != state->countTurns();
+    }
+
+    //! The copy for a new thread.
+    [[nodiscard]] Scope lend() const
+    {
+        auto lent = *this;
+        lent.lentAt = lentAt.value_or(state->countTurns());
+        return lent;
+    }
 };
 
 //! Where a generator or coroutine lies in memory. The address is only compared, never followed.
@@ -63,13 +133,14 @@ struct ThreadScope
     bool isInherited{};
     PyObject const* context{};   //!< That of the task which opened the scope, if any. It is only compared.
     std::vector<Owner> owners{}; //!< If there are any, one of them must be running.
+    std::uintptr_t task{};       //!< The `id` of the asyncio task that opened the scope, if any.
     bool isHidden{};
 
-    //! How many running generators and coroutines lie between the scope and the present code. Empty if that code is
-    //! outside the scope.
+    //! How many running generators and coroutines lie between the scope and the present code. Empty if that code
+    //! does not run within the scope.
     [[nodiscard]] std::optional<int> findDepth() const noexcept
     {
-        if (isHidden || !*scope.isOpen)
+        if (isHidden || !scope.state->isOpen)
         {
             return std::nullopt;
         }
@@ -83,7 +154,6 @@ struct ThreadScope
         {
             return std::nullopt;
         }
-        bool const isSameTask = context == nullptr || context == state->context || !mayBeInEagerTask();
         int depth = 0;
         for (auto const* link = state->exc_info; link != nullptr; link = link->previous_item, ++depth)
         {
@@ -91,12 +161,15 @@ struct ThreadScope
             {
                 return depth;
             }
-            if (!isSameTask)
-            {
-                break;
-            }
         }
         return std::nullopt;
+    }
+
+    //! Whether an eager task lies between the scope and the present code, which then has no outer scope either.
+    [[nodiscard]] bool isCutOff(int depth) const noexcept
+    {
+        return context != nullptr && depth != 0 && mayBeInEagerTask()
+            && context != PyGILState_GetThisThreadState()->context;
     }
 };
 
@@ -117,17 +190,26 @@ public:
 
     [[nodiscard]] detail::TagId findTag() const noexcept
     {
-        auto tag = mOuterTag.value_or(0);
+        ThreadScope const* innermost{};
         auto least = ThreadScope::kOutermost;
         for (auto const& each : mScopes)
         {
             if (auto const depth = each.findDepth(); depth && *depth <= least)
             {
                 least = *depth;
-                tag = each.scope.tag;
+                innermost = &each;
             }
         }
-        return tag;
+        if (innermost == nullptr || innermost->isCutOff(least))
+        {
+            return mOuterTag.value_or(0);
+        }
+        if (innermost->scope.isInDoubt())
+        {
+            innermost->scope.state->hasMissed = true;
+            return mOuterTag.value_or(0);
+        }
+        return innermost->scope.tag;
     }
 
     //! The scopes around the present code, the innermost last.
@@ -138,7 +220,12 @@ public:
         std::vector<Scope> active;
         for (auto const& each : sorted)
         {
-            if (each.findDepth())
+            auto const depth = each.findDepth();
+            if (depth && each.isCutOff(*depth))
+            {
+                active.clear();
+            }
+            else if (depth)
             {
                 active.push_back(each.scope);
             }
@@ -162,15 +249,42 @@ public:
         }
     }
 
-    void dropInherited()
+    //! Counts a turn for each scope that neither belongs to the task about to run, nor is among those that it keeps.
+    void countTurn(std::vector<Scope> const& kept, std::uintptr_t task)
+    {
+        for (auto const& each : mScopes)
+        {
+            if ((task == 0 || each.task != task) && std::ranges::find(kept, each.scope) == kept.end())
+            {
+                ++each.scope.state->turns;
+            }
+        }
+    }
+
+    //! Replaces the scopes that came from another thread. Those that were not lent to a thread are a job's.
+    void inherit(std::vector<Scope> scopes)
     {
         std::erase_if(mScopes, [](ThreadScope const& each) { return each.isInherited; });
+        if (mIsJobRunning)
+        {
+            *mIsJobRunning = false;
+        }
+        mIsJobRunning = scopes.empty() ? nullptr : std::make_shared<std::atomic<bool>>(true);
+        for (auto& scope : scopes)
+        {
+            if (!scope.lentAt)
+            {
+                scope.isJobRunning = mIsJobRunning;
+            }
+            add({std::move(scope), true});
+        }
+        refresh();
     }
 
     //! Forgets the scopes that have ended, and has the library ask for the tag while any are left.
     void refresh()
     {
-        std::erase_if(mScopes, [](ThreadScope const& each) { return !*each.scope.isOpen; });
+        std::erase_if(mScopes, [](ThreadScope const& each) { return !each.scope.state->isOpen; });
         if (!mScopes.empty() && !mOuterTag)
         {
             mOuterTag = detail::exchangeTag(detail::kAskTagSource);
@@ -185,6 +299,7 @@ public:
 private:
     std::vector<ThreadScope> mScopes;       //!< In the order of their opening.
     std::optional<detail::TagId> mOuterTag; //!< That of the C++ code which called Python, while there are scopes.
+    std::shared_ptr<std::atomic<bool>> mIsJobRunning;
 };
 
 thread_local ThreadScopes gThreadScopes;
@@ -199,9 +314,14 @@ PyObject const* currentContext()
     return PyThreadState_Get()->context;
 }
 
-Scope openScope(detail::TagId tag, nb::list const& owners)
+Scope openScope(detail::TagId tag, nb::list const& owners, std::uintptr_t task, bool isLoopSilent)
 {
     ThreadScope opened{{tag}};
+    opened.task = task;
+    if (isLoopSilent)
+    {
+        opened.scope.state->switches = ContextSwitches::ofThisThread();
+    }
     for (auto const owner : owners)
     {
         opened.context = PyGen_Check(owner.ptr()) == 0 ? currentContext() : nullptr;
@@ -211,16 +331,6 @@ Scope openScope(detail::TagId tag, nb::list const& owners)
     gThreadScopes.add(opened);
     gThreadScopes.refresh();
     return opened.scope;
-}
-
-void inheritScopes(std::vector<Scope> const& scopes)
-{
-    gThreadScopes.dropInherited();
-    for (auto const& scope : scopes)
-    {
-        gThreadScopes.add({scope, true});
-    }
-    gThreadScopes.refresh();
 }
 
 nb::object generatorOf(nb::handle frame)
@@ -245,13 +355,17 @@ void bindScopes(nb::module_& module)
     detail::setTagSource([]() noexcept { return gThreadScopes.findTag(); });
 
     nb::class_<Scope>{module, "_Scope"}
-        .def("close", [](Scope const& scope) { *scope.isOpen = false; })
-        .def_prop_ro("is_open", [](Scope const& scope) { return scope.isOpen->load(); })
+        .def("close", [](Scope const& scope) { scope.state->isOpen = false; })
+        .def_prop_ro("is_open", [](Scope const& scope) { return scope.state->isOpen.load(); })
+        .def_prop_ro("has_missed", [](Scope const& scope) { return scope.state->hasMissed.load(); })
+        .def("lend", &Scope::lend)
         .def_ro("tag", &Scope::tag)
         .def(
             "__eq__", [](Scope const& left, Scope const& right) { return left == right; }, nb::is_operator());
     module.def("_open_scope", &openScope);
-    module.def("_inherit_scopes", &inheritScopes);
+    module.def("_inherit_scopes", [](std::vector<Scope> scopes) { gThreadScopes.inherit(std::move(scopes)); });
+    module.def("_count_turn",
+        [](std::vector<Scope> const& kept, std::uintptr_t task) { gThreadScopes.countTurn(kept, task); });
     module.def("_hide_scopes",
         [](std::vector<Scope> const& scopes, bool isHidden) { gThreadScopes.setHidden(scopes, isHidden); });
     module.def("_active_scopes", [] { return gThreadScopes.listActive(); });

@@ -17,7 +17,9 @@ from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType, M
 from typing import Any
 
 from tensorhold._core import (
+    Error,
     _active_scopes,
+    _count_turn,
     _generator_of,
     _hide_scopes,
     _inherit_scopes,
@@ -37,26 +39,38 @@ _POOLS = ("concurrent.futures.", "multiprocessing.pool", "anyio._backends.", "tr
 # A callback of asyncio copies this when it is made, and so remembers the scopes that it was made in.
 _made_in: contextvars.ContextVar[Sequence[_Scope]] = contextvars.ContextVar("tensorhold_scopes")
 
+# The scopes that each task and loop was made in. A task's context does not tell, since it may be older than the task,
+# as a Runner's is, or shared with others.
+_scopes_of: weakref.WeakKeyDictionary[object, Sequence[_Scope]] = weakref.WeakKeyDictionary()
+
 # The names of the sleepable tags, by id.
 sleepable_tags: dict[int, str] = {}
 
 
 class _Worker(threading.local):
     started_in: Sequence[_Scope] = ()
+    around_loop: Sequence[_Scope] = ()
 
 
 _worker = _Worker()
 
 
 @contextlib.contextmanager
-def open_scope(tag_id: int) -> Iterator[None]:
+def open_scope(tag_id: int, name: str) -> Iterator[None]:
     """May end on any thread, and in any order with other scopes."""
+    import asyncio  # Programs without tags are spared this import.
+
     _follow_threads()
     _follow_event_loops()
     if (shim := sys.modules.get("tensorhold.torch")) and shim.is_installed():
         _follow_autograd()
     owners = _find_owners(sys._getframe())
-    scope = _open_scope(tag_id, owners)
+    loop = asyncio._get_running_loop()
+    if isinstance(loop, asyncio.BaseEventLoop):
+        task = asyncio.current_task()
+        scope = _open_scope(tag_id, owners, id(task) if task else 0, False)
+    else:
+        scope = _open_scope(tag_id, owners, 0, any(not isinstance(owner, GeneratorType) for owner in owners))
     # The scope knows its owners by address, so none may die before it. The list keeps the inner ones. The outermost
     # must be free to die if the program abandons it, and then ends the scope.
     watch = weakref.ref(owners.pop(), lambda _: scope.close()) if owners else None
@@ -67,6 +81,12 @@ def open_scope(tag_id: int) -> Iterator[None]:
         del watch
         scope.close()
         _refresh_scopes()
+    if scope.has_missed:
+        raise Error(
+            f'a thread that was started under the tag "{name}" allocated after another task may have given it work, so '
+            "those tensors have no tag; run the work with asyncio.to_thread, open a tag scope in the worker, or start "
+            "the worker before the scope"
+        )
 
 
 def _find_owners(frame: FrameType | None) -> list[object]:
@@ -162,7 +182,7 @@ def _follow_threads() -> None:
 
     @functools.wraps(plain_start)
     def start(self: threading.Thread) -> None:
-        if scopes := _active_scopes():
+        if scopes := [scope.lend() for scope in _active_scopes()]:
             plain_run = self.run
             module = getattr(getattr(self, "_target", None) or self, "__module__", None)
 
@@ -177,17 +197,32 @@ def _follow_threads() -> None:
     threading.Thread.start = start  # type: ignore[method-assign]
 
 
+def _take_turn(kept: list[_Scope], task: int, work: Callable[[], Any]) -> Any:
+    """Runs a callback or a task's step without the present scopes, but for `kept`."""
+    foreign = [scope for scope in _active_scopes() if scope not in kept]
+    _count_turn(kept, task)
+    try:
+        _hide_scopes(foreign, True)
+        return work()
+    finally:
+        _hide_scopes(foreign, False)
+
+
+def _only_wakes_tasks(callback: object) -> bool:
+    """Whether this is one of the callbacks with which asyncio ends a sleep or delivers a job's result."""
+    name = getattr(callback, "__name__", None)
+    return name == "_read_from_self" or getattr(callback, "__module__", None) == "asyncio.futures"
+
+
 @functools.cache
 def _follow_event_loops() -> None:
     """Hides a scope around a whole event loop from the tasks and callbacks that were made outside that scope."""
-    import asyncio  # Programs without tags are spared this import.
+    import asyncio
 
     if sys.version_info[:2] in ((3, 12), (3, 13)):
         _watch_eager_tasks(vars(asyncio.tasks)["_eager_tasks"])
     plain_create: Callable[..., Any] = asyncio.BaseEventLoop.create_task
     plain_run = asyncio.Handle._run
-    # A task's context does not tell, since it may be older than the task, as a Runner's is, or shared with others.
-    scopes_of: weakref.WeakKeyDictionary[object, Sequence[_Scope]] = weakref.WeakKeyDictionary()
 
     @functools.wraps(plain_create)
     def create_task(self: asyncio.BaseEventLoop, /, *args: Any, **options: Any) -> Any:
@@ -195,27 +230,85 @@ def _follow_event_loops() -> None:
         _made_in.set(scopes)
         if scopes and options.get("context") is not None:
             self.call_soon(_made_in.set, scopes, context=options["context"])
-        task = plain_create(self, *args, **options)
-        scopes_of[task] = scopes
+        create = functools.partial(plain_create, self, *args, **options)
+        if self.is_running() and (self.get_task_factory() or options.get("eager_start")):
+            # An eager task takes its first step here.
+            task = _take_turn(_keep_innermost(scopes, _worker.around_loop), 0, create)
+        else:
+            task = create()
+        _scopes_of[task] = scopes
         return task
 
     @functools.wraps(plain_run)
     def run(self: Any) -> None:
-        foreign = _active_scopes()
-        if foreign:
-            made_in = self._context.get(_made_in, ())
-            if isinstance(task := getattr(self._callback, "__self__", None), asyncio.Task):
-                made_in = scopes_of.get(task, made_in)
-            kept = _keep_innermost(made_in, foreign)
-            foreign = [scope for scope in foreign if scope not in kept]
-        try:
-            _hide_scopes(foreign, True)
+        _worker.around_loop = around = _active_scopes()
+        made_in, task = self._context.get(_made_in, ()), 0
+        if isinstance(owner := getattr(self._callback, "__self__", None), asyncio.Task):
+            made_in, task = _scopes_of.get(owner, made_in), id(owner)
+        elif _only_wakes_tasks(self._callback):
             plain_run(self)
-        finally:
-            _hide_scopes(foreign, False)
+            return
+        _take_turn(_keep_innermost(made_in, around) if around else [], task, functools.partial(plain_run, self))
+
+    def guard(kind: type) -> None:
+        if not issubclass(kind, asyncio.BaseEventLoop):
+            _guard_other_loop(kind)
+            for subclass in kind.__subclasses__():
+                guard(subclass)
+
+    def init_subclass(kind: Any, /, **options: Any) -> None:
+        super(asyncio.AbstractEventLoop, kind).__init_subclass__(**options)
+        guard(kind)
 
     asyncio.BaseEventLoop.create_task = create_task  # type: ignore[method-assign, assignment]
     asyncio.Handle._run = run  # type: ignore[method-assign]
+    asyncio.AbstractEventLoop.__init_subclass__ = classmethod(init_subclass)  # type: ignore[method-assign, assignment]
+    for kind in asyncio.AbstractEventLoop.__subclasses__():
+        guard(kind)
+
+
+def _guard_other_loop(kind: Any) -> None:
+    """A loop such as uvloop has no hook around its callbacks, so a scope around it must cover all that it runs."""
+    import asyncio
+
+    plain_init, plain_create, plain_run = kind.__init__, kind.create_task, kind.run_forever
+    plain_call = kind.call_soon_threadsafe
+
+    def check(scopes: Sequence[_Scope], made_in: Sequence[_Scope]) -> None:
+        if any(scope.is_open and scope not in made_in for scope in scopes):
+            raise Error(
+                f"a tag's scope around a {kind.__module__}.{kind.__name__} would also tag the work that comes from "
+                "outside the scope; open the scope in the task that allocates"
+            )
+
+    @functools.wraps(plain_init)
+    def init(self: Any, /, *args: Any, **options: Any) -> None:
+        plain_init(self, *args, **options)
+        _scopes_of[self] = _active_scopes()
+
+    @functools.wraps(plain_create)
+    def create_task(self: Any, /, *args: Any, **options: Any) -> Any:
+        if self.is_running():
+            check(_worker.around_loop, _made_in.get(()))  # The task may come from another thread.
+        task = plain_create(self, *args, **options)
+        _scopes_of[task] = _active_scopes()
+        return task
+
+    @functools.wraps(plain_run)
+    def run_forever(self: Any) -> None:
+        _worker.around_loop = around = _active_scopes()
+        for each in (self, *asyncio.all_tasks(self)) if around else ():
+            check(around, _scopes_of.get(each, ()))
+        plain_run(self)
+
+    @functools.wraps(plain_call)
+    def call_soon_threadsafe(self: Any, callback: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        if _scopes_of.get(self) and not _only_wakes_tasks(callback):
+            callback, args = functools.partial(_take_turn, _active_scopes(), 0, functools.partial(callback, *args)), ()
+        return plain_call(self, callback, *args, **options)
+
+    kind.__init__, kind.create_task, kind.run_forever = init, create_task, run_forever
+    kind.call_soon_threadsafe = call_soon_threadsafe
 
 
 @functools.cache

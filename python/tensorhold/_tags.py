@@ -24,7 +24,8 @@ def tag(name: str, *, sleepable: bool = False, limit: float | str | None = None)
     """Labels what is allocated in the scope, through Tensorhold or a PyTorch that is on its allocator.
 
     Threads that are started in the scope share it until it ends. Older threads and other asyncio tasks do not, nor does
-    the caller of a generator that yields in it.
+    the caller of a generator that yields in it. Once another task has run, a thread might be working for that one:
+    what it then allocates has no tag, and the scope raises `Error` at its end.
 
     `stats()["tags"]` has each tag's figures. A `sleepable` tag has GPU pages of its own, for `sleep` and `wake`.
     `limit` is the most live bytes in each kind of memory and on each GPU, as a number or as "12GiB"; `math.inf` lifts
@@ -37,5 +38,5 @@ def tag(name: str, *, sleepable: bool = False, limit: float | str | None = None)
     if sleepable:
         sleepable_tags[tag_id] = name
         stop_graph_registration()
-    with open_scope(tag_id):
+    with open_scope(tag_id, name):
         yield

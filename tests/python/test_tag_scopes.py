@@ -345,6 +345,232 @@ def test_a_scope_around_an_event_loop_covers_only_the_tasks_that_are_made_in_it(
                 assert threads.submit(asyncio.run, with_a_child()).result() == ("a", "a")
 
 
+def make_other_loop():
+    """A loop that, like uvloop, is no BaseEventLoop and does not run its callbacks through Handle._run."""
+
+    class OtherLoop(asyncio.AbstractEventLoop):
+        def __init__(self):
+            self.ready, self.running = queue.SimpleQueue(), False
+
+        def call_soon(self, callback, *args, context=None):
+            self.ready.put((contextvars.copy_context() if context is None else context, callback, *args))
+
+        call_soon_threadsafe = call_soon
+
+        def create_future(self):
+            return asyncio.Future(loop=self)
+
+        def create_task(self, coroutine, **options):
+            return asyncio.Task(coroutine, loop=self, **options)
+
+        def run_forever(self):
+            self.running = True
+            asyncio._set_running_loop(self)
+            while self.running:
+                contextvars.Context.run(*self.ready.get(timeout=60))
+            asyncio._set_running_loop(None)
+
+        def run_until_complete(self, work):
+            task = asyncio.ensure_future(work, loop=self)
+            task.add_done_callback(lambda _: setattr(self, "running", False))
+            self.run_forever()
+            return task.result()
+
+        def is_running(self):
+            return self.running
+
+        def is_closed(self):
+            return False
+
+        def get_debug(self):
+            return False
+
+        def close(self):
+            pass
+
+    return OtherLoop()
+
+
+def make_uvloop():
+    return pytest.importorskip("uvloop", reason="uvloop is not installed").new_event_loop()
+
+
+on_other_loops = pytest.mark.parametrize("make_loop", [make_other_loop, make_uvloop])
+on_all_loops = pytest.mark.parametrize("make_loop", [asyncio.new_event_loop, make_other_loop, make_uvloop])
+
+
+def run_on(make_loop, main):
+    with contextlib.closing(make_loop()) as loop:
+        return loop.run_until_complete(main())
+
+
+def tag_in_a_pool():
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(tag_now).result()
+
+
+@on_all_loops
+@pytest.mark.parametrize("job", ["direct", "thread", "pool"])
+def test_a_worker_that_another_task_feeds_has_no_tag_and_the_scope_raises(start_worker, make_loop, job):
+    job = {"direct": tag_now, "thread": lambda: start_worker()(tag_now), "pool": tag_in_a_pool}[job]
+    workers, seen = [], []
+
+    async def own():
+        with pytest.raises(th.Error, match=r'"a".*asyncio.to_thread'), th.tag("a"):
+            workers.append(start_worker())
+            seen.append(workers[0](job))
+            await asyncio.sleep(0)
+            seen.extend([tag_now(), start_worker()(job)])
+
+    async def other():
+        seen.append(workers[0](job))
+
+    async def main():
+        await asyncio.gather(own(), other())
+
+    run_on(make_loop, main)
+    assert seen == ["a", None, "a", "a"]
+
+
+@on_all_loops
+def test_a_worker_with_a_scope_of_its_own_may_serve_other_tasks(start_worker, make_loop):
+    async def feed(worker):
+        return worker(th.tag("b")(tag_now))
+
+    async def main():
+        with th.tag("a"):
+            return await asyncio.create_task(feed(start_worker()))
+
+    assert run_on(make_loop, main) == "b"
+
+
+def test_a_thread_keeps_the_tag_while_its_task_awaits_alone(start_worker):
+    async def main():
+        with th.tag("a"):
+            worker = start_worker()
+            await asyncio.sleep(0.001)
+            return await asyncio.to_thread(worker, tag_now), worker(tag_now)
+
+    assert asyncio.run(main()) == ("a", "a")
+
+
+@on_all_loops
+def test_a_jobs_thread_keeps_the_tag_beside_other_tasks_until_the_job_ends(start_worker, make_loop):
+    started, resume, seen = threading.Event(), threading.Event(), []
+
+    def load():
+        worker = start_worker()
+        started.set()
+        resume.wait(60)
+        seen.append(worker(tag_now))
+        return worker
+
+    async def other():
+        started.wait(60)
+        await asyncio.sleep(0)
+        resume.set()
+
+    async def main():
+        with pytest.raises(th.Error, match="another task"), th.tag("a"), ThreadPoolExecutor(1) as executor:
+            worker, _ = await asyncio.gather(asyncio.wrap_future(executor.submit(load)), other())
+            seen.append(worker(tag_now))
+
+    run_on(make_loop, main)
+    assert seen == ["a", None]
+
+
+def test_a_worker_that_an_older_task_feeds_has_no_tag(start_worker):
+    async def older():
+        return worker(tag_now)
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        task = loop.create_task(older())
+        with pytest.raises(th.Error, match="another task"), th.tag("a"):
+            worker = start_worker()
+            loop.run_until_complete(task)
+    assert task.result() is None
+
+
+@on_other_loops
+def test_another_kind_of_loop_runs_in_a_scope_only_with_work_from_that_scope(make_loop):
+    def produce():
+        with th.tag("a"), contextlib.closing(make_loop()) as loop:
+            yield loop
+            with pytest.raises(th.Error, match="open the scope in the task"):
+                loop.run_until_complete(callers)
+            yield
+
+    with contextlib.closing(make_loop()) as loop:
+        older = loop.create_task(tag_of_a_coroutine())
+        with th.tag("a"):
+            assert run_on(make_loop, tags_of_a_task_and_its_callback) == ("a", "a")
+            with pytest.raises(th.Error, match="open the scope in the task"):
+                loop.run_until_complete(older)
+        assert loop.run_until_complete(older) is None
+
+    with contextlib.closing(produce()) as generator:
+        loop = next(generator)
+        callers = loop.create_task(tag_of_a_coroutine())
+        next(generator)
+        assert loop.run_until_complete(callers) is None
+
+
+@on_other_loops
+def test_another_kind_of_loop_does_not_tag_what_an_older_thread_sends(start_worker, make_loop):
+    outsider = start_worker()
+
+    def called(done):
+        with contextlib.closing(tag_of_a_coroutine()) as coroutine, pytest.raises(th.Error, match="outside the scope"):
+            done.set_result(tag_now())
+            asyncio.get_running_loop().create_task(coroutine)
+        refusals.append(True)
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        done = loop.create_future()
+        outsider(lambda: loop.call_soon_threadsafe(called, done))
+        return await done, tag_now()
+
+    refusals = []
+    with th.tag("a"):
+        assert run_on(make_loop, main) == (None, "a")
+    assert refusals
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+@pytest.mark.parametrize("by_factory", [False, True])
+def test_an_eager_task_has_a_scope_around_the_loop_only_if_a_lazy_one_would(by_factory):
+    async def both_steps():
+        first = tag_now()
+        await asyncio.sleep(0)
+        return first, tag_now()
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.set_task_factory(asyncio.eager_task_factory)
+        start = loop.create_task if by_factory else functools.partial(asyncio.Task, loop=loop, eager_start=True)
+        with th.tag("b"):
+            inside = await start(both_steps())
+        return inside, await loop.create_task(both_steps())
+
+    with th.tag("a"):
+        assert asyncio.run(main()) == ((None, None), ("a", "a"))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+def test_a_worker_that_an_eager_task_feeds_has_no_tag(start_worker):
+    async def feed(worker):
+        return worker(tag_now)
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        with pytest.raises(th.Error, match="another task"), th.tag("a"):
+            task = asyncio.create_task(feed(start_worker()))
+        return await task
+
+    assert asyncio.run(main()) is None
+
+
 def test_a_generator_keeps_its_scope_from_its_caller():
     def produce():
         with th.tag("a"):
