@@ -215,7 +215,7 @@ bool waitForQueued(Uses const& uses)
     }
     // A garbage collector may call this in the middle of anybody's capture, so no fence is placed on a whole device.
     bool areDone = true;
-    detail::pool::DeviceFences none{false};
+    detail::pool::DeviceFences none{detail::pool::DeviceFences::For::kNOTHING};
     std::set<int> idleDevices;
     for (auto const& use : uses)
     {

@@ -75,8 +75,9 @@ def test_one_stream_may_allocate_during_a_native_capture():
     assert th.stats()["gpu_pages_moved"] > moved
 
 
-def test_several_streams_may_allocate_during_a_native_capture_on_a_blocking_stream():
-    with native_capture(is_blocking=True):
+@pytest.mark.parametrize("is_blocking", [False, True])
+def test_several_streams_may_allocate_during_a_native_capture(is_blocking):
+    with native_capture(is_blocking):
         for size in 10, 20, 40:
             with torch.cuda.stream(torch.cuda.Stream()):
                 empty(size * MIB)

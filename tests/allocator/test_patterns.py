@@ -1,5 +1,7 @@
 """Patterns that users of other allocators have reported as waste or as wrong bytes."""
 
+import random
+
 import pytest
 import torch
 from memory import GIB, MIB, empty, eventually, fill, holds, overlap, pinned, room_for, span_of
@@ -22,6 +24,23 @@ def test_new_streams_strand_nothing():
             torch.cuda.synchronize()
     # A stream is asked what it has finished only when its memory is wanted, so the first answer can be "not yet".
     assert torch.cuda.max_memory_reserved() - before <= 3.7 * GIB
+
+
+def test_a_program_that_never_synchronises_makes_only_so_many_aliases():
+    def churn(steps):
+        for _ in range(steps):
+            blocks[draw.randrange(len(blocks))] = empty(draw.randint(2, 40) * MIB)
+
+    def grown(name):
+        return th.stats()[name] - before[name]
+
+    before, draw, blocks = th.stats(), random.Random(1), [None] * 8
+    churn(20_000)
+    pages = torch.cuda.memory_stats()["segment.all.current"]
+    assert 4 * pages < grown("gpu_pages_moved") <= 33 * pages + 64
+    blocks[:] = [None] * 8
+    with room_for(400 * MIB):
+        churn(20_000)
 
 
 def test_holes_between_live_blocks_serve_a_large_request():

@@ -60,11 +60,11 @@ def install() -> None:
 
         path = _find_shim(Path(torch.__file__).parent, version)
         try:
-            entry = ctypes.CDLL(str(path), os.RTLD_NOW).tensorholdInstall
+            shim = ctypes.CDLL(str(path), os.RTLD_NOW)
         except OSError as error:
             raise Error(f"the PyTorch shim does not load: delete {path} to have it compiled again ({error})") from None
-        entry.restype = ctypes.c_char_p
-        if problem := entry(patience):
+        shim.tensorholdInstall.restype = ctypes.c_char_p
+        if problem := shim.tensorholdInstall(patience):
             raise Error(f"tensorhold.torch.install(): {problem.decode(errors='replace')}")
         _installed.set()
         # Programs also set them from within, before their first use of a GPU.
@@ -72,8 +72,22 @@ def install() -> None:
         # Neither of these reaches the shim.
         torch._C._accelerator_setAllocatorSettings = lambda text: _warn_of_setting("The allocator's setting ", text)
         torch._C._cuda_changeCurrentAllocator = _refuse_other_allocator
+        _follow_synchronize(shim)
         _send_tickets()
         _keep_nccl_off_the_pool()
+
+
+def _follow_synchronize(shim: ctypes.CDLL) -> None:
+    """Lets the pool learn from `torch.cuda.synchronize` that all memory freed before it may change streams."""
+    import torch
+
+    synchronize = torch._C._cuda_synchronize
+
+    def fence_and_synchronize() -> None:
+        shim.tensorholdBeforeSynchronize(torch._C._cuda_getDevice())
+        synchronize()
+
+    torch._C._cuda_synchronize = fence_and_synchronize
 
 
 def _refuse_other_allocator(_allocator: object) -> None:

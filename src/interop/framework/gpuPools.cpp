@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "interop/framework/gpuState.h"
+#include "memory/pool/owners.h"
 
 #include <algorithm>
 #include <set>
@@ -120,6 +121,14 @@ void GpuAllocator::beginRoute(Stream current, PoolId pool, Filter filter)
     auto& device = mState->deviceAt(current.device);
     logFailure([&] { pool::PoolCore::of(device.pool).fenceFreedMemory(); });
     device.routes.push_back({&target, std::move(filter), std::this_thread::get_id(), std::move(watched)});
+}
+
+void GpuAllocator::beforeSynchronize(int device)
+{
+    if (pool::hasProcessPool(device) && !isInherited())
+    {
+        logFailure([&] { pool::PoolCore::of(DevicePool::forDevice(device)).fenceFreedMemory(); });
+    }
 }
 
 void GpuAllocator::endRoute(int device, PoolId pool)

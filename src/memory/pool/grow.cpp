@@ -65,12 +65,20 @@ void PoolCore::addRegion(Zone& zone, std::size_t size)
     }
 }
 
+bool PoolCore::isNearCeiling(Miss const& miss) const noexcept
+{
+    return subtractOrZero(miss.ceiling, mPages.getReservedBytes()) < miss.size + kLargestPage;
+}
+
 Budget PoolCore::budgetFor(Miss const& miss) const
 {
     auto const reserved = mPages.getReservedBytes();
-    return mGrowth.budgetFor(miss.zone, miss.size,
+    auto budget = mGrowth.budgetFor(miss.zone, miss.size,
         {mStats.usedBytes, mLargeBlocks, reserved, subtractOrZero(miss.ceiling, reserved),
             mPages.getSource().getGranularity()});
+    // At the limit a move is the only way, and aliases come to an end there, since the whole device may be asked.
+    budget.mayMoveBusyPages = !mPages.hasTooManyAliases() || isNearCeiling(miss);
+    return budget;
 }
 
 std::vector<SparePage> PoolCore::listSpares(Timeline const* user, TagId sleeper)
@@ -164,10 +172,11 @@ Address PoolCore::growWithinHeadroom(Miss& miss)
 
 Address PoolCore::growByMapping(Miss& miss)
 {
-    // A fence for the whole device would ruin a capture that the library has not heard of, so a few aliases are not
-    // reason enough for one. A program with one stream then needs next to none.
-    DeviceFences none{false};
-    mPages.pollAliases(miss.deviceFences.wasAsked() || mPages.countSurplusAliases() != 0 ? miss.deviceFences : none);
+    if (mPages.hasTooManyAliases() && isNearCeiling(miss))
+    {
+        miss.deviceFences = deviceFencesFor(miss.lane, true);
+    }
+    mPages.pollAliases(miss.deviceFences);
     auto spares = listSpares(&miss.lane.getTimeline());
     if (miss.zone.isMinor())
     {
@@ -250,7 +259,7 @@ Address PoolCore::carryOut(Miss& miss, std::vector<SparePage> const& spares, Bud
         auto supply = std::min(budget.allowance, kLargestBlock) / granularity * granularity;
         for (auto const& spare : spares)
         {
-            supply += spare.page->size;
+            supply += budget.mayMove(spare) ? spare.page->size : 0;
         }
         if (supply < miss.size)
         {

@@ -152,7 +152,7 @@ void PoolCore::extend(Lock& guard, Zone& zone, Block block, std::size_t bytes)
 void PoolCore::awaitPagesFor(Lock& guard, Zone const& zone)
 {
     // At the limit a stream may have taken pages from here that were still in use.
-    DeviceFences none{false};
+    DeviceFences none{DeviceFences::For::kNOTHING};
     HostWait wait{mPages.listAliasFences(zone.arena, none), {}, std::chrono::steady_clock::now() + kFenceLatency};
     // Other growable blocks' ends wait for the whole device, and are free in a moment if that is idle.
     DeviceFences deviceFences;
@@ -224,7 +224,7 @@ void PoolCore::setBackedSize(Block block, std::size_t size)
 Range PoolCore::backWithPages(Zone& zone, Address origin, Range wanted)
 {
     // A fence for the whole device could ruin a capture that the pool has not heard of, so only awaitPagesFor has one.
-    DeviceFences none{false};
+    DeviceFences none{DeviceFences::For::kNOTHING};
     pollOthers(nullptr, none);
     gatherIdle(nullptr, nullptr);
     mPages.pollAliases(none);
@@ -341,7 +341,7 @@ void PoolCore::eraseAbandonedArenas()
     {
         return;
     }
-    DeviceFences none{false};
+    DeviceFences none{DeviceFences::For::kNOTHING};
     mPages.pollAliases(none);
     for (auto const arena : std::vector{mAbandoned})
     {

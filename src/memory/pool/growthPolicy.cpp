@@ -28,8 +28,8 @@ constexpr std::size_t kHeadroomPerStream = 32 * kMiB;
 constexpr std::size_t kMostSharingStreams = 8;
 
 // While the host runs ahead of several streams, queued work and not holes decides the footprint. Once the pool is this
-// far above its peak use, a page is a fraction of the pool itself, or of what a stream with its own zone needs, so that
-// growing takes few driver calls.
+// far above its peak use, a page is a fraction of the pool itself, so that growing takes few driver calls. A
+// framework's streams keep small pages, since each keeps its own peak and the waste would add up.
 constexpr std::size_t kBacklogDivisor = 10;
 constexpr std::size_t kPagesInBacklog = 32;
 
@@ -95,10 +95,9 @@ Budget GrowthPolicy::budgetFor(Zone const& zone, std::size_t size, Situation con
     }
     auto const byPool = peak / std::max(kFewestPages, kPagesPerMeanBlock * now.largeBlocks);
     budget.largePage = std::max(budget.smallPage, pageOf(std::min(size / kPagesPerBlock, byPool)));
-    if (mHasBacklog && (zone.neededBytes != 0 || !zone.isMinor()) && now.reservedBytes > peak + peak / kBacklogDivisor)
+    if (mHasBacklog && zone.neededBytes == 0 && !zone.isMinor() && now.reservedBytes > peak + peak / kBacklogDivisor)
     {
-        auto const whole = zone.neededBytes != 0 ? zone.neededBytes : now.reservedBytes;
-        budget.smallPage = budget.largePage = std::max(budget.largePage, pageOf(whole / kPagesInBacklog));
+        budget.smallPage = budget.largePage = std::max(budget.largePage, pageOf(now.reservedBytes / kPagesInBacklog));
         budget.headroom = 0;
     }
     return budget;

@@ -36,7 +36,7 @@ void HeldBlocks::addUse(Address block, Timeline::Key timeline, Milestone end, bo
 std::vector<HeldBlocks::Use> HeldBlocks::pruned(std::vector<Use> const& uses)
 {
     ++gUseGeneration;
-    DeviceFences none{false};
+    DeviceFences none{DeviceFences::For::kNOTHING};
     std::vector<Use> kept;
     std::set<int> wholeDevices;
     for (auto const& use : uses)
@@ -237,7 +237,7 @@ void HeldBlocks::collect(DeviceFences& deviceFences, std::function<void(Range, T
 
     // Once a stream is found to lag, its later fences are not worth a query.
     std::set<Timeline::Key> lagging;
-    DeviceFences none{false};
+    DeviceFences none{DeviceFences::For::kNOTHING};
     auto const isOver = [&](Use& use)
     {
         if (use.isUnannounced)

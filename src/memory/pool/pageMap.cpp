@@ -11,6 +11,12 @@ namespace tensorhold::detail::pool
 namespace
 {
 
+// Each alias costs page-table space, and time in every later plan. Unused ones are unmapped beyond the first of these
+// counts. Beyond the second, no more are made.
+constexpr std::size_t kKeptMappingsPerPage = 4;
+constexpr std::size_t kMostMappingsPerPage = 32;
+constexpr std::size_t kFreeMappings = 64;
+
 Address beginOf(std::unique_ptr<Region> const& region) noexcept
 {
     return region->addresses.begin;
@@ -311,9 +317,9 @@ void PageMap::releaseAll() noexcept
     }
 }
 
-std::size_t PageMap::countSurplusAliases() const noexcept
+bool PageMap::hasTooManyAliases() const noexcept
 {
-    return subtractOrZero(mMappings.size(), 4 * mPages.size() + 64);
+    return mMappings.size() > kMostMappingsPerPage * mPages.size() + kFreeMappings;
 }
 
 void PageMap::pollAliases(DeviceFences& deviceFences)
@@ -332,7 +338,7 @@ void PageMap::pollAliases(DeviceFences& deviceFences)
             return !use || use->wasReached();
         });
 
-    auto const surplus = countSurplusAliases();
+    auto const surplus = subtractOrZero(mMappings.size(), kKeptMappingsPerPage * mPages.size() + kFreeMappings);
     if (surplus == 0)
     {
         return;

@@ -142,8 +142,9 @@ public:
     //! Gives everything back, going on past failures.
     void releaseAll() noexcept;
 
-    //! How many more there are than is worth it: each costs page-table space, and time in every later plan.
-    [[nodiscard]] std::size_t countSurplusAliases() const noexcept;
+    //! True if so many aliases may still be in use that growing is better than making more. Those of a framework's
+    //! memory last until its program synchronises the device, which it may never do.
+    [[nodiscard]] bool hasTooManyAliases() const noexcept;
 
     //! Finds out which aliases are no longer in use, and unmaps the oldest of those if there is a surplus.
     void pollAliases(DeviceFences& deviceFences);

@@ -53,7 +53,10 @@ public:
         // Highest first: placement favours low addresses, so the pages there are the first to be missed.
         for (auto index = spares.size(); index-- > 0;)
         {
-            mSparesBySize[std::countr_zero(spares[index].page->size)].push_back(index);
+            if (budget.mayMove(spares[index]))
+            {
+                mSparesBySize[std::countr_zero(spares[index].page->size)].push_back(index);
+            }
         }
     }
 

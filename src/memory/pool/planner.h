@@ -27,6 +27,12 @@ struct Budget
     std::size_t allowance{}; //!< Never more.
     std::size_t largePage{}; //!< The size of new pages.
     std::size_t smallPage{}; //!< The size of new pages at the end of a block.
+    bool mayMoveBusyPages{}; //!< If not, a busy page can only stay, or go back to one of its aliases.
+
+    [[nodiscard]] bool mayMove(SparePage const& spare) const noexcept
+    {
+        return mayMoveBusyPages || !spare.isBusy;
+    }
 };
 
 struct Plan

@@ -71,8 +71,8 @@ public:
     //! The slow paths of those two, for a caller that has the timeline. `bytes` is not 0.
     [[nodiscard]] Address allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena);
     void free(Address address, Timeline const& timeline);
-    //! Places the fences behind what was freed so far. During a capture there can be none for the whole device, so
-    //! only this lets a capture that is about to begin use that memory.
+    //! Places the fences behind what was freed so far, also by a framework. For the moments at which a program cannot
+    //! have a capture in progress: as it synchronises the device, or is about to begin one.
     void fenceFreedMemory();
 
     //! False if no live block contains `address`.
@@ -255,7 +255,7 @@ private:
     //! Grows no further than is comfortable while there is other streams' work to wait for, which it lists in `wait`.
     [[nodiscard]] Address growPatiently(Miss& miss, HostWait& wait);
     [[nodiscard]] static Address takeIdle(Miss& miss);
-    [[nodiscard]] static DeviceFences deviceFencesFor(Lane const& caller);
+    [[nodiscard]] DeviceFences deviceFencesFor(Lane const& caller, bool isAtLimit = false) const;
     void pollOthers(Lane const* caller, DeviceFences& deviceFences);
     void pollAll(Lane& caller);
     //! Moves what other lanes no longer use to the idle sets: of `zone`, or of all zones for null.
@@ -281,6 +281,7 @@ private:
     [[nodiscard]] Address growByAllocating(Miss& miss);
     [[nodiscard]] Address carryOut(Miss& miss, std::vector<SparePage> const& spares, Budget const& budget);
     void addRegion(Zone& zone, std::size_t size);
+    [[nodiscard]] bool isNearCeiling(Miss const& miss) const noexcept;
     [[nodiscard]] Budget budgetFor(Miss const& miss) const;
     //! The idle pages, and those that only `user`'s own work may use, in address order. Dormant ones are left out,
     //! unless they are `sleeper`'s.

@@ -129,9 +129,14 @@ Address PoolCore::takeIdle(Miss& miss)
     return stock.take(miss.size);
 }
 
-DeviceFences PoolCore::deviceFencesFor(Lane const& caller)
+DeviceFences PoolCore::deviceFencesFor(Lane const& caller, bool isAtLimit) const
 {
-    return DeviceFences{!caller.getTimeline().is(Kind::kCAPTURE)};
+    using enum DeviceFences::For;
+    if (caller.getTimeline().is(Kind::kCAPTURE))
+    {
+        return DeviceFences{kNOTHING};
+    }
+    return DeviceFences{isAtLimit || mPatience.count() != 0 ? kALL_MEMORY : kOWN_MEMORY};
 }
 
 void PoolCore::pollOthers(Lane const* caller, DeviceFences& deviceFences)
@@ -201,7 +206,8 @@ Address PoolCore::waitForOthers(Miss& miss, HostWait& wait)
     {
         return 0;
     }
-    auto deviceFences = deviceFencesFor(miss.lane);
+    miss.deviceFences = deviceFencesFor(miss.lane, true);
+    auto& deviceFences = miss.deviceFences;
     auto const& timeline = miss.lane.getTimeline();
     // A capture can wait for nothing outside itself, and without mapping a page must be idle to be of use elsewhere.
     // A block that any stream may use must be idle too, since those streams would not share this one's wait.

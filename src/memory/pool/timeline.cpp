@@ -29,8 +29,13 @@ std::shared_ptr<Fence> DeviceFences::of(int device)
     {
         return known->second;
     }
-    bool const isSafe = mIsAllowed && !isDriverInherited() && !StreamState::isAnyCapturing(device);
+    bool const isSafe = mAllowed != For::kNOTHING && !isDriverInherited() && !StreamState::isAnyCapturing(device);
     return mFences.emplace(device, isSafe ? Fence::afterDevice(device) : nullptr).first->second;
+}
+
+std::shared_ptr<Fence> DeviceFences::forFramework(int device)
+{
+    return mAllowed == For::kALL_MEMORY || mFences.contains(device) ? of(device) : nullptr;
 }
 
 void awaitAllDevices(char const* operation)
@@ -60,6 +65,13 @@ Milestone Milestone::ofDevice(int device, std::shared_ptr<Fence> fence)
     Milestone milestone;
     milestone.mDevice = device;
     milestone.mFence = std::move(fence);
+    return milestone;
+}
+
+Milestone Milestone::ofFrameworkFree(int device)
+{
+    auto milestone = ofDevice(device);
+    milestone.mIsFrameworkFree = true;
     return milestone;
 }
 
@@ -115,7 +127,7 @@ std::shared_ptr<Fence> Milestone::fence(DeviceFences& deviceFences)
     place();
     if (waitsForWholeDevice())
     {
-        mFence = deviceFences.of(mDevice);
+        mFence = mIsFrameworkFree ? deviceFences.forFramework(mDevice) : deviceFences.of(mDevice);
     }
     return mFence;
 }
@@ -186,7 +198,11 @@ Milestone Timeline::mark() const
 
 Milestone Timeline::markLater() const
 {
-    return mState && !spansDevice() ? Milestone::ofStream(mState, mState->getEpoch()) : Milestone::ofDevice(mDevice);
+    if (spansDevice())
+    {
+        return Milestone::ofFrameworkFree(mDevice);
+    }
+    return mState ? Milestone::ofStream(mState, mState->getEpoch()) : Milestone::ofDevice(mDevice);
 }
 
 void Timeline::waitFor(Fence const& fence) const

@@ -24,23 +24,29 @@ using Fences = std::vector<std::shared_ptr<Fence>>;
 class DeviceFences
 {
 public:
-    //! Unless `isAllowed`, places none.
-    explicit DeviceFences(bool isAllowed = true)
-        : mIsAllowed{isAllowed}
+    //! The memory for which a fence may be placed.
+    enum class For : std::uint8_t
+    {
+        kNOTHING,
+        //! All but what a framework has freed. Its own allocator touches the whole device only when it is out of memory
+        //! or told to, so its programs may have a capture in progress that the library cannot know of.
+        kOWN_MEMORY,
+        kALL_MEMORY,
+    };
+
+    explicit DeviceFences(For allowed = For::kALL_MEMORY)
+        : mAllowed{allowed}
     {
     }
 
     //! Null if none can be placed now.
     [[nodiscard]] std::shared_ptr<Fence> of(int device);
 
-    //! True once `of` has been called.
-    [[nodiscard]] bool wasAsked() const noexcept
-    {
-        return !mFences.empty();
-    }
+    //! The same for memory that a framework has freed. A fence that was placed for other memory serves it too.
+    [[nodiscard]] std::shared_ptr<Fence> forFramework(int device);
 
 private:
-    bool mIsAllowed;
+    For mAllowed;
     std::map<int, std::shared_ptr<Fence>> mFences;
 };
 
@@ -59,6 +65,8 @@ public:
     [[nodiscard]] static Milestone ofStream(std::shared_ptr<StreamState> stream, std::uint64_t epoch);
     //! All work on `device`, unless there is a `fence` that says better.
     [[nodiscard]] static Milestone ofDevice(int device, std::shared_ptr<Fence> fence = nullptr);
+    //! All work on `device`, for memory that a framework has freed.
+    [[nodiscard]] static Milestone ofFrameworkFree(int device);
     //! Records an event.
     [[nodiscard]] static Milestone ofForeignStream(CUstream stream, int device);
     [[nodiscard]] static Milestone ofGraph(std::shared_ptr<GraphLifetime const> graph);
@@ -125,6 +133,7 @@ private:
     std::shared_ptr<GraphLifetime const> mGraph;
     std::uint64_t mEpoch{}; //!< A known stream's epoch, or for a foreign one a count of all such milestones.
     int mDevice = -1;
+    bool mIsFrameworkFree{};
 };
 
 //! Whose queued work may still use a block when it is freed.

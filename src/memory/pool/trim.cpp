@@ -36,10 +36,11 @@ void PoolCore::collectIdle()
 
 void PoolCore::fenceFreedMemory()
 {
-    auto const guard = lock("capture");
-    collectIdle();
+    auto const guard = lock("synchronize");
     DeviceFences deviceFences;
-    static_cast<void>(listPendingFences(deviceFences));
+    pollOthers(nullptr, deviceFences);
+    static_cast<void>(mHeld.listWaiting(deviceFences));
+    mPages.pollAliases(deviceFences);
 }
 
 void PoolCore::settle(Lock& guard)

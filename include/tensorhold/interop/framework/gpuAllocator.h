@@ -90,6 +90,8 @@ public:
     //! recorded on the others.
     std::vector<Block> restore(int device, PoolId pool, std::vector<Block> const& checkpoint);
 
+    //! The program is about to wait for the whole device, after which all that it has freed there may change streams.
+    static void beforeSynchronize(int device);
     //! Gives back what pools without a user have free and, for no `pool`, the idle pages too.
     void trim(PoolId pool = {});
     //! For another user of the device's pool that has run out: does for every allocator what precedes a retry.

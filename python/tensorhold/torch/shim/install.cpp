@@ -1,5 +1,7 @@
 #include "shim.h"
 
+#include "tensorhold/interop/framework/gpuAllocator.h"
+
 #include <string>
 
 namespace tensorhold::shim
@@ -42,4 +44,10 @@ extern "C" [[gnu::visibility("default")]] char const* tensorholdInstall(int pati
         problem = error.what();
     }
     return problem.c_str();
+}
+
+//! Python calls this before it synchronises `device`.
+extern "C" [[gnu::visibility("default")]] void tensorholdBeforeSynchronize(int device) noexcept
+{
+    tensorhold::shim::framework::GpuAllocator::beforeSynchronize(device);
 }
