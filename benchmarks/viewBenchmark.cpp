@@ -78,7 +78,7 @@ void typedData(benchmark::State& state)
     repeat(state, [&] { return bufferCast<float>(*view); });
 }
 
-//! The floor under every view: one atomic increment and one decrement.
+//! The least that any view can cost: one atomic increment and one decrement.
 void copySharedPtr(benchmark::State& state)
 {
     auto const parent = makeParent(1);

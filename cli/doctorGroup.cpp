@@ -93,9 +93,15 @@ void run()
         return;
     }
     printItem("Domain", fmt::format("ranks {} of {}", fmt::join(domain, ", "), group.getSize()));
-    tensor ? report(group, *tensor)
-           : printItem("Shared memory", "not checked, since this rank is alone on its host",
-               "Run it with a rank for each GPU: mpirun -n 8 tensorhold doctor --group");
+    if (tensor)
+    {
+        report(group, *tensor);
+    }
+    else
+    {
+        printItem("Shared memory", "not checked, since this rank is alone on its host",
+            "Run it with a rank for each GPU: mpirun -n 8 tensorhold doctor --group");
+    }
 }
 
 } // namespace

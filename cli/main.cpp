@@ -96,7 +96,14 @@ int run(int argc, char** argv)
 
     if (doctorCommand.parsed())
     {
-        checksGroup ? doctorGroup() : doctor();
+        if (checksGroup)
+        {
+            doctorGroup();
+        }
+        else
+        {
+            doctor();
+        }
         return EXIT_SUCCESS;
     }
     if (replayCommand.parsed() || reportCommand.parsed())
@@ -115,7 +122,14 @@ int run(int argc, char** argv)
     }
     if (inspectCommand.parsed() || loadCommand.parsed())
     {
-        loadCommand.parsed() ? load(checkpoint) : inspect(checkpoint.path, checkpoint.json);
+        if (loadCommand.parsed())
+        {
+            load(checkpoint);
+        }
+        else
+        {
+            inspect(checkpoint.path, checkpoint.json);
+        }
         return EXIT_SUCCESS;
     }
     printNotice("name a command\n\n" + app.help());

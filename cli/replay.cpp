@@ -133,7 +133,14 @@ PageKind choosePages(ReplayOptions const& options)
             place += ", since no GPU is available (`tensorhold doctor` says why)";
         }
     }
-    (options.json ? printNotice : printLine)("Replaying on " + place);
+    if (options.json)
+    {
+        printNotice("Replaying on " + place);
+    }
+    else
+    {
+        printLine("Replaying on " + place);
+    }
     return pages;
 }
 

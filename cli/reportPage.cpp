@@ -78,7 +78,14 @@ std::string makeReportPage(
     for (char const each : data.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace))
     {
         // Only markup that starts with < can end a script element, or keep it from ending.
-        each == '<' ? page += "\\u003c" : page += each;
+        if (each == '<')
+        {
+            page += "\\u003c";
+        }
+        else
+        {
+            page += each;
+        }
     }
     page += kPage.substr(place + kPlaceOfData.size());
     return page;

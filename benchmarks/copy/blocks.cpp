@@ -82,7 +82,7 @@ private:
     std::mt19937 mRandom;
 };
 
-//! The peer's lists of addresses are made before its time starts.
+//! Times the peer's batched copy. Building its lists of addresses is not timed.
 double sampleBatch(Cache const& source, Cache const& destination, cudaStream_t stream)
 {
     auto const sources = source.getAddresses();
@@ -113,7 +113,8 @@ void checkPieces(Cache const& source, void const* sourceData, Cache const& desti
     }
 }
 
-//! `contest` brings the name, the bytes, the references and the requirement.
+//! The caller sets the name, the bytes, the references and the requirement of `contest`. This sets the rest and runs
+//! it.
 void runBlocks(Harness& harness, Contest contest, Buffers const& from, Buffers const& to, std::size_t layers,
     std::size_t blockBytes)
 {

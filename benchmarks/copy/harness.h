@@ -17,10 +17,11 @@ struct Contest
     std::function<void()> check{};
     std::string peerName{};
     Sampler peer{}; //!< Empty if skipped.
-    //! The quickest counts.
+    //! Copies that show what the hardware can do. The quickest of them is the reference.
     std::vector<Sampler> references{};
     std::size_t referenceBytes = Workspace::kBytes;
-    //! The least share of the reference's rate, or without one of the peer's. 0 for no requirement.
+    //! The share of the reference's rate that we must reach, or of the peer's if there is no reference. 0 means no
+    //! requirement.
     double required{};
     int rounds = 5;
 };
@@ -35,7 +36,7 @@ public:
     {
     }
 
-    //! Made at the first call.
+    //! Returns the workspace, which the first call makes.
     [[nodiscard]] Workspace& getWorkspace();
 
     //! Prints a row of the table that `printContestHead` began.

@@ -24,7 +24,8 @@ struct Workload
     bool usesTorch;
 };
 
-//! PyTorch is imported during the first three, which need one core. Those that need all cores come after its users.
+//! The order matters. PyTorch is imported during the first three workloads, which need only one core. The workloads
+//! that need all cores come after those that use PyTorch.
 constexpr std::array<Workload, 9> kWorkloads{{
     {"link", measureLink, true, false},
     {"blocks", measureBlocks, true, false},
@@ -62,7 +63,7 @@ void runRemaining(std::vector<Workload> const& workloads, Harness& harness, unsi
         {
             if (workload.usesTorch)
             {
-                // The import has its own limit.
+                // Cancel the workload's timeout, since waiting for the import has a timeout of its own.
                 alarm(0);
                 auto const version = harness.torch->waitForVersion();
                 report.note(version.empty() ? "PyTorch: skipped, since python3 did not run it." : "PyTorch " + version);

@@ -99,7 +99,7 @@ void runConversion(Harness& harness)
 
 void runFill(Harness& harness)
 {
-    // Its bytes differ, so no contender can use a plain memset.
+    // The bytes of this value differ, so no contender can use a plain memset.
     static constexpr float kValue = 1.2345F;
     auto const& space = harness.getWorkspace();
     auto const destination = viewOf(*space.gpu.destination, kF32.type, {kFloats});

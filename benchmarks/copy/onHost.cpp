@@ -13,7 +13,7 @@ namespace tensorhold::bench
 namespace
 {
 
-//! Without huge pages, whatever the system's setting. torch_peer.py does the same.
+//! Maps memory without huge pages, whatever the system's setting. torch_peer.py does the same.
 std::shared_ptr<void> mapSmallPages(std::size_t bytes)
 {
     auto* const memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -15,7 +15,7 @@ namespace
 constexpr std::size_t kEvenBytes = 2 * kGiB;
 constexpr std::size_t kOddBytes = 2 * kGiB + kMiB + 1;
 
-//! This file's count is exact, unlike those of statm and status.
+//! Reads smaps_rollup, whose count is exact, unlike those of statm and status.
 std::size_t residentBytes()
 {
     std::ifstream file{"/proc/self/smaps_rollup"};
@@ -29,7 +29,8 @@ std::size_t residentBytes()
     return 0;
 }
 
-//! In MiB. Nothing where the count does not see the memory.
+//! Returns by how many MiB the resident size grew beyond `bytes`, or nothing if it does not include this kind of
+//! memory.
 std::optional<double> wasteOf(std::size_t before, std::size_t after, std::size_t bytes)
 {
     auto const waste = static_cast<double>(after) - static_cast<double>(before + bytes);

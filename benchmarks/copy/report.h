@@ -33,7 +33,7 @@ public:
     [[nodiscard]] static Report& create();
 
     void add(Requirement const& row);
-    //! Drops a note that it already has.
+    //! Adds a note, unless the report already has it.
     void note(std::string_view text);
     //! Adds a row and a note, and makes the run fail.
     void fail(std::string_view measure, std::string_view reason);

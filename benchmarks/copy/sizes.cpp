@@ -22,7 +22,7 @@ enum Caller : std::uint8_t
     kBUFFER_MANAGER
 };
 
-//! In seconds for one copy.
+//! Compares Tensorhold with the peer. All times are in seconds for one copy.
 struct Difference
 {
     double peer{};
@@ -67,7 +67,8 @@ Difference differenceOf(Samples const& ours, Samples const& peer)
     {
         value = std::abs(value - extra);
     }
-    // For normal noise, from the median absolute deviation.
+    // For normal noise, 1.858 times the median absolute deviation over the root of the count is a median's standard
+    // error.
     return {median(peer), extra, 1.858 * median(extras) / std::sqrt(static_cast<double>(extras.size()))};
 }
 

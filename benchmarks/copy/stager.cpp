@@ -14,7 +14,7 @@ namespace
 //! The 32-bit values in each input: 34 KiB in all.
 constexpr std::array<std::size_t, 12> kCounts{16, 64, 64, 64, 64, 128, 128, 256, 256, 1024, 2560, 4096};
 constexpr std::size_t kInputWidth = sizeof(std::int32_t);
-//! Between the places of the inputs in the workspace's buffers.
+//! The distance between two inputs in the workspace's buffers.
 constexpr std::size_t kSpacing = 32 * kKiB;
 
 std::byte* placeOf(IBuffer& buffer, std::size_t input)

@@ -13,7 +13,7 @@ Sampler byEvents(cudaStream_t stream, std::function<void()> const& work)
     {
         CudaEvent const start{static_cast<unsigned>(cudaEventDefault)};
         CudaEvent const stop{static_cast<unsigned>(cudaEventDefault)};
-        // This one keeps the GPU busy while the timed ones are queued.
+        // This untimed call keeps the GPU busy while the timed ones are queued.
         work();
         checkCuda(cudaEventRecord(start.get(), stream), "cudaEventRecord");
         for (int repeat = 0; repeat < kQueuedRepeats; ++repeat)

@@ -20,7 +20,7 @@ Buffers allocateIn(BufferManager const& manager, MemoryType memory)
     return {manager.allocate(memory, Workspace::kBytes), manager.allocate(memory, Workspace::kBytes)};
 }
 
-//! As other libraries' tensors are: without the huge pages that BufferManager::cpu asks for.
+//! Allocates as other libraries do, without the huge pages that BufferManager::cpu asks for.
 IBuffer::SharedPtr allocatePageable()
 {
     constexpr std::size_t kAlignment = 256;

@@ -42,14 +42,15 @@ public:
 
     //! Spoils the start of a destination, so that a check sees what was not written.
     void poison(IBuffer& destination, std::size_t bytes) const;
-    //! The start of a destination, in host memory. That of a GPU's replaces the contents of `pinned.destination`.
+    //! Returns the start of a destination in host memory. A GPU buffer is copied there through `pinned.destination`,
+    //! which is overwritten.
     [[nodiscard]] void const* read(IBuffer const& destination, std::size_t bytes) const;
     //! Throws unless `copyOnce` writes the first bytes of the sources to `destination`.
     void checkPlainCopy(Sampler const& copyOnce, IBuffer& destination, std::size_t bytes) const;
 
-    //! Of `cudaMemcpyAsync` of 1 GiB. Measured at the first call.
+    //! Returns the rates of a `cudaMemcpyAsync` of 1 GiB with pinned memory. The first call measures them.
     [[nodiscard]] PinnedRates getPinnedRates(Direction direction);
-    //! That copy, with whichever memory was quicker.
+    //! Returns a sampler of that copy, with whichever kind of pinned memory was quicker.
     [[nodiscard]] Sampler pinnedReference(Direction direction);
     //! Queues `cudaMemcpyAsync` from the source of `from` to the destination of `to`.
     void memcpyAsync(Buffers const& from, Buffers const& to, std::size_t bytes) const;
@@ -65,7 +66,9 @@ private:
     [[nodiscard]] Sampler pinnedCopy(Direction direction, bool withCudaHostAlloc) const;
 
     std::unique_ptr<void, decltype(&cudaFreeHost)> mCudaHostMemory;
-    Buffers mCudaHost; //!< One buffer, which only ever receives what it already holds.
+    //! Its source and destination are one buffer. That is harmless, since copies into it bring the bytes that it
+    //! already holds.
+    Buffers mCudaHost;
     std::array<std::optional<PinnedRates>, 2> mPinnedRates;
 };
 

@@ -22,7 +22,7 @@ using Clock = std::chrono::steady_clock;
 constexpr int kRanks = 4;
 constexpr int kRounds = 9;
 
-//! Memory that the ranks have from before the fork.
+//! Memory that all ranks share, since it is mapped before they are forked.
 struct Board
 {
     std::atomic<int> arrivals;
@@ -64,7 +64,7 @@ struct Rank
             {.memory = memory}};
     }
 
-    //! The slowest rank's, from a common start.
+    //! Starts `action` on all ranks together, and returns the time of the slowest.
     template <typename Action>
     [[nodiscard]] double millisecondsOf(Action const& action) const
     {

@@ -19,7 +19,8 @@ public:
     virtual void* allocate(std::size_t bytes, std::size_t stream) = 0;
     virtual void free(void* block, std::size_t bytes, std::size_t stream) = 0;
 
-    //! Absent for an allocator that takes the card up front, whose footprint is the span of addresses that it used.
+    //! Returns nothing for an allocator that reserves most of the GPU at the start. Its footprint is then the span of
+    //! addresses that it used.
     [[nodiscard]] virtual std::optional<std::size_t> peakReservedBytes() = 0;
 };
 

@@ -13,7 +13,7 @@ namespace tensorhold::bench
 
 struct Contender
 {
-    std::string_view id; //!< For flags.
+    std::string_view id; //!< Its name on the command line.
     std::string_view title;
     std::string_view module{}; //!< Empty for Tensorhold.
     char const* factory{};     //!< The module's MakeAllocator.
@@ -25,7 +25,8 @@ struct Contender
 };
 
 inline constexpr Contender kTensorhold{"tensorhold", "Tensorhold"};
-//! Given bare handles, as a caller with streams of its own does. Runs only the hits.
+//! Tensorhold when it is given bare stream handles, as by a caller with streams of its own. It runs only the workload
+//! of hits.
 inline constexpr Contender kRawHandle{"tensorhold-raw", "Tensorhold, raw stream handle"};
 inline constexpr Contender kTorch{"torch", "PyTorch", "torchPeer", "makeTorch"};
 inline constexpr Contender kTorchExpandable{

@@ -21,7 +21,7 @@ Column single(std::string const& heading, Run const& run, Figure figure, int dec
     return {heading, &run, [=](Figures const& figures) { return fmt::format("{:.{}f}", figures[figure], decimals); }};
 }
 
-//! "first (later)".
+//! Formats two figures as "first (later)".
 std::string pair(Figures const& figures, Figure first, Figure later, int decimals)
 {
     return fmt::format("{:.{}f} ({:.{}f})", figures[first], decimals, figures[later], decimals);

@@ -34,7 +34,7 @@ double medianOf(Measure measure)
     return values[kRepeats / 2];
 }
 
-//! The same for every allocator: even on a log scale from `least` to `most`.
+//! Returns sizes spread evenly on a log scale from `least` to `most`. Every allocator gets the same ones.
 std::vector<std::size_t> mixedSizes(std::size_t count, std::size_t least, std::size_t most, std::size_t seed)
 {
     std::mt19937_64 random{seed};
@@ -199,7 +199,7 @@ Figures measureHits(Subject const& subject)
     figures[kLARGE_HIT_NS] = hitTime(allocator, large);
 
     auto crowd = allocateAll(allocator, mixedSizes(kCrowd, 256, 64 * kKiB, 3), 0);
-    // Walking a shuffled array in order leaves the cache misses to the allocator alone.
+    // The array is shuffled and then walked in order, so that only the allocator's own cache misses are measured.
     std::shuffle(crowd.begin(), crowd.end(), std::mt19937_64{4});
     figures[kCROWDED_HIT_NS] = hitTime(allocator, std::span{crowd}.first(kFew));
     figures[kSCATTERED_HIT_NS] = hitTime(allocator, crowd);

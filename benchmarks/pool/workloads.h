@@ -25,8 +25,9 @@ enum Figure : std::size_t
     kHIT_NS,       //!< Over 16 small blocks, with no other live.
     kLARGE_HIT_NS, //!< Over 16 large blocks.
     kCROWDED_HIT_NS,
-    kSCATTERED_HIT_NS, //!< Over all of the crowd, in random order.
-    kHOLED_HIT_NS,     //!< Of changing sizes, with a hole too small for them beside each of 100,000 more blocks.
+    kSCATTERED_HIT_NS, //!< Over 100,000 live blocks, in random order.
+    //! With changing sizes, among 100,000 more blocks that each lie beside a hole too small to serve them.
+    kHOLED_HIT_NS,
     kMILLION_CALLS_PER_SECOND,
     kFIGURE_COUNT
 };

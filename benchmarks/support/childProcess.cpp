@@ -38,7 +38,8 @@ pid_t forkChild()
     return child;
 }
 
-//! Up to PIPE_BUF bytes go through a pipe in one piece, with no reader at work.
+//! Sends the child's result and ends the child. A pipe takes up to PIPE_BUF bytes at once, so this does not wait for
+//! the parent to read.
 [[noreturn]] void finish(int pipe, std::string const& text, int status)
 {
     auto const written = write(pipe, text.data(), std::min<std::size_t>(text.size(), PIPE_BUF));

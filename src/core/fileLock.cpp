@@ -12,7 +12,8 @@ namespace tensorhold
 namespace
 {
 
-//! Under forkSafeMutex<FileLock>. It is never destroyed, since a lock may outlive the static objects.
+//! Lists every FileLock, and is guarded by forkSafeMutex<FileLock>. It is never destroyed, since a lock may outlive the
+//! static objects.
 std::vector<FileLock*>* gFileLocks = nullptr;
 
 } // namespace
@@ -33,7 +34,7 @@ FileLock::FileLock(std::string const& path, int flags, int folder)
 
 FileLock::~FileLock()
 {
-    // Closing is not enough while a child that has just been started still has its copy.
+    // Unlock it explicitly. Closing would keep the lock while a newly started child still has a copy of the descriptor.
     if (mDescriptor)
     {
         flock(get(), LOCK_UN);

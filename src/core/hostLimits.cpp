@@ -21,7 +21,7 @@ std::string readText(std::string const& path)
     return text;
 }
 
-//! The number that `text` begins with. "max" and "-1", which mean no limit, are none.
+//! Returns the number that `text` begins with, or nothing for "max" and "-1", which mean no limit.
 std::optional<std::size_t> leadingNumber(std::string_view text)
 {
     text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));

@@ -9,8 +9,8 @@ namespace tensorhold
 
 //! A lock for sections of a few nanoseconds: one atomic exchange to take, a plain store to release.
 //!
-//! A waiter stays away for microseconds at a time, so that the holder runs many calls with the pool in its own cache,
-//! and sleeps once it is clear that the holder is in the driver.
+//! A waiter tries again only every few microseconds, so that the holder can make many calls while the pool's data stays
+//! in its CPU cache. After a long wait, which means that the holder is in a driver call, the waiter sleeps.
 class SpinLock
 {
 public:

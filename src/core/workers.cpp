@@ -36,7 +36,8 @@ std::atomic<std::size_t> gDefaultLimit{0}; //!< 0 until it is first needed.
 //! Room for the 8,192 cores that Linux can have.
 using Cores = std::array<cpu_set_t, 8>;
 
-//! The cores of the main thread and of this one, since engines often bind single threads to one core.
+//! Returns the cores that the main thread or this thread may use. This thread's alone would not do, since engines often
+//! bind a thread to one core.
 Cores processCores()
 {
     Cores ofMain{};
@@ -64,8 +65,8 @@ std::size_t findDefaultLimit()
     return std::clamp<std::size_t>(std::min(cores, readCpuQuota().value_or(cores)), 1, kMostByDefault);
 }
 
-//! A caller waits only for runs that have begun, never for a worker to come free. So busy workers can slow other
-//! callers down, but not stop them.
+//! The pool of worker threads. A caller waits only for workers that have begun its job, never for one to come free. So
+//! busy workers can slow other callers down, but not stop them.
 class Workers
 {
 public:
@@ -88,7 +89,7 @@ public:
         runOnce(job, lock);
         mSeats -= job.seats;
         std::erase(mJobs, &job);
-        // The last runs are usually about to end, and sleeping for them would take longer.
+        // Spin first: the other threads are usually about to finish, and sleeping would take longer.
         for (int spins = kSpins; spins > 0 && job.running != 0; --spins)
         {
             lock.unlock();
@@ -103,7 +104,7 @@ public:
         }
     }
 
-    //! Surplus workers end as they come free.
+    //! Limits the number of workers. Those above the limit end when they finish their current job.
     void keepAtMost(std::size_t workers)
     {
         std::scoped_lock const lock{mMutex};
@@ -121,7 +122,7 @@ private:
         std::condition_variable ended{};
     };
 
-    //! Enters with `lock` released, and leaves with it held.
+    //! Runs the job's body once. Call it with `lock` released; it returns with `lock` held.
     static void runOnce(Job& job, std::unique_lock<std::mutex>& lock)
     {
         std::exception_ptr error;
@@ -156,7 +157,8 @@ private:
     //! False where the process may have no more threads; the callers then do the work.
     bool startWorker() noexcept
     {
-        // A thread inherits its mask. Faults stay open, since a blocked one kills the process past its handlers.
+        // The worker inherits this signal mask. It blocks all but the signals of faults, since a fault whose signal is
+        // blocked kills the process without running its handler.
         sigset_t blocked;
         sigset_t previous;
         sigfillset(&blocked);
@@ -192,7 +194,7 @@ private:
             if (mCount > mMostWorkers)
             {
                 --mCount;
-                mWork.notify_all(); // The call that woke this one may have been meant for a job.
+                mWork.notify_all(); // This worker may have been woken for a job, so wake the others in its place.
                 return;
             }
             // The job with the fewest workers, so that concurrent callers share them evenly.
@@ -206,7 +208,8 @@ private:
             ++mIdle;
             if (--job.running == 0)
             {
-                job.ended.notify_one(); // Under the lock, since the job dies once its caller wakes.
+                // Notify under the lock, since the caller destroys the job as soon as it wakes.
+                job.ended.notify_one();
             }
         }
     }
@@ -214,7 +217,7 @@ private:
     std::mutex mMutex; //!< Guards all below, and the jobs.
     std::condition_variable mWork;
     std::vector<Job*> mJobs;
-    std::size_t mSeats{}; //!< The sum over mJobs.
+    std::size_t mSeats{}; //!< The sum of `seats` over mJobs.
     std::size_t mCount{};
     std::size_t mIdle{};
     std::size_t mMostWorkers{};
@@ -223,7 +226,8 @@ private:
 //! Never destroyed, so that workers may sleep through exit and static objects may use them.
 std::atomic<Workers*> gWorkers{nullptr};
 
-//! A child has none of the threads, and the lock may have been held. It may also be given other cores.
+//! Runs in a forked child, which has none of the threads and may have inherited a held lock. The child may also be
+//! given other cores.
 void forgetWorkers()
 {
     gWorkers = nullptr;

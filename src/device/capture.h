@@ -15,7 +15,7 @@ namespace tensorhold
     return stream == nullptr || stream == CU_STREAM_LEGACY;
 }
 
-//! Also true while a ruined capture waits to be ended.
+//! True while the stream is capturing, even if the capture has been invalidated and only waits to be ended.
 [[nodiscard]] inline bool isCapturing(CUstream stream)
 {
     if (isLegacyStream(stream))
@@ -44,11 +44,12 @@ private:
 class GraphLifetime
 {
 public:
-    //! One object for each capture. Null unless `stream` is in a capture that can still yield a graph, and that
-    //! no other thread is just beginning or ending. The capture is watched from then on; see openCaptures.h.
+    //! Returns the one object for the capture of `stream`, and watches that capture from then on (see openCaptures.h).
+    //! Returns null if the stream is not in a capture that can still yield a graph, or if another thread is just
+    //! beginning or ending that capture.
     [[nodiscard]] static std::shared_ptr<GraphLifetime const> of(CUstream stream);
 
-    //! How many graphs have gone so far, so that a watcher of many need look only after a change.
+    //! Counts the graphs that have gone so far. A caller with many graphs need check them only when this changes.
     [[nodiscard]] static std::uint64_t goneCount() noexcept;
 
     [[nodiscard]] bool isGone() const noexcept

@@ -33,7 +33,7 @@ struct GuardedStream
 
 using GuardedStreams = std::map<CaptureGuard const*, GuardedStream>;
 
-//! Under std::shared_mutex, busy threads could keep a guard waiting for good.
+//! This lock prefers writers. With std::shared_mutex, busy readers could keep a CaptureGuard waiting for ever.
 pthread_rwlock_t gGuardedStreamsLock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
 GuardedStreams& guardedStreams()
@@ -42,7 +42,7 @@ GuardedStreams& guardedStreams()
     return all;
 }
 
-//! Waits until no SteadyCaptures lives, and lets the caller change guardedStreams as long as it keeps the result.
+//! Waits until no SteadyCaptures exists, and returns a lock under which the caller may change guardedStreams.
 auto lockForChange()
 {
     pthread_rwlock_wrlock(&gGuardedStreamsLock);
@@ -56,8 +56,9 @@ GuardedStream describeGuarded(StreamRef stream)
     {
         return guarded;
     }
-    // Asking a capturing stream for its flags would ruin its capture. The driver itself then guards the legacy stream.
-    // A failure, as on a thread that has no context yet, is left to the guarded call to mend or report.
+    // Asking a capturing stream for its flags would invalidate its capture, and during a capture the driver itself
+    // protects the legacy stream. If this query fails, as on a thread that has no context yet, we assume the worst and
+    // leave it to the guarded call to make a context or report the error.
     CUstreamCaptureStatus status{};
     if (driver().streamIsCapturing(stream.get(), &status) != CUDA_SUCCESS)
     {

@@ -72,7 +72,7 @@ int ensureContext()
     return device;
 }
 
-// Asking for the device directly would ruin a capture.
+// cuStreamGetDevice would invalidate a capture on the stream, so this goes through the stream's context.
 int deviceOfStream(CUstream stream)
 {
     CUcontext context{};

@@ -19,7 +19,7 @@ void checkDevice(int device, std::string_view operation);
 //! Gives a thread without a context device 0's, as the CUDA runtime does, and returns the current device.
 int ensureContext();
 
-//! Does no harm to the stream's capture.
+//! Returns the stream's device, without invalidating a capture on the stream.
 [[nodiscard]] int deviceOfStream(CUstream stream);
 
 //! Makes a device's primary context current for a scope.

@@ -12,7 +12,8 @@ namespace tensorhold
 namespace
 {
 
-//! Serves one capture after another, so there are only as many as were ever open at once.
+//! A stream of ours that joins a capture to see when it ends. Watchers are reused, so there are only as many as there
+//! were ever captures open at once.
 struct Watcher
 {
     int device{};

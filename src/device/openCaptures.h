@@ -2,13 +2,14 @@
 
 #include "device/driver.h"
 
-// A foreign stream may be destroyed at any time, so it cannot be asked later whether its capture has ended. A stream of
-// our own that joins the capture, and adds nothing to it, can.
+// The user may destroy a stream at any time, so we cannot ask it later whether its capture has ended. Instead, a stream
+// of our own joins the capture without adding work to it, and we ask that one.
 
 namespace tensorhold
 {
 
-//! Joins the capture of `stream`, during a call that named it. Thread-safe.
+//! Starts to watch the capture of `stream`. Call it only within a call that the user gave this stream to, so that the
+//! stream is alive. Thread-safe.
 void watchCapture(CUstream stream);
 
 //! True while a watched capture on `device` has not ended. Thread-safe.

@@ -5,9 +5,9 @@
 namespace tensorhold
 {
 
-//! While one lives, no CaptureGuard is made or destroyed. So a guarded capture cannot begin or end on a stream that it
-//! does not forbid, and what the driver says of that stream stays true.
-//! They must not nest, and no lock may be taken under one that is held elsewhere while one is made.
+//! Holds a read lock that keeps every CaptureGuard from being made or destroyed. While it lives, no guarded capture can
+//! begin or end on a stream for which forbidsStream is false, so what the driver says of that stream stays true. Do not
+//! nest two of these. While holding one, do not take a lock that other code holds when it makes one.
 class SteadyCaptures
 {
 public:

@@ -78,7 +78,7 @@ void StreamState::close()
     }
     std::scoped_lock const lock{mMutex};
     mClosed.store(true, std::memory_order_release);
-    // Placed even if nothing waits yet: a block recorded on this stream may be freed later.
+    // Record a last fence even if nothing waits for it yet, since a block that this stream used may be freed later.
     if (!isDriverClosed() && weak_from_this().use_count() > 1)
     {
         mLastFence = Fence::afterStream(mStream, mDevice);

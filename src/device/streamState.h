@@ -13,7 +13,8 @@ namespace tensorhold
 namespace detail
 {
 
-//! What pools may know of a stream whose end is announced. It outlives the stream. Thread-safe.
+//! What pools know of a stream that tells us, through `close`, when it is about to be destroyed. The state outlives the
+//! stream. Thread-safe.
 class StreamState : public std::enable_shared_from_this<StreamState>
 {
 public:
@@ -27,13 +28,13 @@ public:
         return mDevice;
     }
 
-    //! False once closed, since a new stream may have the handle.
+    //! Whether this is the state of `stream`. It is false once closed, since a new stream may have the same handle.
     [[nodiscard]] bool is(CUstream stream, int device) const noexcept
     {
         return mStream == (stream != nullptr ? stream : CU_STREAM_LEGACY) && mDevice == device && !isClosed();
     }
 
-    //! Stands for the work queued so far. Never 0.
+    //! Returns a number that stands for the work queued so far, to give to hasSettled later. It is never 0.
     [[nodiscard]] std::uint64_t getEpoch() const noexcept
     {
         return mEpoch.load(std::memory_order_acquire);
@@ -48,13 +49,13 @@ public:
 
     void synchronize();
 
-    //! A fence behind all the work queued so far. Null while the stream is capturing, and after a close that could
-    //! place none.
+    //! Returns a fence that passes once all the work queued so far is done. Returns null while the stream is capturing,
+    //! and after a `close` that could not record a fence.
     [[nodiscard]] std::shared_ptr<Fence> fence();
 
     [[nodiscard]] bool isCapturing();
 
-    //! Asks every stream on `device` that has a state, whether or not a pool has met it.
+    //! Whether any stream on `device` that has a StreamState is capturing, even one that no pool has seen.
     [[nodiscard]] static bool isAnyCapturing(int device);
 
     //! Ends all use of the handle. Call before the stream is destroyed.

@@ -26,7 +26,7 @@ struct Checkpoint::State
     std::vector<io::InputFile> files{};
     std::vector<TensorInfo> tensors{};
     std::unordered_map<std::string_view, TensorInfo const*> byName{};
-    io::Header layout{}; //!< Without its tensors.
+    io::Header layout{}; //!< The file's header. Its tensors are kept in `tensors` instead.
 
     //! False if a save replaced the checkpoint meanwhile, so that the shards may be missing or a mix of two saves.
     [[nodiscard]] bool tryOpen();
@@ -35,7 +35,7 @@ struct Checkpoint::State
     void addFile(io::InputFile file, std::function<bool(std::string const&)> const& isListed);
 
     [[nodiscard]] TensorInfo const& at(std::string const& name) const;
-    //! With the address of its offset from fileOrigin.
+    //! Describes where `part` lies in its file. The result's address is fileOrigin() plus its offset there.
     [[nodiscard]] TensorRef locate(TensorPart const& part) const;
     [[nodiscard]] io::Read plan(LoadTarget const& target) const;
 };
@@ -284,7 +284,7 @@ void Checkpoint::loadInto(std::span<LoadTarget const> targets, StreamRef stream,
     {
         reads.push_back(mState->plan(target));
     }
-    // In the files' order, which a disk reads quickest.
+    // Read in the order of the files and of the offsets in them, which is quickest for a disk.
     std::ranges::sort(reads, {}, [](io::Read const& read) { return std::pair{read.file, read.source.data}; });
     io::runReads(reads, stream, options);
 }

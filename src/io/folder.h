@@ -27,7 +27,7 @@ public:
 
     //! `flags` are those of `fstatat`.
     [[nodiscard]] std::optional<struct stat> find(std::string const& name, int flags = AT_SYMLINK_NOFOLLOW) const;
-    //! Whether the name is known to be free.
+    //! Returns true only if the folder is known to hold nothing of that name.
     [[nodiscard]] bool lacks(std::string const& name) const;
     //! These two also succeed if there is no such file.
     bool remove(std::string const& name) const;

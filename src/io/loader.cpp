@@ -23,13 +23,13 @@ namespace tensorhold::io
 namespace
 {
 
-//! With room to align a buffer, and a direct read at both ends.
+//! A piece is smaller than a staging slot, to leave room for aligning the buffer and both ends of a direct read.
 constexpr std::size_t kPieceBytes = StagingSlot::kBytes - 4 * ReadPlan::kSector;
 constexpr std::size_t kMostUploaders = 14;
-//! The threads share these and so their slots, which leaves less to pin. With two, one's kernels run beside the other's
-//! transfers.
+//! The threads share this many streams, and so their staging slots, which keeps the pinned memory small. With two
+//! streams, the kernels of one overlap the transfers of the other.
 constexpr std::size_t kStreams = 2;
-//! One for each thread to read into, and some to be on the link.
+//! Each thread needs a slot to read into, while further slots are being copied to the GPU.
 constexpr std::size_t kSlotsPerStream = kMostUploaders / kStreams + 2;
 
 std::byte* alignToSector(void* address) noexcept
@@ -41,7 +41,7 @@ std::byte* alignToSector(void* address) noexcept
 class UploadStreams
 {
 public:
-    //! The streams wait for `start`, if there is one. `device` serves managed memory.
+    //! The streams wait for `start`, if there is one. Copies to managed memory run on `device`.
     UploadStreams(std::shared_ptr<Fence> start, int device)
         : mStart{std::move(start)}
         , mDevice{device}
@@ -73,7 +73,7 @@ public:
         return mStreams.emplace(key, std::move(stream)).first->second;
     }
 
-    //! Once no thread uses them.
+    //! Waits for the streams and destroys them. Call it once no thread uses them.
     void finish()
     {
         for (; !mStreams.empty(); mStreams.erase(mStreams.begin()))
@@ -126,9 +126,16 @@ public:
             slot.wait();
             auto const rest = read(slot.data());
             scope.queueUsing([&] { slot.announceUse(); },
-                [&] {
-                    slot.isPinned() ? queueCopy(rest, {MemoryType::kPINNED}, to, scope)
-                                    : upload(rest, {MemoryType::kCPU}, to, scope);
+                [&]
+                {
+                    if (slot.isPinned())
+                    {
+                        queueCopy(rest, {MemoryType::kPINNED}, to, scope);
+                    }
+                    else
+                    {
+                        upload(rest, {MemoryType::kCPU}, to, scope);
+                    }
                 });
         }
     }
@@ -203,7 +210,10 @@ void runReads(std::span<Read const> reads, StreamRef stream, LoadOptions const& 
         {
             fail("a load cannot be captured in a graph");
         }
-        hasPinned ? start->synchronize() : void();
+        if (hasPinned)
+        {
+            start->synchronize();
+        }
     }
 
     Progress progress{options, bytes};

@@ -6,7 +6,7 @@
 namespace tensorhold::io
 {
 
-//! One tensor to read. `source` has the address of its offset from fileOrigin.
+//! One tensor to read. The address of `source` is fileOrigin() plus the tensor's offset in its file.
 struct Read
 {
     InputFile const* file;
@@ -16,7 +16,7 @@ struct Read
     std::string const* name;
 };
 
-//! Checks all of them, and then carries them out on several threads, as Checkpoint describes.
+//! Checks all the reads, and then carries them out on several threads, as Checkpoint describes.
 void runReads(std::span<Read const> reads, StreamRef stream, LoadOptions const& options);
 
 } // namespace tensorhold::io

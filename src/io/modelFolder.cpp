@@ -23,7 +23,7 @@ std::vector<std::string> listNames(fs::path const& folder, std::error_code& erro
     std::vector<std::string> names;
     for (fs::directory_iterator next{folder, error}; !error && next != fs::directory_iterator{}; next.increment(error))
     {
-        // Hidden ones include the "._" files that macOS leaves beside each.
+        // Skip hidden files, such as the "._" file that macOS leaves beside each real one.
         if (auto name = next->path().filename().string(); !name.starts_with('.'))
         {
             names.push_back(std::move(name));
@@ -57,7 +57,7 @@ std::vector<std::string> matching(std::vector<std::string> names, char const* pa
 
 bool isShard(std::string const& name)
 {
-    // The first of one is whole.
+    // A name such as model-00001-of-00001.safetensors does not match, since that file is the whole checkpoint.
     return matches(name, "*-+([0-9])-of-*(0)@([2-9]|[1-9]+([0-9]))?([!0-9]*).safetensors");
 }
 
@@ -105,7 +105,8 @@ bool isVariant(std::string const& title, std::set<std::string> const& titles)
     return false;
 }
 
-//! The safetensors files and indexes among `names`, without the variants of others, and without the shards of any.
+//! Returns the safetensors files and indexes among `names`. It leaves out variants of other checkpoints, and shards
+//! whose checkpoint has an index or a single file.
 std::vector<std::string> listCandidates(std::vector<std::string> const& names)
 {
     auto candidates = matching(names, "*.safetensors?(?(.*).index?(.*).json)");
@@ -126,8 +127,8 @@ std::vector<std::string> listCandidates(std::vector<std::string> const& names)
         [&](std::string const& name)
         {
             auto const title = titleOf(name);
-            // A variant yields even to plain shards that lack their index, unless it is only an index, which may list
-            // them.
+            // A variant is dropped even if the plain checkpoint has only shards and no index. The exception is a
+            // variant that is only an index, since it may list those very shards.
             return isVariant(title, whole) || (withData.contains(title) && isVariant(title, withData))
                 || (isShard(name) && whole.contains(title));
         });
@@ -183,7 +184,7 @@ std::string describeParts(fs::path const& folder, std::vector<std::string> const
     fail("it has no safetensors file or index");
 }
 
-//! In the order in which Transformers looks.
+//! Chooses the folder's checkpoint, trying names in the same order as Transformers does.
 std::string chooseAmong(fs::path const& folder, std::vector<std::string> const& names)
 {
     auto const candidates = listCandidates(names);
@@ -221,7 +222,8 @@ std::string chooseIn(fs::path const& folder, fs::path const& given)
     }
 }
 
-//! For a model's folder in Hugging Face's cache. A download by commit leaves no refs/main.
+//! Chooses a snapshot in a model's folder of Hugging Face's cache. There is no refs/main if the model was downloaded by
+//! its commit.
 fs::path chooseSnapshot(fs::path const& folder)
 {
     std::string revision;

@@ -12,7 +12,7 @@ namespace tensorhold
 
 ITensor::UniquePtr loadNpy(BufferManager const& manager, std::string const& path, MemoryType memory)
 {
-    // First, so that another kind of file is judged as a .npy one.
+    // Checkpoint opens other formats too. Reading the header first gives them the error that they are not .npy files.
     io::namingFile(path, [&] { static_cast<void>(io::readNpyHeader(io::InputFile{path})); });
     return std::move(Checkpoint{path}.load(std::array{LoadRequest{{"array"}}}, manager, memory).front());
 }

@@ -62,7 +62,7 @@ OutputFile::OutputFile(Folder const& folder, std::string hiddenName, std::string
     }
     if (mode)
     {
-        fchmod(mDescriptor.get(), *mode); // Whatever the umask.
+        fchmod(mDescriptor.get(), *mode); // The umask may have removed some of these permissions.
     }
 }
 
@@ -106,7 +106,7 @@ void OutputFile::write(TensorRef const& tensor, DataType type, StreamRef stream,
         from = findPlace(plan.getSourceSpan(), tensor.memory, "saving");
         scope->synchronize();
     }
-    // The pieces follow the destination, so each is the file's next bytes.
+    // The pieces are in the destination's order, so each one holds the next bytes of the file.
     Pieces const pieces{plan, kGatheredBytes / plan.destinationUnit};
     for (std::size_t index = 0; index < pieces.size(); ++index)
     {
@@ -117,7 +117,14 @@ void OutputFile::write(TensorRef const& tensor, DataType type, StreamRef stream,
         {
             mBuffer.resize(std::max(mBuffer.size(), bytes));
             data = piece.destination = mBuffer.data();
-            from.is(MemoryType::kGPU) ? download(piece, from, *scope) : copyOnHost(piece);
+            if (from.is(MemoryType::kGPU))
+            {
+                download(piece, from, *scope);
+            }
+            else
+            {
+                copyOnHost(piece);
+            }
         }
         write({data, bytes});
         progress.add(bytes);

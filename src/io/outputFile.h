@@ -18,12 +18,13 @@ public:
     OutputFile(Folder const& folder, std::string hiddenName, std::string shownPath, std::optional<mode_t> mode);
 
     void write(std::span<std::byte const> bytes);
-    //! In row-major order, as `type`. Waits for `stream` unless the tensor is in pageable memory.
+    //! Writes the tensor in row-major order, converted to `type`. Waits for `stream` unless the tensor is in pageable
+    //! memory.
     void write(TensorRef const& tensor, DataType type, StreamRef stream, Progress& progress);
 
     //! Ends the writing, and waits for the disk.
     void close();
-    //! After `close`: gives it its name, in place of any earlier file.
+    //! Gives the file its final name, replacing any earlier file of that name. Call `close` first.
     void renameTo(std::string const& name);
 
     [[nodiscard]] std::string const& getHiddenName() const noexcept

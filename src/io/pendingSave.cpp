@@ -83,7 +83,8 @@ PendingSave::~PendingSave()
 
 void PendingSave::start()
 {
-    // The count spares a save that is alone the listing of its folder, which may hold a million arrays.
+    // If no other save has started, there is nothing to clear up. That avoids listing the folder, which may hold a
+    // million files.
     auto const earlierSaves = countSaves();
     if (earlierSaves != 0)
     {
@@ -113,7 +114,7 @@ void PendingSave::end() noexcept
     detail::logFailure(
         [this]
         {
-            // Someone has removed the folder, with all that was to be cleared away.
+            // Someone has removed the folder, so nothing is left to clear up.
             if (mFolder.lacks(mLockName) && mFolder.lacks(nameHidden(mTag, ".journal")))
             {
                 return;

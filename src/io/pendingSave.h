@@ -32,7 +32,7 @@ public:
     //! A new file, with the permissions of the earlier checkpoint. Its errors name `shownPath`.
     OutputFile& addFile(std::string shownPath);
 
-    //! The same for the hidden index, which is not among `getFiles`.
+    //! Like addFile, but makes the hidden index, which is not among `getFiles`.
     [[nodiscard]] OutputFile makeIndexFile() const;
 
     [[nodiscard]] std::string getHiddenIndexName() const
@@ -44,7 +44,7 @@ public:
     //! has no locks, so that others do not wait.
     bool takeTurn();
 
-    //! Waits for the disk. The entries are those of makeJournalEntry.
+    //! Writes the journal and waits until it is on the disk. The entries come from makeJournalEntry.
     void writeJournal(std::string const& entries);
 
     [[nodiscard]] std::list<OutputFile>& getFiles() noexcept
@@ -52,7 +52,7 @@ public:
         return mFiles;
     }
 
-    //! As it was given, for messages.
+    //! Returns the path as the caller gave it, for messages.
     [[nodiscard]] std::string const& getShownPath() const noexcept
     {
         return mShownPath;
@@ -79,8 +79,8 @@ private:
     [[nodiscard]] off_t countSaves() const;
     //! Returns whether no hidden file but the lock remains.
     bool removeKilledSaves() const;
-    //! Removes the litter in the journal, the journal and the hidden index. False if any stays, for a later save to try
-    //! again.
+    //! Removes the leftover shards that a save's journal names, then the journal and the hidden index. Returns false if
+    //! any of them stays, so that a later save tries again.
     bool settleJournal(std::string const& tag, FileLock const& journal) const;
 
     std::string mShownPath;

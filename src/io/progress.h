@@ -9,7 +9,7 @@
 namespace tensorhold::io
 {
 
-//! Counts a transfer's bytes from any thread, and tells the caller on the thread that made it.
+//! Counts a transfer's bytes from any thread. It calls the user's callback only on the thread that made this object.
 class Progress
 {
 public:
@@ -19,7 +19,7 @@ public:
     {
     }
 
-    //! Throws Cancelled, or what the callback does.
+    //! Throws Cancelled if the transfer was cancelled, and passes on whatever the callback throws.
     void add(std::size_t bytes)
     {
         auto const done = mDone += bytes;

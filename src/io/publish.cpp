@@ -10,8 +10,8 @@ namespace tensorhold::io
 namespace
 {
 
-//! No shard takes the name of a file that exists, or one that the earlier index lists: that index could else open a
-//! mix of two saves.
+//! Chooses names for new shards. It avoids files that exist and names that the earlier index lists, or that index could
+//! open a mix of two saves.
 std::vector<std::string> findFreeNames(
     PendingSave const& save, std::size_t count, std::vector<std::string> const& earlier, std::string tag)
 {

@@ -10,11 +10,11 @@ namespace tensorhold::io
 namespace
 {
 
-// A gap up to this is read and thrown away, since a further read would take longer.
+// A gap of up to this size is read and thrown away, since a separate read would take longer.
 constexpr std::int64_t kWidestCachedGap = 4 * kKiB;
 constexpr std::int64_t kWidestDirectGap = 256 * kKiB;
 
-//! With the file's strides positive and rising.
+//! Returns the same copy with the file's strides positive and in rising order.
 CopyPlan inFileOrder(CopyPlan plan) noexcept
 {
     std::span const axes{plan.axes.data(), plan.rank};

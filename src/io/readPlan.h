@@ -29,7 +29,7 @@ public:
 
     [[nodiscard]] std::size_t getBytes(std::size_t piece) const noexcept;
 
-    //! True if readInPlace can do the work.
+    //! True if readInPlace can read straight into the destination.
     [[nodiscard]] bool needsNoBuffer() const noexcept;
     void readInPlace(std::size_t piece, Descriptor const& descriptor) const;
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-// The shards of the checkpoint that is saved as `path`, a name in `folder`.
+// These functions name, list and remove the shards of the checkpoint that is saved as `path`, a name in `folder`.
 
 namespace tensorhold::io
 {
@@ -16,7 +16,8 @@ namespace tensorhold::io
 //! Eight random hexadecimal digits.
 [[nodiscard]] std::string makeTag();
 
-//! As model-00001-of-00003.safetensors, for the `index` 0. A tag that is not empty goes before the extension.
+//! Returns a name such as model-00001-of-00003.safetensors, where `index` is 0. A tag that is not empty goes before the
+//! extension.
 [[nodiscard]] std::string nameShard(
     std::filesystem::path const& path, std::size_t index, std::size_t count, std::string const& tag = {});
 
@@ -24,12 +25,15 @@ namespace tensorhold::io
 [[nodiscard]] std::optional<std::vector<std::string>> listShards(
     Folder const& folder, std::filesystem::path const& path);
 
-//! When a shard in a save's journal is litter. One rename moves an index between its real name and the save's hidden
-//! one, so no kill leaves that in doubt, whatever becomes of the real index afterwards.
+//! Says when a shard in a save's journal is litter: a leftover that a later save must remove. That depends on whether
+//! the save's hidden index exists. A single rename makes or removes it, so the answer is certain wherever the save was
+//! killed, and whatever becomes of the real index afterwards.
 enum class LitterIf : char
 {
-    kINDEX_IS_HIDDEN = 'h',    //!< The hidden index is the shard's own, not yet published or already retired.
-    kINDEX_IS_PUBLISHED = 'p', //!< The hidden index is the one that replaces the shard's.
+    //! The shard is listed by the hidden index, which is not yet published or is already retired.
+    kINDEX_IS_HIDDEN = 'h',
+    //! The shard belongs to the earlier checkpoint, which the hidden index replaces once it is published.
+    kINDEX_IS_PUBLISHED = 'p',
 };
 
 //! A journal's entry for the shard `name`, which is now called `file`. It has the size and the time of that file, so

@@ -27,7 +27,7 @@ enum Column : std::size_t
     kPOINTER,
     kSIZE,
     kSTREAM,
-    // A log may lack the rest. A replay reads none of them, so any damage to them is harmless to it.
+    // The columns from here on are optional. A replay reads none of them, so damage to them does not affect it.
     kTIME,
     kTAG,
     kRESERVED
@@ -117,13 +117,13 @@ private:
             {
                 return false;
             }
-            // The tail of a log has no header, and RMM's columns or the recorder's.
+            // The tail of a log has no header. Its columns are RMM's six or our recorder's eight.
             auto const isHandle = [&](std::size_t index) { return isWord(mCells[index].substr(0, 2), "0x"); };
             if (mCells.size() > 3
                 && (isWord(mCells[2], "allocate failure")
                     || ((isWord(mCells[2], "allocate") || isWord(mCells[2], "free")) && isHandle(3))))
             {
-                // An unquoted 1,048,576 makes eight cells too, but moves the stream.
+                // RMM's row has eight cells too if its size is an unquoted 1,048,576, but then cell 5 is no stream.
                 mLayout = mCells.size() == 8 && isHandle(5) ? Layout{delimiter, 8, {2, 3, 4, 5, 1, 6, 7}}
                                                             : Layout{delimiter, 6, {2, 3, 4, 5, 1, kAbsent, kAbsent}};
                 return true;
@@ -227,7 +227,14 @@ private:
             = isFree && row.pointer == 0 && row.bytes == 0 && layout.columns[kRESERVED] != kAbsent;
         if (!onlyMarksReserved)
         {
-            isFree ? mBuilder.free(row) : mBuilder.allocate(row);
+            if (isFree)
+            {
+                mBuilder.free(row);
+            }
+            else
+            {
+                mBuilder.allocate(row);
+            }
         }
         addToHistory(layout, line, row.stream);
     }
@@ -258,7 +265,7 @@ private:
     LineReader mLines;
     std::string mRow;
     std::vector<std::string_view> mCells; //!< Views of mRow.
-    std::string mFirstLine;               //!< The first that is not empty.
+    std::string mFirstLine;               //!< The first line that is not empty.
     std::size_t mFirstLineNumber{};
     std::optional<Layout> mLayout;
     SizeParser mSizes;

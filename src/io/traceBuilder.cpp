@@ -90,7 +90,7 @@ Trace TraceBuilder::finish() &&
     {
         mTrace.closingFrees.emplace_back(mTrace.calls[block.second]).isFree = true;
     }
-    // The hash table's order would depend on the recorded addresses.
+    // Sort them, since the hash table's order would depend on the recorded addresses.
     std::sort(mTrace.closingFrees.begin(), mTrace.closingFrees.end(),
         [](TraceCall const& left, TraceCall const& right) { return left.slot < right.slot; });
     return std::move(mTrace);

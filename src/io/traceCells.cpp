@@ -21,7 +21,8 @@ constexpr std::string_view kAdvice = "use the original log, or format the column
 
 std::string_view trimmed(std::string_view text) noexcept
 {
-    // With the byte order mark, which joined files have in the middle too, and the end-of-file mark of DOS.
+    // Besides spaces, this trims the byte order mark, which joined files have in the middle too, and the end-of-file
+    // mark of DOS.
     constexpr std::array<std::string_view, 5> kPadding{" ", "\t", kNoBreakSpace, "\xEF\xBB\xBF", "\x1A"};
     for (auto before = kNone; text.size() != before;)
     {

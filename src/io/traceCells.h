@@ -15,10 +15,10 @@ namespace tensorhold
 //! end. False if a quote is still open, so that the row goes on in the next line.
 bool splitCells(std::string_view row, char delimiter, std::vector<std::string_view>& cells);
 
-//! A cell of a row that splitCells accepts, as a name: what is in quotes keeps its spaces, and `""` there is one quote.
+//! Returns cell `index` of a row that splitCells accepts. Text in quotes keeps its spaces, and `""` there is one quote.
 [[nodiscard]] std::string readName(std::string_view row, char delimiter, std::size_t index);
 
-//! `word` is in lower case.
+//! Compares `cell` with `word`, ignoring the cell's letter case. `word` must be in lower case.
 [[nodiscard]] bool isWord(std::string_view cell, std::string_view word) noexcept;
 
 //! The start of `text`, quoted and escaped for a message.

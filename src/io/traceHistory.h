@@ -24,7 +24,8 @@ public:
         std::optional<std::string_view> reserved;
     };
 
-    //! Call it for every row, once `trace` has taken that row: what `trace` has gained tells the row's kind.
+    //! Call this for every row, after the row has been added to `trace`. The change in `trace` tells what kind of row
+    //! it is.
     void add(Row const& row, Trace const& trace);
 
     [[nodiscard]] detail::TraceHistory finish(Trace trace) &&;

@@ -32,13 +32,14 @@ void checkMemoryType(MemoryType memoryType, char const* operation)
     }
 }
 
-//! Even for an empty buffer, which would otherwise fail far from its cause, at its first resize.
+//! Throws Error if there is no GPU. An empty buffer is checked too, or it would fail far from the cause, at its first
+//! resize.
 void requireGpu(char const* operation)
 {
     checkDevice(0, operation);
 }
 
-//! Copies and fills write whole bytes.
+//! Throws Error for a view that shares its last byte with the next element, since copies and fills write whole bytes.
 void checkOwnsLastByte(IBuffer const& buffer, char const* operation)
 {
     auto const bits = common::getDTypeSizeInBits(buffer.getDataType());
@@ -60,7 +61,7 @@ struct Side
     {
         buffer.checkAccessible("BufferManager");
         auto const memory = buffer.getMemoryType();
-        // Some buffers ask the driver for their device.
+        // With one GPU the buffer is not asked for its device, since that can cost a driver call.
         auto const device = memory != MemoryType::kGPU ? -1 : common::getDeviceCount() == 1 ? 0 : buffer.getDevice();
         return {buffer.data(), {memory, device}};
     }
@@ -150,13 +151,14 @@ public:
         return mStream;
     }
 
-    //! For work without GPU memory, which runs on the host at once, or after the stream's if managed memory takes part.
+    //! Prepares a copy or fill that involves no GPU memory, and so runs on the host. If managed memory takes part, this
+    //! first waits for the stream.
     void prepareHostWork(TensorRef& first, TensorRef& second)
     {
         bool const isManaged = first.memory == MemoryType::kUVM || second.memory == MemoryType::kUVM;
         if (isManaged && isDriverInherited())
         {
-            // The driver gives a child none of it, and other memory may lie at its address by now.
+            // A forked child does not inherit managed memory, and other memory may lie at its address by now.
             failForked("BufferManager: using managed memory");
         }
         // A stream that was never made has no earlier work.

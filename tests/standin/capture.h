@@ -10,14 +10,15 @@ struct Capture
 {
     CUstreamCaptureMode mode{};
     CUgraph graph{};
-    std::vector<StreamPtr> streams{}; //!< The first began it. Empty once it has ended.
+    //! The streams in the capture, starting with the one that began it. Empty once it has ended.
+    std::vector<StreamPtr> streams{};
     std::uint64_t id = nextSerial();
     std::uint64_t thread = threadSerial();
     bool ruined{};
 
     //! Returns the node's index.
     [[nodiscard]] std::size_t add(Work work) const;
-    //! Refuses the current call with `result`.
+    //! Invalidates the capture, and fails the current driver call with `result`.
     [[noreturn]] void ruin(CUresult result);
 };
 
@@ -26,9 +27,11 @@ void joinCapture(StreamPtr const& stream, CapturePoint const& event);
 //! For a stream that is being destroyed.
 void leaveCapture(Stream const& stream);
 
-// Each of these ruins the captures that forbid the current call, and refuses it if there is one.
+// Each of these functions invalidates the captures that forbid the current driver call. If there is one, the call
+// fails.
 
-//! For what cuda.h calls "potentially unsafe", which depends on the thread's mode.
+//! Checks a call that cuda.h describes as "potentially unsafe". Which captures forbid it depends on the thread's
+//! capture mode.
 void checkUnsafeCall();
 void checkLegacyUse(Device const& device);
 void checkNoCaptureOn(Device const& device);

@@ -26,7 +26,7 @@ struct LiveObjects
     std::size_t reservations{};
     std::size_t bindings{}; //!< To multicast objects.
     std::size_t pools{};    //!< Without the default pools.
-    std::size_t graphs{};   //!< And their instances.
+    std::size_t graphs{};   //!< Graphs and their executable instances.
     std::size_t userObjects{};
 
     bool operator==(LiveObjects const&) const = default;
@@ -35,7 +35,7 @@ struct LiveObjects
 //! One thread's plan to fail a call.
 struct Fault
 {
-    std::size_t countdown{}; //!< The call that takes this to 0 fails.
+    std::size_t countdown{}; //!< Each call lowers this by one, and the call that takes it to 0 fails.
     std::string only;        //!< If not empty, other functions are not counted.
     CUresult result{};
     std::string hit; //!< The function that failed.
@@ -47,7 +47,7 @@ struct DeviceTraits
     bool virtualMemory = true;
     bool memoryPools = true;
     bool hostPointers = true; //!< False as on WSL2, where kernels reach registered memory at another address.
-    //! Sizes the device so that this much is free now.
+    //! If set, the device's memory is resized so that this many bytes are free now.
     std::optional<std::size_t> freeBytes{};
 };
 

@@ -219,7 +219,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device)
     return call([&] { out(context) = deviceAt(device).context(); });
 }
 
-//! Every device's counts as active.
+//! Reports every device's primary context as active.
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int* flags, int* isActive)
 {
     return call(

@@ -31,7 +31,7 @@ struct Settings
     Support multicast;
     Support fabric;
     Support rdma;
-    std::size_t islandSize; //!< Devices are peers in runs of this many.
+    std::size_t islandSize; //!< Each run of this many consecutive devices are peers of each other.
     bool peerAtomics;
     std::size_t capability; //!< 90 for 9.0.
     bool loadsPtx;
@@ -52,7 +52,7 @@ struct Device
     DeviceSet peers{}; //!< Those whose allocations it may use.
 
     void setTraits(std::optional<DeviceTraits> const& traits);
-    //! Refuses if the device has less free.
+    //! Counts `bytes` as used, or fails the current driver call if the device has less free.
     void takeMemory(std::size_t bytes);
 
     [[nodiscard]] std::size_t freeBytes() const noexcept
@@ -60,7 +60,7 @@ struct Device
         return totalBytes > usedBytes ? totalBytes - usedBytes : 0;
     }
 
-    //! Also true of itself.
+    //! Whether the two devices can be peers. A device has a path to itself.
     [[nodiscard]] bool hasPathTo(Device const& other) const
     {
         return ordinal / settings().islandSize == other.ordinal / settings().islandSize;

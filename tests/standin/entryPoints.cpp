@@ -26,7 +26,7 @@ void* addressAs(Signature function)
     return reinterpret_cast<void*>(function);
 }
 
-//! All that the library asks for, each followed by the later signatures of its name.
+//! Lists every function that the library asks for, each followed by its signatures in later CUDA versions.
 auto entryPoints()
 {
     return std::to_array<EntryPoint>({

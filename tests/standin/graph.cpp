@@ -67,7 +67,7 @@ auto& userObjects()
     return immortal<Handles<CUuserObject, UserObject>>();
 }
 
-//! Orders what this thread has done before the objects' destructors.
+//! Tells ThreadSanitizer that what this thread has done happens before the destructors of the graph's user objects.
 void letGo(Graph const& graph)
 {
     for (auto const& object : graph.objects)
@@ -156,7 +156,7 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream streamHandle)
                     }
                     letGo(instance->graph);
                 }};
-            // An instance runs once at a time.
+            // A launch waits for the instance's previous launch, even one on another stream.
             stream->submit(std::move(launch), instance->lastLaunch);
             instance->lastLaunch = stream->queue->end();
         });

@@ -68,7 +68,8 @@ void release(CUdeviceptr address, std::initializer_list<Kind> kinds)
     removeAllocation(region);
 }
 
-//! As pinning does. False unless the whole range is writable memory; a kernel before 5.14 cannot tell.
+//! Faults the range in, as pinning does. Returns false unless all of it is writable memory. Linux before 5.14 cannot
+//! check that.
 bool faultInForWriting(CUdeviceptr address, std::size_t bytes)
 {
     auto const offset = address % static_cast<std::size_t>(getpagesize());

@@ -29,7 +29,7 @@ struct Region
     Device* device{};
     std::shared_ptr<void> owner{}; //!< A mapping's page, or a pooled allocation's pool.
     bool isMulticast{};
-    DeviceSet readers{}; //!< Of a mapping.
+    DeviceSet readers{}; //!< For a mapping, the devices that may read it.
     DeviceSet writers{};
     bool freeIsQueued{};
     std::uint64_t createdAt = nextSerial();

@@ -12,7 +12,7 @@ enum class Use
 {
     kCOPY_FROM,
     kCOPY_TO,
-    kREAD, //!< By a kernel, as is kWRITE.
+    kREAD, //!< kREAD and kWRITE are accesses by a kernel.
     kWRITE
 };
 

@@ -35,7 +35,7 @@ std::shared_ptr<PageFile> addFile(int descriptor)
     return file;
 }
 
-//! With a position and locks of its own.
+//! Opens the same file again, so that the result has a position and locks of its own.
 int reopen(int descriptor)
 {
     auto const opened = open(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), O_RDWR | O_CLOEXEC);

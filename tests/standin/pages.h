@@ -36,7 +36,7 @@ struct PageRecord
     struct Member
     {
         bool isAdded;
-        ino_t file; //!< Of the bound page.
+        ino_t file; //!< The file that holds the bound page.
         off_t page;
         std::size_t offset; //!< In the object.
         std::size_t bytes;  //!< 0 if nothing is bound.
@@ -54,9 +54,9 @@ struct PageRecord
 //! Physical memory or a multicast object. It lives while any process has a handle or a mapping.
 struct Page
 {
-    //! A new one. With a `team`, a multicast object.
+    //! Makes a new page, or with a `team` size, a multicast object.
     Page(Device& owner, std::size_t size, bool exportable, unsigned int team = 0);
-    //! Another process's.
+    //! Imports another process's page.
     explicit Page(int descriptor);
     Page(Page const&) = delete;
     Page& operator=(Page const&) = delete;
@@ -71,12 +71,14 @@ struct Page
     std::size_t bytes{};
     unsigned int teamSize{};
     bool isExportable = true;
-    CUdeviceptr leadMapping{}; //!< The first that was made while there was no such mapping.
+    //! The address of the mapping that was made first, or 0 once that is unmapped. The next new mapping then takes its
+    //! place.
+    CUdeviceptr leadMapping{};
     bool isRdmaCapable{};
     CUmemAllocationHandleType handleTypes{}; //!< Those requested of cuMemCreate.
     bool isImported{};
     bool hasRecord{};
-    int bindings{}; //!< Those of this process that name it, as the memory or as the object.
+    int bindings{}; //!< How many of this process's multicast bindings use this page, as the memory or as the object.
     std::array<std::weak_ptr<Page>, kMostDevices> bound{};
 };
 

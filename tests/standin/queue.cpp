@@ -156,7 +156,8 @@ void Queue::runFirst()
     observe(task.get());
     if (isShutDown())
     {
-        // What the work refers to may be gone by now. It is kept, or the leak check would report what it was to free.
+        // The work is not run, since what it refers to may be gone by now. It is kept, or LeakSanitizer would report
+        // the memory that it would have freed.
         immortal<std::vector<Work>>().push_back(std::move(task->work));
     }
     else

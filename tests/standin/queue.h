@@ -28,9 +28,10 @@ struct Task;
 //! A point in time: when all these tasks are done.
 using Point = std::vector<std::shared_ptr<Task>>;
 
-//! A pass that is seen orders the tasks before the calling thread's later accesses.
+//! Whether all the tasks are done. If they are, ThreadSanitizer is told that they happened before this thread's later
+//! accesses.
 [[nodiscard]] bool hasPassed(Point const& point);
-//! Gives up the lock meanwhile.
+//! Waits until the point has passed, and gives up the lock meanwhile.
 void await(Point point);
 
 class Queue;
@@ -41,7 +42,7 @@ class QueueGroup
 public:
     QueueGroup();
 
-    //! Behind all that the queues hold now.
+    //! Returns the point at which all the work now in these queues is done.
     [[nodiscard]] Point end() const;
 
 private:
@@ -51,7 +52,8 @@ private:
     std::shared_ptr<Task> mFinished; //!< Stands for every task that is done.
 };
 
-//! Runs work in order on a thread, which comes and goes with the work and keeps the queue alive.
+//! Runs work in order on a thread. The thread starts when there is work, keeps the queue alive, and ends when it is
+//! idle.
 class Queue : public std::enable_shared_from_this<Queue>
 {
 public:

@@ -47,7 +47,7 @@ bool needsInit(std::string_view function)
     return function != "cuInit";
 }
 
-//! These concern the thread, and not the context.
+//! Whether `function` still works after a fatal fault. These do, since they concern the thread and not the context.
 bool outlastsRuin(std::string_view function)
 {
     return function == "cuCtxGetCurrent" || function == "cuCtxSetCurrent"

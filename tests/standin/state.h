@@ -47,9 +47,9 @@ void wait(std::condition_variable& condition);
 bool waitFor(std::condition_variable& condition, std::chrono::microseconds time);
 void runCallback(CUhostFn function, void* argument);
 
-//! Ends the current driver call with `result`.
+//! Fails the current driver call with `result`. The comments in this folder call that refusing.
 [[noreturn]] void refuse(CUresult result);
-//! The same, for a mistake that no correct program makes.
+//! Refuses, and records a violation: a mistake that no correct program makes, and that fails the test.
 [[noreturn]] void violate(CUresult result, std::string const& rule);
 void recordViolation(std::string const& text);
 [[nodiscard]] std::string describeRange(std::uint64_t address, std::size_t bytes);
@@ -70,7 +70,8 @@ T& out(T* pointer)
     return *pointer;
 }
 
-//! Runs `action`, and returns what it refused with. A violation is put down to `function`.
+//! Runs `action`, and returns the error that it refused with, or success. A violation is recorded under the name
+//! `function`.
 CUresult attempt(char const* function, void (*action)(void const*), void const* argument);
 CUresult enter(char const* function, void (*body)(void const*), void const* argument);
 

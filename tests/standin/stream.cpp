@@ -17,7 +17,7 @@ constexpr int kGreatestPriority = -5;
 struct DeviceStreams
 {
     QueueGroup all;
-    QueueGroup blocking; //!< Without the legacy stream.
+    QueueGroup blocking; //!< The streams that synchronise with the legacy stream, which is not among them.
     StreamPtr legacy;
     std::map<std::uint64_t, StreamPtr> perThread;
 };
@@ -26,7 +26,8 @@ struct Streams
 {
     std::array<DeviceStreams, kMostDevices> ofDevice;
     Handles<CUstream, Stream> handles;
-    std::vector<std::uint64_t> freedHandles; //!< Reused at once, to catch code that takes a handle for an identity.
+    //! These are reused at once, to catch code that assumes that a handle always means the same stream.
+    std::vector<std::uint64_t> freedHandles;
 };
 
 DeviceStreams& streamsOf(Device const& device)

@@ -34,7 +34,8 @@ struct Stream
 
     //! Queues `work`, or adds it to the stream's capture.
     void submit(Work work, Point after = {});
-    //! Behind the work queued so far, and that which the legacy stream's rules put before it.
+    //! Returns the point at which this stream's work so far is done, with any work that the legacy stream's rules put
+    //! before it.
     [[nodiscard]] Point mark();
 };
 
@@ -42,7 +43,7 @@ using StreamPtr = std::shared_ptr<Stream>;
 
 [[nodiscard]] StreamPtr streamOf(CUstream handle);
 
-//! Behind all work queued on the device.
+//! Returns the point at which all the work now queued on the device is done.
 [[nodiscard]] Point endOf(Device const& device);
 
 } // namespace tensorhold::standin

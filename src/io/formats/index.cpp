@@ -9,7 +9,8 @@ namespace tensorhold::io
 namespace
 {
 
-//! By its text alone, since in Hugging Face's cache each file is a link out of its folder.
+//! Throws Error if `name` leads out of the index's folder. Only the text is checked and links are not followed, since
+//! every file in Hugging Face's cache is a link out of its folder.
 void checkFileName(std::string const& name)
 {
     if (name.empty() || name.starts_with('/') || ('/' + name + '/').find("/../") != std::string::npos

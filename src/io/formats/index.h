@@ -20,7 +20,8 @@ inline constexpr std::string_view kIndexSuffix = ".index.json";
 //! Which file of a sharded checkpoint holds each tensor.
 struct Index
 {
-    std::vector<std::string> files; //!< Relative to the index's folder, and never out of it by their text.
+    //! Paths relative to the index's folder. Only a symbolic link can lead one out of that folder.
+    std::vector<std::string> files;
     std::unordered_map<std::string, std::size_t> fileOf;
 };
 

@@ -25,7 +25,7 @@ InputFile::InputFile(std::string path, int folder)
     {
         fail("a path cannot hold a null character");
     }
-    // Without blocking, as opening a pipe would.
+    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
     mDescriptor = Descriptor{openat(folder, mPath.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     struct stat status = {};
     if (!mDescriptor || fstat(mDescriptor.get(), &status) != 0)
@@ -42,7 +42,7 @@ InputFile::InputFile(std::string path, int folder)
 
 Descriptor InputFile::reopen(bool isDirect) const
 {
-    // Not by its path, which may have passed to another file.
+    // Reopen it through the descriptor, since its path may name another file by now.
     auto const link = formatText("/proc/self/fd/{}", mDescriptor.get());
     return Descriptor{open(link.c_str(), O_RDONLY | O_CLOEXEC | (isDirect ? O_DIRECT : 0))};
 }

@@ -25,13 +25,14 @@ public:
     //! A relative path starts at `folder`, which must stay open.
     explicit InputFile(std::string path, int folder = AT_FDCWD);
 
-    //! Another description of the same file, since threads that share one contend for it. With `isDirect` it bypasses
-    //! the page cache. Empty if it cannot be had.
+    //! Opens the same file again, since threads that share one open file contend for it. With `isDirect`, reads bypass
+    //! the page cache. The result is empty if that fails.
     [[nodiscard]] Descriptor reopen(bool isDirect) const;
 
-    //! Fills `bytes`, or at least its first `least`, through `descriptor` if that is not empty.
+    //! Reads into `bytes` from `offset`, and throws Error if fewer than `least` bytes arrive. It reads through
+    //! `descriptor`, which comes from `reopen`, unless that is empty.
     void read(std::size_t offset, std::span<std::byte> bytes, std::size_t least, Descriptor const& descriptor) const;
-    //! Up to `count` bytes.
+    //! Reads up to `count` bytes from `offset`.
     [[nodiscard]] std::string readText(std::size_t offset, std::size_t count) const;
 
     //! Whether its path now names another file, or none.
@@ -45,7 +46,7 @@ public:
         return mPath;
     }
 
-    //! When it was opened.
+    //! Returns the size that the file had when it was opened.
     [[nodiscard]] std::size_t getSize() const noexcept
     {
         return mSize;

@@ -29,7 +29,7 @@ public:
     {
     }
 
-    //! In the file, of the byte that was taken last.
+    //! Returns the offset in the file of the last byte that the parser took.
     [[nodiscard]] std::size_t getOffset() const
     {
         auto const taken = static_cast<std::size_t>(gptr() - eback());
@@ -59,7 +59,7 @@ private:
             fail("it is not valid JSON in UTF-8 at byte {}, which is null", mBegin + null);
         }
         mSkips.clear();
-        // Locals, since a store of a char would make every member be read again.
+        // The state is copied to locals, or the compiler would read every member again after each store of a char.
         auto [isInString, isEscaped, wasBlank] = mState;
         auto* const kept = mChunk.data();
         std::size_t count = 0;
@@ -87,11 +87,12 @@ private:
     };
 
     InputFile const& mFile;
-    std::size_t mBegin{}; //!< Of mChunk in the file.
+    std::size_t mBegin{}; //!< The offset of mChunk in the file.
     std::size_t mNext;
     std::size_t mEnd;
     std::string mChunk;
-    std::vector<std::size_t> mSkips; //!< For each byte that mChunk lost, how many it kept before.
+    //! For each blank that was dropped from mChunk, the number of bytes kept before it.
+    std::vector<std::size_t> mSkips;
     State mState{};
 };
 
@@ -169,7 +170,7 @@ public:
 
     bool parse_error(std::size_t /*position*/, std::string const& /*token*/, Json::exception const& error) override
     {
-        // What follows the first of these repeats the file's own bytes.
+        // Cut the parser's message at "last read", since the rest repeats the file's own bytes.
         std::string_view cause{error.what()};
         cause = cause.substr(0, cause.find("; last read"));
         cause.remove_prefix(cause.find(" - ") != std::string_view::npos ? cause.find(" - ") + 3 : 0);

@@ -1,4 +1,4 @@
-// A magic string, a version, a length, a Python dict, then the data.
+// A .npy file holds a magic string, a version, the header's length, the header as a Python dict, and then the data.
 
 #include "core/fail.h"
 #include "core/shapeText.h"
@@ -17,7 +17,7 @@ namespace
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::size_t kLargestHeader = 65535;
 
-//! The few Python literals that a header has.
+//! Parses the few kinds of Python literal that a header can hold.
 class Literal
 {
 public:
@@ -52,7 +52,7 @@ public:
 
     [[nodiscard]] std::string_view readString()
     {
-        static_cast<void>(accept("u")); // As Python 2 wrote.
+        static_cast<void>(accept("u")); // Python 2 wrote u before a Unicode string.
         auto const mark = accept("'") ? '\'' : accept("\"") ? '"' : '\0';
         auto const end = mRest.find(mark);
         if (mark == '\0' || end == std::string_view::npos)
@@ -87,7 +87,7 @@ public:
         return shape;
     }
 
-    //! Commas lie between them, and may follow the last.
+    //! Reads items that are separated by commas. A comma may follow the last one too.
     template <typename ReadItem>
     void readItems(std::string_view close, ReadItem const& readItem)
     {

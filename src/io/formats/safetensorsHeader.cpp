@@ -1,4 +1,4 @@
-// A little-endian 64-bit length, that much JSON, then the data.
+// A safetensors file holds a little-endian 64-bit length, that many bytes of JSON, and then the data.
 
 #include "core/fail.h"
 #include "core/shapeText.h"
@@ -34,7 +34,7 @@ DataType parseType(std::string_view name)
     return found->type;
 }
 
-//! One tensor's object, as its events arrive. Fields that the format does not have are passed over.
+//! Collects one tensor's JSON object from the parser's events. Unknown fields are ignored.
 struct Entry
 {
     std::optional<DataType> type;
@@ -64,7 +64,14 @@ struct Entry
         }
         else if (field == "shape")
         {
-            isItem ? appendExtent(*shape, event.count) : void(shape.emplace());
+            if (isItem)
+            {
+                appendExtent(*shape, event.count);
+            }
+            else
+            {
+                shape.emplace();
+            }
         }
         else if (!isItem)
         {
@@ -76,7 +83,7 @@ struct Entry
         }
     }
 
-    //! The offset counts from the data's start.
+    //! Returns the tensor, with an offset that counts from the start of the data.
     [[nodiscard]] StoredTensor finish(std::string const& name) const
     {
         if (!type || !shape || !range || range->size() != 2)
@@ -132,7 +139,7 @@ Header parse(InputFile const& file, std::size_t end)
                 {
                     entry.add(event);
                 }
-                else if (event.kind != Kind::kOBJECT) // At an object's end, or for a value that is none.
+                else if (event.kind != Kind::kOBJECT) // The tensor's object has ended, or its value is no object.
                 {
                     header.tensors.push_back(std::exchange(entry, {}).finish(event.path[0]));
                 }
