@@ -50,7 +50,7 @@ bool parseWhole(std::string_view text, Integer& value, int base = 10) noexcept
 
 [[noreturn]] void failSize(std::string_view cell)
 {
-    fail("the size {} is not a whole number of bytes; {}", excerpt(cell), kAdvice);
+    fail("the size {} is not a whole number of bytes such as 1048576 or 1,048,576; {}", excerpt(cell), kAdvice);
 }
 
 //! The digits of 5.25336576E+08, whose E is at `mark`.
@@ -83,11 +83,11 @@ std::string scientificDigits(std::string_view cell, std::size_t mark)
     return digits.substr(0, exponent + 1);
 }
 
-//! The digits of 1,234,567 or 12,34,567. Empty unless `text` has that form, with one separator throughout.
+//! The digits of 1,234,567. Empty unless `text` is in groups of three, with one separator throughout.
 std::string ungrouped(std::string_view text)
 {
     auto const first = text.find_first_not_of(kDigits);
-    if (first == 0 || first > 3 || text.front() == '0' || std::string_view{",. '_"}.find(text[first]) == kNone)
+    if (first == 0 || first > 3 || text.front() == '0' || std::string_view{",. '"}.find(text[first]) == kNone)
     {
         return {};
     }
@@ -96,8 +96,7 @@ std::string ungrouped(std::string_view text)
     {
         auto const group = text.substr(start, text.find(text[first], start) - start);
         start += group.size() + 1;
-        bool const isIndianPair = group.size() == 2 && text[first] == ',' && start <= text.size();
-        if (!isDigits(group) || (group.size() != 3 && !isIndianPair))
+        if (!isDigits(group) || group.size() != 3)
         {
             return {};
         }

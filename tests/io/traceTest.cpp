@@ -151,8 +151,8 @@ TEST(Trace, TakesAFreeOfNoBytesForTheWholeBlock)
 TEST(Trace, ReadsASizeWhereverItIsCertain)
 {
     for (auto const* const size : {"1048576", "001048576", "1048576.0", "1048576,00", "1048576.000", "1,048,576",
-             "1.048.576", "1 048 576", "1'048'576", "10,48,576", "1,048,576.00", "1.048.576,00", "1.048576E+06",
-             "1,048576e6", "1.04857600E+06", "1\u00A0048\u00A0576", "1\u202F048\u202F576"})
+             "1.048.576", "1 048 576", "1'048'576", "1,048,576.00", "1.048.576,00", "1.048576E+06", "1,048576e6",
+             "1.04857600E+06", "1\u00A0048\u00A0576", "1\u202F048\u202F576"})
     {
         EXPECT_EQ(readSize({size}), 1048576U) << size;
     }
@@ -168,8 +168,8 @@ TEST(Trace, GuessesNoSize)
     EXPECT_THROW_WITH(readSize({"512.000"}), Error, "line 2", "could be 512 or 512000");
     EXPECT_THROW_WITH(readSize({"18446744073709551616"}), Error, "line 2", "above the largest");
     EXPECT_THROW_WITH(readSize({"18446744073709551615", "1"}), Error, "line 3", "do not fit in 64 bits");
-    for (auto const* const size :
-        {"-4", "1.5", "0.125", "12,34", "1,024,", "1.024,048", "4 KiB", "0x100", "#####", "1.55E+01", "1E-3", "E", "."})
+    for (auto const* const size : {"-4", "1.5", "0.125", "12,34", "10,48,576", "1_048_576", "1,024,", "1.024,048",
+             "4 KiB", "0x100", "#####", "1.55E+01", "1E-3", "E", "."})
     {
         EXPECT_THROW_WITH(readSize({size}), Error, "line 2", size, "not a whole number");
     }
