@@ -30,6 +30,13 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
+# A unity build takes half the time from clean. Whoever builds the tests is editing, and is better served by compiling
+# only the files that changed.
+if(NOT DEFINED CMAKE_UNITY_BUILD AND NOT TENSORHOLD_BUILD_TESTS)
+    set(CMAKE_UNITY_BUILD ON)
+    set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+endif()
+
 include(cmake/Dependencies.cmake)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
@@ -56,8 +63,11 @@ tensorhold_add_torch_target(GLOBAL)
 if(TENSORHOLD_BUILD_CLI)
     add_subdirectory(cli)
 endif()
-if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+if(PROJECT_IS_TOP_LEVEL AND TENSORHOLD_BUILD_TESTS)
     add_subdirectory(examples)
+elseif(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+    # The target `examples` builds them.
+    add_subdirectory(examples EXCLUDE_FROM_ALL)
 endif()
 
 if(TENSORHOLD_BUILD_TESTS OR TENSORHOLD_BUILD_PYTHON)

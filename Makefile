@@ -8,20 +8,24 @@ TOOLS := scripts/with-tools.sh
 # forbid turning that off.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
-# $(call build,PRESET,GROUP OF DEPENDENCIES)
+# $(call build,PRESET,GROUP OF DEPENDENCIES,TARGETS BESIDES THE DEFAULT ONES)
 define build
 @scripts/provide.sh $(2)
 $(TOOLS) cmake --preset $(1) --log-level=WARNING
-$(TOOLS) cmake --build --preset $(1) --parallel $(JOBS)
+$(TOOLS) cmake --build --preset $(1) --parallel $(JOBS) --target all $(3)
 endef
 
-.PHONY: all run test test-gpu test-asan test-tsan test-install soak fuzz bench check-torch lint format clean help
+.PHONY: all examples run test test-gpu test-asan test-tsan test-install soak fuzz bench check-torch lint format clean help
 .NOTPARALLEL:
 
-all: ## Build the library, the command and the examples into build/release
+all: ## Build the library and the command into build/release
 	$(call build,release)
 
-run: all ## Run the quickstart and replay a trace, on the GPU if there is one (MODEL=folder loads that too)
+examples: ## Build the C++ and CUDA examples too
+	$(call build,release,,examples)
+
+run: ## Run the quickstart and replay a trace, on the GPU if there is one (MODEL=folder loads that too)
+	$(call build,release,,quickstart)
 	build/release/bin/quickstart
 	build/release/bin/tensorhold replay traces/llm-generate.csv.gz
 	$(if $(MODEL),build/release/bin/tensorhold load -- "$${MODEL/#\~/$$HOME}")

@@ -20,3 +20,12 @@ if(MPI_CXX_FOUND)
     set_target_properties(tensorhold_doctor_group PROPERTIES OUTPUT_NAME tensorhold-doctor-group)
     add_dependencies(tensorhold_cli tensorhold_doctor_group)
 endif()
+
+# Optimising these takes half of their compile time, and gains nothing that a user would notice: main.cpp only parses
+# the arguments, and the other program only calls the library and prints.
+if(NOT TENSORHOLD_BUILD_TESTS)
+    set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+    if(MPI_CXX_FOUND)
+        target_compile_options(tensorhold_doctor_group PRIVATE -O0)
+    endif()
+endif()

@@ -1,13 +1,13 @@
 // `tensorhold inspect` and `tensorhold load`.
 
 #include "commands.h"
+#include "json.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/device/device.h"
 #include "tensorhold/io/checkpoint.h"
 #include "terminal.h"
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include <chrono>
 #include <fstream>
@@ -16,13 +16,6 @@ namespace tensorhold::cli
 {
 namespace
 {
-
-using Json = nlohmann::ordered_json;
-
-std::string toText(Json const& value)
-{
-    return value.dump(-1, ' ', true, Json::error_handler_t::replace);
-}
 
 char const* typeNameOf(TensorInfo const& tensor)
 {
@@ -48,7 +41,7 @@ std::string summarise(Checkpoint const& checkpoint)
         formatByteSize(sumBytes(checkpoint)), count(checkpoint.getFiles().size(), "file"));
 }
 
-//! Not by getrusage, whose peak includes that of the process that started this one.
+//! Reads the peak from /proc, since the peak that getrusage gives includes that of the process that started this one.
 std::size_t getPeakResidentBytes()
 {
     std::ifstream status{"/proc/self/status"};
@@ -75,8 +68,8 @@ void inspect(std::string const& path, bool json)
                 {"shape", std::vector(tensor.shape.d, tensor.shape.d + tensor.shape.nbDims)}, {"bytes", tensor.bytes},
                 {"file", tensor.file}, {"offset", tensor.offset}});
         }
-        printLine(toText({{"files", files}, {"bytes", sumBytes(checkpoint)},
-            {"metadata", nlohmann::json(checkpoint.getMetadata())}, {"tensors", std::move(tensors)}}));
+        printLine(dumpJson({{"files", files}, {"bytes", sumBytes(checkpoint)}, {"metadata", checkpoint.getMetadata()},
+            {"tensors", std::move(tensors)}}));
         return;
     }
     auto text = summarise(checkpoint);
@@ -112,7 +105,7 @@ void load(LoadCommand const& command)
     auto const& name = std::ranges::find(kMemoryNames, memory, [](auto const& entry) { return entry.second; })->first;
     if (command.json)
     {
-        printLine(toText({{"path", command.path}, {"memory", name}, {"tensors", tensors.size()}, {"bytes", bytes},
+        printLine(dumpJson({{"path", command.path}, {"memory", name}, {"tensors", tensors.size()}, {"bytes", bytes},
             {"seconds", seconds}, {"gb_per_second", rate}, {"peak_host_bytes", peak},
             {"baseline_host_bytes", baseline}}));
         return;

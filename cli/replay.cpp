@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "json.h"
 #include "replayer.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/core/error.h"
@@ -6,7 +7,6 @@
 #include "terminal.h"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
@@ -63,7 +63,7 @@ Measurement measure(std::string const& path, Trace const& trace, PoolOptions con
 
 std::string toJson(std::string const& path, Trace const& trace, Measurement const& result, PageKind pages)
 {
-    nlohmann::ordered_json const object{
+    Json const object{
         {"trace", path},
         {"memory", pages == PageKind::kGPU ? "gpu" : "cpu"},
         {"calls", trace.calls.size()},
@@ -81,7 +81,7 @@ std::string toJson(std::string const& path, Trace const& trace, Measurement cons
         {"failed_allocations", trace.failedAllocations},
         {"empty_calls", trace.emptyCalls},
     };
-    return object.dump(-1, ' ', true, nlohmann::ordered_json::error_handler_t::replace);
+    return dumpJson(object);
 }
 
 std::string toText(std::string const& path, Trace const& trace, Measurement const& result)

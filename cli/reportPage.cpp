@@ -1,7 +1,8 @@
 #include "reportPage.h"
 
+#include "json.h"
+
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include <map>
 #include <tuple>
@@ -18,13 +19,13 @@ constexpr std::string_view kPlaceOfData = "{{data}}";
 static_assert(kPage.find(kPlaceOfData) != std::string_view::npos);
 
 //! The format is described in page/model.js, which reads it.
-nlohmann::json encodeEvents(detail::TraceHistory const& history)
+Json encodeEvents(detail::TraceHistory const& history)
 {
     using enum detail::TraceEvent::Kind;
     std::map<std::tuple<std::size_t, std::uint32_t, std::uint16_t>, std::int64_t> numbers;
-    nlohmann::json::array_t kinds;
-    nlohmann::json::array_t reserved;
-    nlohmann::json::array_t failures;
+    Json::array_t kinds;
+    Json::array_t reserved;
+    Json::array_t failures;
     std::vector<std::int64_t> calls;
     std::vector<std::uint64_t> steps;
     detail::TraceEvent last;
@@ -75,7 +76,7 @@ std::string makeReportPage(
 
     auto const place = kPage.find(kPlaceOfData);
     std::string page{kPage.substr(0, place)};
-    for (char const each : data.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace))
+    for (char const each : dumpJson(data))
     {
         // Only markup that starts with < can end a script element, or keep it from ending.
         if (each == '<')

@@ -18,3 +18,7 @@ if(MPI_CXX_FOUND)
     add_executable(all_reduce all_reduce/allReduce.cu)
     target_link_libraries(all_reduce PRIVATE tensorhold::tensorhold MPI::MPI_CXX)
 endif()
+
+get_directory_property(programs BUILDSYSTEM_TARGETS)
+add_custom_target(examples)
+add_dependencies(examples ${programs})

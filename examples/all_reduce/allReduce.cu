@@ -1,5 +1,6 @@
 // A sum over all ranks of a host, in one kernel. Each rank reduces its part of the tensor and writes it to all.
 //
+//     make examples
 //     mpirun -n 4 build/release/bin/all_reduce
 //
 // Without a GPU the same steps run on the host.

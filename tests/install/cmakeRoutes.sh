@@ -5,7 +5,7 @@
 configure() {
     local toolkit=()
     [[ ! -d $tools/cuda ]] || toolkit=(-DCUDAToolkit_ROOT="$tools/cuda")
-    logged cmake -S "$1" -B "$2" -DCMAKE_UNITY_BUILD=ON "${toolkit[@]}" "${@:3}"
+    logged cmake -S "$1" -B "$2" "${toolkit[@]}" "${@:3}"
 }
 
 # Builds the README's example as a project of its own, in ./build.

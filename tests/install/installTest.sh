@@ -42,8 +42,8 @@ fi
 "$cmake" -S "$consumer" -B "$scratch/subproject" -DTENSORHOLD_SOURCE="$source" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "$@"
 expect_output -std=c++20 grep '"command":.*/consumer/kernel\.cu' "$scratch/subproject/compile_commands.json"
 
-# FindMPI defines its target even where it finds nothing.
+# FindMPI defines its target even where it finds nothing. A unity build would hide the sources' names.
 "$cmake" -S "$source" -B "$scratch/withoutMpi" -DMPI_SKIP_COMPILER_WRAPPER=ON -DMPI_SKIP_GUESSING=ON \
-    -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON "$@"
+    -DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON -DCMAKE_UNITY_BUILD=OFF "$@"
 expect_output quickstart.cpp cat "$scratch/withoutMpi/compile_commands.json"
 ! grep -E 'allReduce|doctorGroup' "$scratch/withoutMpi/compile_commands.json" || fail "without MPI, its programs are built"

@@ -2,7 +2,7 @@
 # Sourced by routes.sh: the ways to install with pip. Each starts in an empty folder.
 
 # Only the wheel is optimised as a user's is. The other routes differ from it in how the sources arrive.
-quick_build=(--config-settings cmake.build-type=None --config-settings cmake.define.CMAKE_UNITY_BUILD=ON)
+quick_build=(--config-settings cmake.build-type=None)
 
 # Runs pip or build. They lie outside the virtual environment, which so needs no ensurepip.
 package_tool() {
