@@ -45,6 +45,8 @@ add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wunused-const-variable=1>)
 if(CMAKE_UNITY_BUILD)
     # GCC would take the included sources for headers.
     add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+    # GCC lets inlining grow a large file by only 40%, which would leave calls in the pool's fast path.
+    add_compile_options($<$<AND:$<COMPILE_LANG_AND_ID:CXX,GNU>,$<NOT:$<CONFIG:Debug>>>:--param=inline-unit-growth=100>)
 endif()
 if(TENSORHOLD_SANITIZE)
     set(sanitize -fsanitize=${TENSORHOLD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)

@@ -18,8 +18,8 @@ constexpr std::string_view kPage =
 constexpr std::string_view kPlaceOfData = "{{data}}";
 static_assert(kPage.find(kPlaceOfData) != std::string_view::npos);
 
-//! The format is described in page/model.js, which reads it.
-Json encodeEvents(detail::TraceHistory const& history)
+//! Adds the events to `data`. Their format is described in page/model.js, which reads them.
+void addEvents(detail::TraceHistory const& history, Json& data)
 {
     using enum detail::TraceEvent::Kind;
     std::map<std::tuple<std::size_t, std::uint32_t, std::uint16_t>, std::int64_t> numbers;
@@ -56,8 +56,13 @@ Json encodeEvents(detail::TraceHistory const& history)
         calls.push_back(call);
         last = event;
     }
-    return {{"kinds", std::move(kinds)}, {"calls", calls}, {"steps", steps}, {"reserved", std::move(reserved)},
-        {"failures", std::move(failures)}};
+    // Without this room, the object would copy these long arrays whenever it grew.
+    data.get_ref<Json::object_t&>().reserve(data.size() + 5);
+    data["kinds"] = std::move(kinds);
+    data["calls"] = calls;
+    data["steps"] = steps;
+    data["reserved"] = std::move(reserved);
+    data["failures"] = std::move(failures);
 }
 
 } // namespace
@@ -65,7 +70,7 @@ Json encodeEvents(detail::TraceHistory const& history)
 std::string makeReportPage(
     detail::TraceHistory const& history, std::string const& title, std::vector<std::string> const& notes)
 {
-    auto data = encodeEvents(history);
+    Json data;
     data["title"] = title;
     data["notes"] = notes;
     data["tags"] = history.tags;
@@ -73,6 +78,7 @@ std::string makeReportPage(
     {
         data["streams"].push_back(fmt::format("{:#x}", handle));
     }
+    addEvents(history, data);
 
     auto const place = kPage.find(kPlaceOfData);
     std::string page{kPage.substr(0, place)};
