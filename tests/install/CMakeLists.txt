@@ -15,3 +15,9 @@ endif()
 add_library(consumerSources OBJECT EXCLUDE_FROM_ALL consumer/plain.cpp consumer/compat.cpp)
 target_link_libraries(consumerSources PRIVATE tensorhold_compat)
 set_target_properties(consumerSources PROPERTIES UNITY_BUILD OFF)
+
+# What `make run` shows first. The other examples run with the tests of their topics.
+if(TARGET quickstart)
+    tensorhold_register_test(quickstartExample HOST_ONLY COMMAND quickstart)
+    tensorhold_register_test(quickstartExample COMMAND quickstart)
+endif()
