@@ -67,8 +67,6 @@ function(tensorhold_add_test name)
     tensorhold_register_test(${name} ${where} COMMAND ${name})
 endfunction()
 
-file(GLOB memory_internals CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
-    ${PROJECT_SOURCE_DIR}/src/memory/pool/rangeAllocator.cpp)
 set(copy_internals copy/convert/hostConvert.cpp)
 # Its loops are vectorised only when optimised.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/src/copy/convert/hostConvert.cpp PROPERTIES

@@ -7,7 +7,7 @@
 #include "copy/staging/stagedCopy.h"
 #include "core/fail.h"
 #include "core/shapeText.h"
-#include "memory/sleep/awakeScope.h"
+#include "memory/residency/awakeScope.h"
 
 #include <algorithm>
 

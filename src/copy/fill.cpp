@@ -4,7 +4,7 @@
 #include "copy/host/hostCopy.h"
 #include "copy/place.h"
 #include "core/fail.h"
-#include "memory/sleep/awakeScope.h"
+#include "memory/residency/awakeScope.h"
 #include "tensorhold/copy/copy.h"
 
 #include <cmath>

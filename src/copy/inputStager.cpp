@@ -3,7 +3,7 @@
 #include "copy/gpu/gpuCopy.h"
 #include "copy/staging/uncountedPinned.h"
 #include "core/fail.h"
-#include "memory/sleep/awakeScope.h"
+#include "memory/residency/awakeScope.h"
 #include "tensorhold/copy/copy.h"
 #include "tensorhold/tensor/genericBuffer.h"
 

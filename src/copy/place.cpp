@@ -2,7 +2,7 @@
 
 #include "core/fail.h"
 #include "device/driver.h"
-#include "memory/pinnedRange.h"
+#include "memory/runtime/pinnedRange.h"
 #include "tensorhold/memory/pointerInfo.h"
 
 namespace tensorhold

@@ -1,10 +1,9 @@
 #include "copy/streamScope.h"
 
 #include "core/fail.h"
-#include "memory/pool/owners.h"
-#include "memory/pool/poolCore.h"
-#include "memory/useGeneration.h"
-#include "memory/uses.h"
+#include "core/sizeMath.h"
+#include "lifetime/useLog.h"
+#include "memory/pool/access.h"
 
 namespace tensorhold
 {
@@ -17,6 +16,7 @@ struct Announcement
     StreamState const* stream;
     std::uint64_t epoch;
     std::uint64_t generation;
+    bool isLogged; //!< Even if the memory is a pool's.
 
     bool operator==(Announcement const&) const = default;
 };
@@ -42,14 +42,19 @@ StreamScope::StreamScope(StreamRef stream)
     , mDevice{deviceOf(stream)}
     , mGuard{mDevice}
     , mIsCapturing{tensorhold::isCapturing(stream.get())}
-    , mState{isLegacyStream(stream.get()) ? &detail::pool::legacyStreamState(mDevice) : detail::stateOf(stream)}
+    , mState{isLegacyStream(stream.get()) ? &legacyStreamState(mDevice) : detail::stateOf(stream)}
 {
 }
 
 void StreamScope::synchronize() const
 {
     RelaxedCapture const relaxed;
-    mState != nullptr ? mState->synchronize() : check(driver().streamSynchronize(get()), "cuStreamSynchronize");
+    if (mState != nullptr)
+    {
+        mState->synchronize();
+        return;
+    }
+    check(driver().streamSynchronize(get()), "cuStreamSynchronize");
 }
 
 void StreamScope::announceUse(void const* address, MemoryType memory) const
@@ -62,8 +67,8 @@ void StreamScope::announceUse(void const* address, MemoryType memory) const
     // Locks cost several times more just after a driver call, so repeats take none.
     constexpr int kRecentBits = 5;
     thread_local std::array<Announcement, 1 << kRecentBits> recent{};
-    Announcement const now{address, mState, mState->getEpoch(), gUseGeneration.load()};
-    if (auto& last = recent[detail::pool::hashToBits(toDevicePointer(address), kRecentBits)];
+    Announcement const now{address, mState, mState->getEpoch(), UseSet::getGeneration(), GpuUseInterest::exists()};
+    if (auto& last = recent[hashToBits(toDevicePointer(address), kRecentBits)];
         last != now && announceAnew(address, memory))
     {
         last = now;
@@ -78,18 +83,17 @@ void StreamScope::announceUse(void const* address, MemoryType memory) const
     {
         if (!mMarked)
         {
-            detail::pool::Timeline const timeline{mStream, mDevice};
+            Timeline const timeline{mStream, mDevice};
             mMarked.emplace(timeline, timeline.mark());
         }
         return *mMarked;
     };
     auto* const owner = memory == MemoryType::kGPU ? detail::pool::ownerOf(address) : nullptr;
-    auto* const core = owner != nullptr ? &detail::pool::PoolCore::of(*owner) : nullptr;
-    if (core != nullptr && !(isLazy && core->extendUse(toDevicePointer(address), *mState)))
+    if (owner != nullptr && !(isLazy && detail::pool::extendUse(*owner, toDevicePointer(address), *mState)))
     {
-        core->addUse(toDevicePointer(address), marked().first.getKey(), marked().second, false);
+        detail::pool::addUse(*owner, toAddress(address), {marked().second, marked().first.getKey()});
     }
-    if (core != nullptr && !GpuUseInterest::exists())
+    if (owner != nullptr && !GpuUseInterest::exists())
     {
         return isLazy;
     }

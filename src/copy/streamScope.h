@@ -3,7 +3,7 @@
 #include "device/capture.h"
 #include "device/context.h"
 #include "device/streamState.h"
-#include "memory/pool/timeline.h"
+#include "lifetime/timeline.h"
 #include "tensorhold/core/log.h"
 #include "tensorhold/core/memoryType.h"
 #include "tensorhold/device/cudaStream.h"
@@ -91,7 +91,7 @@ private:
     bool mIsCapturing;
     StreamState* mState; //!< Null for a foreign stream.
     //! With the end of the work that announceUse was first called for, so that a foreign stream gets one event.
-    mutable std::optional<std::pair<detail::pool::Timeline, detail::pool::Milestone>> mMarked;
+    mutable std::optional<std::pair<Timeline, Milestone>> mMarked;
 };
 
 } // namespace tensorhold

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace tensorhold
 {
@@ -14,6 +15,13 @@ namespace tensorhold
 [[nodiscard]] constexpr std::size_t subtractOrZero(std::size_t from, std::size_t amount) noexcept
 {
     return from > amount ? from - amount : 0;
+}
+
+//! Spreads `value` over the numbers of `bits` bits.
+[[nodiscard]] constexpr std::size_t hashToBits(std::uint64_t value, int bits) noexcept
+{
+    constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+    return (value * kGoldenRatio) >> (64 - bits);
 }
 
 } // namespace tensorhold

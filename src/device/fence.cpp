@@ -148,6 +148,23 @@ void Fence::synchronize()
     }
 }
 
+bool Fence::holdBackDevice() const
+{
+    DeviceGuard const guard{mDevice};
+    SteadyCaptures const steady;
+    if (steady.forbidsDevice(mDevice) || touchesCapture(CU_STREAM_LEGACY))
+    {
+        return false;
+    }
+    auto const result = driver().ctxWaitEvent(primaryContext(mDevice), mEvent);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+    {
+        return false;
+    }
+    check(result, "cuCtxWaitEvent");
+    return true;
+}
+
 void Fence::holdBack(CUstream stream) const
 {
     check(driver().streamWaitEvent(stream, mEvent, CU_EVENT_WAIT_DEFAULT), "cuStreamWaitEvent");

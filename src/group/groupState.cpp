@@ -13,9 +13,9 @@ namespace
 
 void awaitDevice(int device, Clock::time_point deadline)
 {
-    for (Use const all{pool::Milestone::ofDevice(device)}; !all.isOver();)
+    for (auto all = UseSet::ofDevice(device); !all.isOver();)
     {
-        if (all.end.waitsForWholeDevice() || Clock::now() > deadline)
+        if (all.list().front().end.waitsForWholeDevice() || Clock::now() > deadline)
         {
             fail("device {} is still busy, or is capturing a graph", device);
         }

@@ -1,7 +1,7 @@
 #include "group/hello.h"
 
 #include "device/call.h"
-#include "memory/pool/blockTable.h"
+#include "memory/runtime/sizeClass.h"
 
 #include <cstdlib>
 #include <filesystem>

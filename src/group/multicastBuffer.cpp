@@ -1,7 +1,7 @@
 #include "tensorhold/group/multicastBuffer.h"
 
 #include "group/groupState.h"
-#include "memory/tags/ledger.h"
+#include "memory/runtime/ledger.h"
 
 #include <limits>
 

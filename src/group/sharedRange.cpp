@@ -3,10 +3,10 @@
 #include "core/fail.h"
 #include "device/memoryFile.h"
 #include "group/runNow.h"
-#include "memory/peerRanges.h"
-#include "memory/pool/owners.h"
-#include "memory/useGeneration.h"
-#include "memory/uses.h"
+#include "lifetime/releases.h"
+#include "lifetime/useLog.h"
+#include "memory/pool/access.h"
+#include "memory/runtime/peerRanges.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <fcntl.h>
@@ -152,7 +152,7 @@ SharedRange::SharedRange(int device, std::size_t bytes, std::size_t alignment)
         auto const what = formatText("cuMemAddressReserve of {} bytes", bytes);
         callOn(device, what.c_str(), driver().memAddressReserve, &reserved, bytes, alignment, 0, 0);
         address = toPointer(reserved);
-        ++gUseGeneration; // These addresses may have been announced as another owner's.
+        forgetUses(address, bytes);
     }
     mRange = {static_cast<std::byte*>(address), bytes};
 }
@@ -249,19 +249,19 @@ void dropWhenIdle(std::shared_ptr<void const> owner, int device, std::span<std::
     {
         return;
     }
-    Uses uses;
+    UseSet uses;
     for (auto const range : ranges)
     {
-        std::ranges::move(takeUses(range.data(), range.size()), std::back_inserter(uses));
+        uses.add(takeUses(range.data(), range.size()));
     }
-    auto const& all = uses.emplace_back(Use{pool::Milestone::ofDevice(device)});
+    auto all = UseSet::ofDevice(device);
     bool isStuck = false;
     logFailure(
         [&]
         {
             // During a capture there is no fence, and releaseAfter puts the release off.
             auto const start = std::chrono::steady_clock::now();
-            while (timeout && !isStuck && !all.isOver() && !all.end.waitsForWholeDevice())
+            while (timeout && !isStuck && !all.isOver() && !all.list().front().end.waitsForWholeDevice())
             {
                 std::this_thread::sleep_for(std::chrono::microseconds{50});
                 isStuck = std::chrono::steady_clock::now() - start > *timeout;
@@ -276,6 +276,7 @@ void dropWhenIdle(std::shared_ptr<void const> owner, int device, std::span<std::
         leaked = new std::pair{std::move(owner), leaked.load()};
         return;
     }
+    uses.add(all);
     releaseAfter(std::move(uses), [kept = std::move(owner)] {});
 }
 

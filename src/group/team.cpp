@@ -2,7 +2,7 @@
 
 #include "core/shapeText.h"
 #include "core/sizeMath.h"
-#include "memory/pool/blockTable.h"
+#include "memory/runtime/sizeClass.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/memoryCounters.h"
 #include "tensorhold/tensor/iTensor.h"
@@ -63,15 +63,15 @@ Share::~Share()
     {
         return;
     }
-    Uses uses;
+    UseSet uses;
     if (auto const device = mArena->pages.front()->getDevice(); device >= 0)
     {
         // They stay in the log too, for the arena's own end.
         for (auto const* const peer : mPeers)
         {
-            std::ranges::move(findUses(peer, mBytes), std::back_inserter(uses));
+            uses.add(findUses(peer, mBytes));
         }
-        uses.push_back({pool::Milestone::ofDevice(device)});
+        uses.add(UseSet::ofDevice(device));
     }
     std::scoped_lock const lock{mDropped->mutex};
     mDropped->blocks.push_back({mSerial, std::move(uses)});
@@ -168,12 +168,13 @@ std::string Team::takeFinished(Clock::time_point waitUntil, bool& hasMore)
         {
             for (;; std::this_thread::sleep_for(std::chrono::microseconds{50}))
             {
-                pool::DeviceFences fences;
+                DeviceFences fences;
+                std::vector<Timeline::Key> lagging;
                 for (auto next = waiting.begin(); next != waiting.end() && !isFull();)
                 {
-                    std::erase_if(next->uses, [&](Use const& use) { return use.end.poll(fences); });
-                    serials += next->uses.empty() ? pack(next->serial) : "";
-                    next = next->uses.empty() ? waiting.erase(next) : std::next(next);
+                    bool const isOver = next->uses.isOver(fences, lagging);
+                    serials += isOver ? pack(next->serial) : "";
+                    next = isOver ? waiting.erase(next) : std::next(next);
                 }
                 if (waiting.empty() || isFull() || Clock::now() >= waitUntil)
                 {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "core/forkWatch.h"
+#include "core/rangeAllocator.h"
 #include "group/arena.h"
-#include "memory/pool/rangeAllocator.h"
-#include "memory/uses.h"
+#include "lifetime/useLog.h"
 #include "tensorhold/core/dataType.h"
 #include "tensorhold/core/shape.h"
 
@@ -27,7 +27,7 @@ struct Dropped
     struct Block
     {
         std::uint64_t serial;
-        Uses uses;
+        UseSet uses;
     };
 
     ForkWatch fork;
@@ -100,14 +100,14 @@ private:
     struct Heap
     {
         std::shared_ptr<Arena const> arena;
-        pool::RangeAllocator free{};
+        RangeAllocator free{};
         std::size_t blocks{};
     };
 
     struct Block
     {
         Heap* heap;
-        pool::Range range;
+        Range range;
         std::size_t holders; //!< The ranks that may still use it.
     };
 

@@ -2,9 +2,8 @@
 
 #include "copy/streamScope.h"
 #include "core/fail.h"
-#include "memory/pool/owners.h"
-#include "memory/pool/poolCore.h"
-#include "memory/uses.h"
+#include "lifetime/useLog.h"
+#include "memory/pool/access.h"
 
 #include <list>
 #include <mutex>
@@ -133,10 +132,14 @@ void detail::beginLoan(TensorRef const& ref, std::optional<StreamRef> consumer)
     {
         return;
     }
-    auto& core = detail::pool::PoolCore::of(*owner);
-    auto const address = toDevicePointer(ref.data);
-    consumer ? core.addUse(address, *consumer, true)
-             : core.addUse(address, {}, detail::pool::Milestone::ofDevice(owner->getDevice()), true);
+    if (auto const device = owner->getDevice(); consumer)
+    {
+        pool::addUse(*owner, toAddress(ref.data), *consumer, true);
+    }
+    else
+    {
+        pool::addUse(*owner, toAddress(ref.data), {Milestone::ofDevice(device), Timeline::Key::ofDevice(device), true});
+    }
 }
 
 void detail::endLoan(TensorRef const& ref, int device)
@@ -144,10 +147,7 @@ void detail::endLoan(TensorRef const& ref, int device)
     if (ref.memory != MemoryType::kCPU && ref.memory != MemoryType::kGPU && ref.getSize() != 0 && !isDriverClosed())
     {
         checkDevice(device, "endLoan");
-        // A key that no stream has, so that this replaces only an earlier loan to the same device.
-        detail::pool::Timeline::Key const key{
-            detail::pool::Timeline::Kind::kHOST, static_cast<std::uint64_t>(device) + 1};
-        logUse(ref.data, Use{detail::pool::Milestone::ofDevice(device), key});
+        logUse(ref.data, Use{Milestone::ofDevice(device), Timeline::Key::ofDevice(device)});
     }
 }
 
@@ -180,7 +180,7 @@ void releaseKept(bool wait)
     {
         return;
     }
-    detail::pool::DeviceFences deviceFences;
+    DeviceFences deviceFences;
     auto const isDone = [&](KeptOwner& entry)
     {
         entry.fence = entry.fence ? entry.fence : deviceFences.of(entry.device);

@@ -9,7 +9,7 @@
 #include "core/workers.h"
 #include "io/messages.h"
 #include "io/progress.h"
-#include "memory/sleep/awakeScope.h"
+#include "memory/residency/awakeScope.h"
 #include "tensorhold/core/threads.h"
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 #include "copy/place.h"
 #include "io/formats/header.h"
 #include "io/publish.h"
-#include "memory/sleep/awakeScope.h"
+#include "memory/residency/awakeScope.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/io/save.h"
 

@@ -3,7 +3,7 @@
 #include "io/messages.h"
 #include "io/publish.h"
 #include "io/shardFiles.h"
-#include "memory/sleep/awakeScope.h"
+#include "memory/residency/awakeScope.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/io/save.h"
 

@@ -3,9 +3,10 @@
 #include "core/fail.h"
 #include "core/heap.h"
 #include "device/context.h"
-#include "memory/hostPages.h"
-#include "memory/tags/ledger.h"
-#include "memory/uses.h"
+#include "lifetime/releases.h"
+#include "lifetime/useLog.h"
+#include "memory/pages/hostPages.h"
+#include "memory/runtime/ledger.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <sys/mman.h>

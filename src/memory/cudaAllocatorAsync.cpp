@@ -3,7 +3,7 @@
 #include "core/fail.h"
 #include "device/capture.h"
 #include "device/context.h"
-#include "memory/tags/ledger.h"
+#include "memory/runtime/ledger.h"
 #include "tensorhold/memory/devicePool.h"
 
 #include <mutex>

@@ -3,10 +3,11 @@
 #include "core/fail.h"
 #include "core/sizeMath.h"
 #include "device/context.h"
+#include "memory/diagnosis/recorder.h"
+#include "memory/pool/inventory.h"
 #include "memory/pool/owners.h"
-#include "memory/pool/poolCore.h"
-#include "memory/useGeneration.h"
-#include "memory/uses.h"
+#include "memory/pool/pool.h"
+#include "memory/runtime/pressure.h"
 #include "tensorhold/memory/sleep.h"
 
 #include <utility>
@@ -19,11 +20,6 @@ namespace
 
 static_assert(DevicePool::kAlignment == detail::pool::kBlockAlignment);
 
-detail::pool::Address toAddress(void const* pointer) noexcept
-{
-    return reinterpret_cast<detail::pool::Address>(pointer);
-}
-
 [[noreturn]] void failNoBlock(char const* operation, void const* address)
 {
     fail("DevicePool::{}: no live block of this pool contains {:#x}", operation, toAddress(address));
@@ -31,64 +27,37 @@ detail::pool::Address toAddress(void const* pointer) noexcept
 
 } // namespace
 
-DevicePool::Hold::Hold(Hold&& other) noexcept
-    : mPool{std::exchange(other.mPool, nullptr)}
-    , mBlock{other.mBlock}
-    , mWhat{other.mWhat}
-    , mInner{std::move(other.mInner)}
-{
-}
-
-DevicePool::Hold& DevicePool::Hold::operator=(Hold&& other) noexcept
-{
-    if (this != &other)
-    {
-        reset();
-        mPool = std::exchange(other.mPool, nullptr);
-        mBlock = other.mBlock;
-        mWhat = other.mWhat;
-        mInner = std::move(other.mInner);
-    }
-    return *this;
-}
-
-DevicePool::Hold::~Hold()
-{
-    reset();
-}
-
-void DevicePool::Hold::reset() noexcept
-{
-    mInner.reset();
-    if (auto* const core = std::exchange(mPool, nullptr))
-    {
-        detail::logFailure([&] { core->dropHold(mBlock, mWhat); });
-    }
-}
-
 DevicePool::DevicePool(PoolOptions const& options)
-    : mCore{std::make_shared<detail::pool::PoolCore>(options)}
+    : mPool{std::make_shared<detail::pool::Pool>(options)}
 {
     recording::startFromEnvironment();
     detail::pool::addPool(*this);
-    mCore->followRecorder();
+    recording::follow(*mPool);
 }
 
 DevicePool::~DevicePool()
 {
     detail::pool::removePool(*this);
-    if (mCore->isInherited())
+    if (mPool->isInherited())
     {
-        static_cast<void>(new auto{std::move(mCore)}); // Its pages are the parent's.
+        static_cast<void>(new auto{std::move(mPool)}); // Its pages are the parent's.
         return;
     }
-    ++gUseGeneration;
-    detail::logFailure([this] { mCore->stopWatching(); });
+    detail::logFailure(
+        [this]
+        {
+            if (auto* const checker = Checker::get())
+            {
+                checker->forget(mPool.get());
+            }
+            mPool->stopObserving();
+        });
 }
 
 void* DevicePool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
 {
-    return toPointer(mCore->allocate(bytes, stream, arena));
+    return toPointer(Pressure::retryIfShort(
+        shortageOn(mPool->getDevice()), [&] { return mPool->allocate(bytes, stream, arena, UsedBy::kOWN_STREAM); }));
 }
 
 void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)
@@ -102,7 +71,7 @@ void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)
     }
     try
     {
-        free(allocate(total, stream), stream);
+        free(toPointer(mPool->allocate(total, stream, ArenaId::kDEFAULT, UsedBy::kOWN_STREAM)), stream);
     }
     catch (OutOfMemory const&)
     {
@@ -112,12 +81,12 @@ void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)
 
 void DevicePool::free(void* block, StreamRef stream)
 {
-    mCore->free(toAddress(block), stream);
+    mPool->free(toAddress(block), stream, UsedBy::kOWN_STREAM);
 }
 
 void DevicePool::recordStream(void const* address, StreamRef stream)
 {
-    if (!mCore->addUse(toAddress(address), stream, true))
+    if (!detail::pool::addUse(*this, toAddress(address), stream, true))
     {
         failNoBlock("recordStream", address);
     }
@@ -125,60 +94,53 @@ void DevicePool::recordStream(void const* address, StreamRef stream)
 
 bool DevicePool::recordUse(void const* address, StreamRef stream)
 {
-    return mCore->addUse(toAddress(address), stream, false);
+    return detail::pool::addUse(*this, toAddress(address), stream, false);
 }
 
 DevicePool::Hold DevicePool::hold(void const* address, HoldOn what)
 {
-    Hold result;
-    result.mWhat = what;
-    result.mBlock = mCore->addHold(toAddress(address), what);
-    if (result.mBlock == 0)
+    auto token = std::make_shared<HoldToken>(what == HoldOn::kPAGES);
+    if (!mPool->addUse(toAddress(address), {.hold = token}))
     {
         failNoBlock("hold", address);
     }
-    result.mPool = mCore.get();
     // Afterwards, so that a sleep on another thread either sees the hold or is seen here.
     checkAwake("DevicePool::hold", address);
-    if (mCore->isSubdivided(toAddress(address)))
-    {
-        result.mInner = logHold(address);
-    }
+    Hold result;
+    result.mToken = std::move(token);
     return result;
 }
 
 ArenaId DevicePool::createArena()
 {
-    return mCore->createArena();
+    return mPool->lock("createArena").parts.freeSpace.createArena();
 }
 
 void DevicePool::destroyArena(ArenaId arena)
 {
-    mCore->destroyArena(arena);
+    mPool->destroyArena(arena);
 }
 
 void DevicePool::enablePeerAccess(int peer)
 {
-    mCore->enablePeerAccess(peer);
+    mPool->lock("enablePeerAccess").parts.pages.addPeer(peer);
 }
 
 void DevicePool::trim(std::size_t keepBytes)
 {
-    if (getDevice() >= 0)
-    {
-        releaseOverdue();
-    }
-    mCore->trim(keepBytes);
+    Pressure::makeRoom(shortageOn(getDevice()), Pressure::Stage::kFREED);
+    mPool->trim(keepBytes);
 }
 
 void DevicePool::setLimit(std::size_t bytes)
 {
-    mCore->setLimit(bytes);
+    mPool->lock("setLimit").parts.supply.setLimit(bytes);
+    mPool->trim(bytes);
 }
 
 std::size_t DevicePool::getLimit() const
 {
-    return mCore->getLimit();
+    return mPool->lock("getLimit").parts.supply.getLimit();
 }
 
 void DevicePool::setPatience(std::chrono::milliseconds patience)
@@ -187,27 +149,38 @@ void DevicePool::setPatience(std::chrono::milliseconds patience)
     {
         fail("DevicePool::setPatience: {} ms is not between 0 and an hour", patience.count());
     }
-    mCore->setPatience(patience);
+    mPool->lock("setPatience").reclaimer.setPatience(patience);
 }
 
 int DevicePool::getDevice() const noexcept
 {
-    return mCore->getDevice();
+    return mPool->getDevice();
 }
 
 PoolStats DevicePool::getStats() const
 {
-    return mCore->getStats();
+    auto const locked = mPool->lock("getStats");
+    PoolStats stats;
+    locked.parts.accounts.report(stats);
+    locked.parts.supply.report(stats);
+    locked.reclaimer.report(stats);
+    stats.heldBytes = locked.parts.held.getFreedBytes();
+    stats.pagesMoved = locked.parts.pages.countMoves();
+    return stats;
 }
 
 void DevicePool::resetPeaks()
 {
-    mCore->resetPeaks();
+    auto const locked = mPool->lock("resetPeaks");
+    locked.parts.accounts.resetPeaks();
+    locked.parts.supply.resetPeak();
 }
 
 void DevicePool::validate() const
 {
-    mCore->validate();
+    auto const locked = mPool->lock("validate");
+    detail::pool::validateParts(locked.parts);
+    locked.trimmer.validate();
 }
 
 } // namespace tensorhold

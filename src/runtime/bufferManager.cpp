@@ -5,7 +5,7 @@
 #include "core/fail.h"
 #include "core/forkWatch.h"
 #include "device/context.h"
-#include "memory/sleep/awakeScope.h"
+#include "memory/residency/awakeScope.h"
 #include "tensorhold/copy/copy.h"
 #include "tensorhold/group/multicastTensor.h"
 #include "tensorhold/memory/devicePool.h"

@@ -94,6 +94,17 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent handle)
         });
 }
 
+CUresult cuCtxWaitEvent(CUcontext context, CUevent handle)
+{
+    return call(
+        [&]
+        {
+            auto const& device = deviceOf(context);
+            checkNoCaptureOn(device);
+            holdBack(device, events().find(handle)->point);
+        });
+}
+
 CUresult cuEventQuery(CUevent event)
 {
     bool passed = false;

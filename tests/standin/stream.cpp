@@ -19,6 +19,7 @@ struct DeviceStreams
     QueueGroup all;
     QueueGroup blocking; //!< The streams that synchronise with the legacy stream, which is not among them.
     StreamPtr legacy;
+    std::vector<Point> barriers; //!< All later work waits for these.
     std::map<std::uint64_t, StreamPtr> perThread;
 };
 
@@ -109,6 +110,10 @@ void Stream::submit(Work work, Point after)
         implied = siblings.legacy->queue->end();
     }
     after.insert(after.end(), implied.begin(), implied.end());
+    for (auto const& barrier : siblings.barriers)
+    {
+        after.insert(after.end(), barrier.begin(), barrier.end());
+    }
     queue->push(std::move(work), std::move(after));
 }
 
@@ -132,6 +137,13 @@ StreamPtr streamOf(CUstream handle)
         stream = makeStream({device, CU_STREAM_DEFAULT, 0, isLegacy});
     }
     return stream;
+}
+
+void holdBack(Device const& device, Point const& point)
+{
+    auto& barriers = streamsOf(device).barriers;
+    std::erase_if(barriers, [](Point const& barrier) { return hasPassed(barrier); });
+    barriers.push_back(point);
 }
 
 Point endOf(Device const& device)

@@ -46,4 +46,7 @@ using StreamPtr = std::shared_ptr<Stream>;
 //! Returns the point at which all the work now queued on the device is done.
 [[nodiscard]] Point endOf(Device const& device);
 
+//! Makes all work that is queued on the device from now on wait for `point`.
+void holdBack(Device const& device, Point const& point);
+
 } // namespace tensorhold::standin

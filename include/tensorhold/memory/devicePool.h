@@ -16,7 +16,7 @@ namespace tensorhold
 
 namespace detail::pool
 {
-class PoolCore;
+class Pool;
 } // namespace detail::pool
 
 //! What a DevicePool's pages are made of.
@@ -79,27 +79,27 @@ class TENSORHOLD_API DevicePool
 public:
     static constexpr std::size_t kAlignment = 256;
 
-    //! Keeps a block's address and pages from reuse, even after the block is freed. Must not outlive the pool.
-    class TENSORHOLD_API Hold
+    //! Keeps a block's address and pages from reuse, even after the block is freed.
+    class Hold
     {
     public:
         Hold() = default;
-        Hold(Hold&& other) noexcept;
-        Hold& operator=(Hold&& other) noexcept;
+        Hold(Hold&&) noexcept = default;
+        Hold& operator=(Hold&&) noexcept = default;
         Hold(Hold const&) = delete;
         Hold& operator=(Hold const&) = delete;
-        ~Hold();
+        ~Hold() = default;
 
         //! Lets go. Whatever the hold stood for must be done with the block.
-        void reset() noexcept;
+        void reset() noexcept
+        {
+            mToken.reset();
+        }
 
     private:
         friend class DevicePool;
 
-        detail::pool::PoolCore* mPool{};
-        std::uintptr_t mBlock{};
-        HoldOn mWhat{};
-        std::shared_ptr<void> mInner; //!< For a block that another allocator has placed inside one of the pool's.
+        std::shared_ptr<void const> mToken;
     };
 
     //! The process's pool for `device`, made on first use and never destroyed.
@@ -170,9 +170,9 @@ public:
     void validate() const;
 
 private:
-    friend class detail::pool::PoolCore;
+    friend class detail::pool::Pool;
 
-    std::shared_ptr<detail::pool::PoolCore> mCore;
+    std::shared_ptr<detail::pool::Pool> mPool;
 };
 
 } // namespace tensorhold

@@ -1,7 +1,7 @@
 #include "copy/blocks/blockPairs.h"
 #include "copy/gpu/gpuCopy.h"
 #include "copy/gpu/scratch.h"
-#include "memory/sleep/awakeScope.h"
+#include "memory/residency/awakeScope.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>

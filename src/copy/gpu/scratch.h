@@ -1,7 +1,7 @@
 #pragma once
 
 #include "copy/streamScope.h"
-#include "memory/tags/tagTable.h"
+#include "memory/runtime/tagTable.h"
 #include "tensorhold/memory/devicePool.h"
 
 namespace tensorhold

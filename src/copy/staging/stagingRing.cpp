@@ -3,7 +3,7 @@
 #include "copy/staging/uncountedPinned.h"
 #include "core/fail.h"
 #include "core/heap.h"
-#include "memory/pinnedBudget.h"
+#include "memory/host/pinnedBudget.h"
 #include "tensorhold/memory/pinned.h"
 
 #include <algorithm>

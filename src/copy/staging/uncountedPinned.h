@@ -1,6 +1,6 @@
 #pragma once
 
-#include "memory/pinnedBlock.h"
+#include "memory/host/pinnedBlock.h"
 #include "tensorhold/core/log.h"
 
 namespace tensorhold

@@ -4,8 +4,7 @@
 #include "core/forkWatch.h"
 #include "group/share/server.h"
 #include "group/share/shareableBlocks.h"
-#include "memory/pool/owners.h"
-#include "memory/pool/poolCore.h"
+#include "memory/pool/access.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/group/share.h"
 #include "tensorhold/memory/sleep.h"
@@ -45,16 +44,16 @@ void const* describePooled(Export& offer, DevicePool& pool, std::span<std::byte 
     // The pages of a held block neither move nor go.
     auto hold = std::make_shared<DevicePool::Hold>(pool.hold(span.data()));
     auto const begin = toDevicePointer(span.data());
-    auto const pages = detail::pool::PoolCore::of(pool).listPages({begin, begin + span.size()});
+    auto const pages = detail::pool::listPages(pool, {begin, begin + span.size()});
     std::vector<PageHandle> handles;
     for (auto const& page : pages)
     {
-        offer.pageBytes.push_back(page.size);
-        handles.push_back(page.handle.value());
+        offer.pageBytes.push_back(page.addresses.size());
+        handles.push_back(page.handle);
     }
     offer.exportPage
         = [hold, handles, device](std::size_t page) { return detail::sharing::exportHandle(device, handles[page]); };
-    return toPointer(pages.front().at);
+    return toPointer(pages.front().addresses.begin);
 }
 
 //! Returns the device, or -1 for the host.
@@ -120,8 +119,8 @@ int describeExport(Export& offer, TensorRef const& tensor, ShareOptions const& o
 
 void awaitWriters(int device, std::optional<StreamRef> stream)
 {
-    auto const fence = stream ? Fence::afterStream(stream->get(), StreamScope{*stream}.getDevice())
-                              : detail::pool::DeviceFences{}.of(device);
+    auto const fence
+        = stream ? Fence::afterStream(stream->get(), StreamScope{*stream}.getDevice()) : DeviceFences{}.of(device);
     if (!fence)
     {
         fail("shareTensor: must wait for the tensor, but a graph is being captured");

@@ -3,8 +3,8 @@
 #include "core/fail.h"
 #include "core/forkSafeMutex.h"
 #include "core/sizeMath.h"
-#include "memory/pool/blockTable.h"
-#include "memory/tags/ledger.h"
+#include "memory/runtime/ledger.h"
+#include "memory/runtime/sizeClass.h"
 #include "tensorhold/group/shareable.h"
 
 #include <map>

@@ -4,6 +4,8 @@
 #include "core/sizeMath.h"
 #include "device/context.h"
 #include "interop/framework/gpuState.h"
+#include "memory/runtime/pressure.h"
+#include "memory/runtime/tagTable.h"
 #include "tensorhold/interop/handover.h"
 
 #include <algorithm>
@@ -17,7 +19,7 @@ namespace
 //! A program need not tell the framework that a block is read on another stream, if it makes the block's own stream
 //! wait before that reuses it. So nothing else may have a freed block until the whole device has finished the work
 //! before.
-constexpr auto kUsedBy = pool::UsedBy::kANY_STREAM;
+constexpr auto kUsedBy = UsedBy::kANY_STREAM;
 
 //! A program may make external streams without end. Those beyond this many share the first stream's arena.
 constexpr std::size_t kMostStreamArenas = 128;
@@ -129,7 +131,7 @@ ArenaId GpuAllocator::State::chooseArena(Device& device, Block const& request)
     {
         return found->second;
     }
-    if (arenas.size() == kMostStreamArenas || !pool::PoolCore::of(device.pool).canMap())
+    if (arenas.size() == kMostStreamArenas || !pool::canMap(device.pool))
     {
         return ArenaId::kDEFAULT;
     }
@@ -158,18 +160,17 @@ Block GpuAllocator::State::tryAllocate(Lock& guard, Device& device, Block const&
     auto const ref = streams.of(stream);
     auto const arena = chooseArena(device, request);
     Address address{};
-    std::unique_ptr<pool::Timeline const> timeline;
+    std::unique_ptr<Timeline const> timeline;
     {
         Unlocked const unlocked{guard};
-        auto& core = pool::PoolCore::of(device.pool);
         if (Streams::isLasting(ref))
         {
-            address = core.allocate(request.size, ref, arena, kUsedBy);
+            address = pool::allocateForFramework(device.pool, request.size, ref, arena);
         }
         else
         {
-            timeline = std::make_unique<pool::Timeline>(ref, device.index, kUsedBy);
-            address = core.allocate(request.size, *timeline, arena);
+            timeline = std::make_unique<Timeline>(ref, device.index, kUsedBy);
+            address = pool::allocateForFramework(device.pool, request.size, *timeline, arena);
         }
     }
     auto& record = add(device, nullptr, {address, address + request.size}, request);
@@ -234,6 +235,7 @@ void GpuAllocator::State::relieve(Lock& guard, Device& device)
 {
     {
         Unlocked const unlocked{guard};
+        Pressure::makeRoom(shortageOn(device.index));
         releaseKept(true);
     }
     awaitPending(guard, device);
@@ -279,19 +281,18 @@ Block GpuAllocator::free(void* address)
     auto const timeline = std::move(record.timeline);
     auto const ref = state.streams.of(block.stream);
     guard.unlock();
-    auto& core = pool::PoolCore::of(device.pool);
     // A stream that may be gone must not be named to the driver. The current one is alive.
     if (!timeline || (state.currentStream(device.index).handle == ref.get() && !isSurelyNotCapturing(ref.get())))
     {
-        core.free(toAddress(address), ref, kUsedBy);
+        pool::freeForFramework(device.pool, toAddress(address), ref);
     }
-    else if (timeline->is(pool::Timeline::Kind::kCAPTURE))
+    else if (timeline->is(Timeline::Kind::kCAPTURE))
     {
         State::freeAfterDevice(device, toAddress(address));
     }
     else
     {
-        core.free(toAddress(address), *timeline);
+        pool::freeForFramework(device.pool, toAddress(address), *timeline);
     }
     return block;
 }
@@ -324,11 +325,11 @@ bool GpuAllocator::recordStream(void const* address, Stream stream)
     }
     // A capturing stream gives no fence, so the block waits for the end of the capture. It need not wait for that of
     // the graph, since the graphs of one pool run one after another.
-    pool::Timeline const timeline{ref, stream.device};
+    Timeline const timeline{ref, stream.device};
     auto end = timeline.markLater();
     // Not the timeline's own key, which a capture shares with the uses that last as long as its graph.
-    pool::Timeline::Key const key{pool::Timeline::Kind::kKNOWN,
-        reinterpret_cast<std::uint64_t>(end.getUnfencedStream()), static_cast<std::uint64_t>(stream.device) + 1};
+    Timeline::Key const key{Timeline::Kind::kKNOWN, reinterpret_cast<std::uint64_t>(end.getUnfencedStream()),
+        static_cast<std::uint64_t>(stream.device) + 1};
     logUse(address, Use{std::move(end), key, true});
     return true;
 }

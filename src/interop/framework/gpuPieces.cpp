@@ -4,6 +4,7 @@
 #include "core/sizeMath.h"
 #include "device/context.h"
 #include "interop/framework/gpuState.h"
+#include "memory/runtime/tagTable.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/interop/handover.h"
 
@@ -13,8 +14,6 @@ namespace tensorhold::detail::framework
 {
 namespace
 {
-
-using pool::PoolCore;
 
 constexpr std::size_t kPieceUnit = 2 * kMiB;
 
@@ -53,7 +52,7 @@ void GpuAllocator::State::grow(Lock& guard, Device& device, PrivatePool& pool, s
 void GpuAllocator::State::growFromPool(Lock& guard, Device& device, PrivatePool& pool, std::size_t size, Stream stream)
 {
     auto const sizeClass = pool::classOf(size);
-    bool const isIsolated = pool.isUnsplit || !PoolCore::of(device.pool).canMap();
+    bool const isIsolated = pool.isUnsplit || !pool::canMap(device.pool);
     auto arena = ArenaId::kDEFAULT;
     PrivatePool::Tip tip;
     if (sizeClass == pool::kLARGE && !isIsolated)
@@ -88,7 +87,7 @@ void GpuAllocator::State::growFromPool(Lock& guard, Device& device, PrivatePool&
             piece = takeIdle(device.pool, *device.quiet, roundUp(size, kPieceUnit), arena);
         }
     }
-    PoolCore::of(device.pool).setSubdivided(piece.begin, true);
+    pool::setSubdivided(device.pool, piece.begin, true);
     pool.addPiece(piece, stream, sizeClass, isIsolated);
 }
 
@@ -134,7 +133,7 @@ void GpuAllocator::State::growFromSource(
 
 void GpuAllocator::State::freeAfterDevice(Device& device, Address block)
 {
-    PoolCore::of(device.pool).addUse(block, {}, pool::Milestone::ofDevice(device.index), true);
+    pool::addUse(device.pool, block, {Milestone::ofDevice(device.index), Timeline::Key::ofDevice(device.index), true});
     device.pool.free(toPointer(block));
 }
 
@@ -156,7 +155,7 @@ std::size_t GpuAllocator::State::releaseUnused(Lock& guard, Device& device, Pool
     sample(device);
     std::size_t returnedBytes = 0;
     std::vector<std::pair<std::shared_ptr<SegmentSource>, PrivatePool::Released>> segments;
-    pool::DeviceFences deviceFences;
+    DeviceFences deviceFences;
     std::shared_ptr<Fence> idle;
     for (auto next = device.privatePools.begin(); next != device.privatePools.end();)
     {
@@ -171,7 +170,7 @@ std::size_t GpuAllocator::State::releaseUnused(Lock& guard, Device& device, Pool
         {
             for (auto const& piece : pool.removeFreePieces())
             {
-                PoolCore::of(device.pool).setSubdivided(piece.addresses.begin, false);
+                pool::setSubdivided(device.pool, piece.addresses.begin, false);
                 logFailure([&] { freeAfterDevice(device, piece.addresses.begin); });
                 returnedBytes += piece.addresses.size();
             }

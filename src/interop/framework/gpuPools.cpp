@@ -2,7 +2,6 @@
 
 #include "core/fail.h"
 #include "interop/framework/gpuState.h"
-#include "memory/pool/owners.h"
 
 #include <algorithm>
 #include <set>
@@ -23,20 +22,11 @@ PrivatePool& GpuAllocator::State::poolAt(int device, PoolId pool, char const* op
 
 void GpuAllocator::State::awaitPending(Lock& guard, Device& device)
 {
-    pool::DeviceFences deviceFences;
-    pool::Fences fences;
-    for (auto const& [id, pool] : device.privatePools)
+    DeviceFences deviceFences;
+    Fences fences;
+    for (auto& [id, pool] : device.privatePools)
     {
-        for (auto const& pending : pool.getPending())
-        {
-            for (auto const& use : pending.uses)
-            {
-                if (auto fence = use.end.fence(deviceFences))
-                {
-                    fences.push_back(std::move(fence));
-                }
-            }
-        }
+        std::ranges::copy(pool.listFences(deviceFences), std::back_inserter(fences));
     }
     {
         Unlocked const unlocked{guard};
@@ -119,7 +109,7 @@ void GpuAllocator::beginRoute(Stream current, PoolId pool, Filter filter)
     }
     auto& target = mState->poolAt(current.device, pool, "beginRoute");
     auto& device = mState->deviceAt(current.device);
-    logFailure([&] { pool::PoolCore::of(device.pool).fenceFreedMemory(); });
+    logFailure([&] { pool::fenceFreedMemory(device.pool); });
     device.routes.push_back({&target, std::move(filter), std::this_thread::get_id(), std::move(watched)});
 }
 
@@ -127,7 +117,7 @@ void GpuAllocator::beforeSynchronize(int device)
 {
     if (pool::hasProcessPool(device) && !isInherited())
     {
-        logFailure([&] { pool::PoolCore::of(DevicePool::forDevice(device)).fenceFreedMemory(); });
+        logFailure([&] { pool::fenceFreedMemory(DevicePool::forDevice(device)); });
     }
 }
 

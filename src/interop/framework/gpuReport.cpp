@@ -2,7 +2,6 @@
 
 #include "device/context.h"
 #include "interop/framework/gpuState.h"
-#include "memory/pool/owners.h"
 
 #include <algorithm>
 
@@ -56,7 +55,7 @@ Part partOf(Block const& block)
 
 void GpuAllocator::State::sample(Device& device)
 {
-    auto census = pool::PoolCore::of(device.pool).takeCensus();
+    auto census = pool::takeCensus(device.pool);
     for (auto const& [id, pool] : device.privatePools)
     {
         for (auto const& pending : pool.getPending())
@@ -176,7 +175,7 @@ void GpuAllocator::State::listOrdinary(Device const& device, std::vector<Segment
     };
     auto const first = segments.size();
     bool hasStream = false;
-    for (auto const& extent : pool::PoolCore::of(device.pool).listExtents())
+    for (auto const& extent : pool::listExtents(device.pool))
     {
         auto const range = extent.addresses;
         bool const isLive = extent.liveBytes != 0;

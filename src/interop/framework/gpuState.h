@@ -2,7 +2,7 @@
 
 #include "interop/framework/privatePool.h"
 #include "interop/framework/streams.h"
-#include "memory/pool/poolCore.h"
+#include "memory/pool/access.h"
 
 #include <mutex>
 #include <thread>
@@ -10,11 +10,6 @@
 
 namespace tensorhold::detail::framework
 {
-
-[[nodiscard]] inline Address toAddress(void const* pointer) noexcept
-{
-    return reinterpret_cast<Address>(pointer);
-}
 
 [[nodiscard]] inline Range rangeOf(Block const& block) noexcept
 {
@@ -70,7 +65,7 @@ struct GpuAllocator::State
         Device* device{};
         PrivatePool* pool{}; //!< Null for ordinary memory.
         //! That of a stream that is not lasting, and so may be gone when the block is freed.
-        std::unique_ptr<pool::Timeline const> timeline{};
+        std::unique_ptr<Timeline const> timeline{};
     };
 
     using Records = std::unordered_map<void const*, Record>;

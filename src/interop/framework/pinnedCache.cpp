@@ -3,10 +3,10 @@
 #include "core/fail.h"
 #include "core/sizeMath.h"
 #include "interop/framework/streams.h"
-#include "memory/pinnedBlock.h"
-#include "memory/pinnedBudget.h"
-#include "memory/pool/blockTable.h"
-#include "memory/uses.h"
+#include "lifetime/useLog.h"
+#include "memory/host/pinnedBlock.h"
+#include "memory/host/pinnedBudget.h"
+#include "memory/runtime/sizeClass.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/interop/handover.h"
 #include "tensorhold/memory/memoryPool.h"
@@ -195,8 +195,7 @@ void PinnedCache::free(void* block)
     for (auto const stream : record.streams)
     {
         auto& target = Streams::stateOf(stream);
-        Use const use{pool::Milestone::ofStream(target.shared_from_this(), target.getEpoch()),
-            {pool::Timeline::Kind::kKNOWN, reinterpret_cast<std::uint64_t>(&target)}};
+        Use use{Milestone::ofStream(target.shared_from_this(), target.getEpoch()), Timeline::Key::of(target)};
         // Now, so that the event does not land behind later work.
         logFailure(
             [&]
@@ -227,10 +226,10 @@ bool PinnedCache::recordStream(void const* address, Stream stream)
         return false;
     }
     auto const ref = state.streams.of(stream);
-    pool::Timeline const timeline{ref, stream.device};
+    Timeline const timeline{ref, stream.device};
     auto const isSame
         = [ref](StreamRef other) { return other.get() == ref.get() && other.getDevice() == ref.getDevice(); };
-    if (!timeline.is(pool::Timeline::Kind::kKNOWN))
+    if (!timeline.is(Timeline::Kind::kKNOWN))
     {
         logUse(block, {timeline.mark(), timeline.getKey()});
     }

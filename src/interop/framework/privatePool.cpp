@@ -57,7 +57,7 @@ void PrivatePool::give(Range block)
     auto& heap = heapAt(block.begin);
     auto uses = takeUses(toPointer(block.begin), block.size());
     // Only the heap's stream gets the block again, and its work runs in order.
-    std::erase_if(uses,
+    uses.eraseIf(
         [&heap](Use const& use)
         {
             auto const* const stream = use.end.getUnfencedStream();
@@ -68,21 +68,26 @@ void PrivatePool::give(Range block)
         heap.free.give(block);
         return;
     }
-    for (auto const& use : mPending.emplace_back(Pending{block, std::move(uses)}).uses)
+    auto& pending = mPending.emplace_back(Pending{block, std::move(uses)});
+    pending.uses.close();
+    logFailure([&] { pending.uses.placeFences(); });
+}
+
+Fences PrivatePool::listFences(DeviceFences& deviceFences)
+{
+    Fences fences;
+    for (auto& pending : mPending)
     {
-        if (use.untilFreed)
-        {
-            use.end.extend();
-        }
-        logFailure([&] { use.end.place(); });
+        pending.uses.listFences(deviceFences, fences);
     }
+    return fences;
 }
 
 void PrivatePool::forgetGraphs()
 {
     for (auto& pending : mPending)
     {
-        std::erase_if(pending.uses, [](Use const& use) { return use.end.waitsForGraph(); });
+        pending.uses.eraseIf([](Use const& use) { return use.end.waitsForGraph(); });
     }
 }
 
@@ -91,8 +96,8 @@ void PrivatePool::collect()
     for (std::size_t index = 0; index < mPending.size();)
     {
         auto& pending = mPending[index];
-        std::ranges::for_each(pending.uses, [](Use const& use) { use.end.place(); });
-        if (areOver(pending.uses))
+        pending.uses.placeFences();
+        if (pending.uses.isOver())
         {
             heapAt(pending.block.begin).free.give(pending.block);
             std::swap(pending, mPending.back());

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "memory/pool/blockTable.h"
-#include "memory/pool/rangeAllocator.h"
-#include "memory/uses.h"
+#include "core/rangeAllocator.h"
+#include "lifetime/useLog.h"
+#include "memory/runtime/sizeClass.h"
 #include "tensorhold/interop/framework/gpuAllocator.h"
 
 #include <list>
@@ -10,9 +10,6 @@
 
 namespace tensorhold::detail::framework
 {
-
-using pool::Address;
-using pool::Range;
 
 //! Places blocks in pieces of memory that it is given, and never moves a page. Not thread-safe.
 //!
@@ -26,7 +23,7 @@ public:
         Stream stream;
         pool::SizeClass sizeClass{};
         bool isIsolated{};
-        pool::RangeAllocator free{};
+        RangeAllocator free{};
         Address tip{}; //!< The end of the latest piece.
         std::size_t pieces{};
     };
@@ -41,7 +38,7 @@ public:
     struct Pending
     {
         Range block;
-        Uses uses;
+        UseSet uses;
     };
 
     //! What the pool has at the end of a heap that can grow.
@@ -66,6 +63,7 @@ public:
 
     //! Frees the pending blocks whose uses are over.
     void collect();
+    [[nodiscard]] Fences listFences(DeviceFences& deviceFences);
     //! Stops the pending blocks from waiting for graphs.
     void forgetGraphs();
 

@@ -2,7 +2,7 @@
 
 #include "core/fail.h"
 #include "core/forkWatch.h"
-#include "memory/pool/timeline.h"
+#include "lifetime/timeline.h"
 
 #include <atomic>
 
@@ -33,7 +33,7 @@ StreamRef Streams::of(Stream stream)
 
 StreamState& Streams::stateOf(StreamRef stream)
 {
-    return detail::stateOf(stream) != nullptr ? *detail::stateOf(stream) : pool::legacyStreamState(stream.getDevice());
+    return detail::stateOf(stream) != nullptr ? *detail::stateOf(stream) : legacyStreamState(stream.getDevice());
 }
 
 void watchForks()

@@ -1,11 +1,13 @@
-#include "memory/diagnosis/checker.h"
+#include "memory/runtime/checker.h"
 
 #include "core/fail.h"
 #include "core/forkWatch.h"
 #include "core/sizeMath.h"
+#include "lifetime/deviceFences.h"
+#include "memory/diagnosis/exitReport.h"
 #include "memory/diagnosis/paint.h"
-#include "memory/pool/blockTable.h"
-#include "memory/pool/timeline.h"
+#include "memory/runtime/pressure.h"
+#include "memory/runtime/sizeClass.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/diagnosis.h"
 
@@ -19,7 +21,6 @@ namespace tensorhold
 namespace
 {
 
-using checking::Guarded;
 using checking::Paint;
 
 constexpr std::byte kGuardByte{0xFD};
@@ -30,45 +31,156 @@ constexpr std::size_t kQuarantineBytes = 256 * kMiB;
 constexpr std::size_t kQuarantineBlocks = 4096;
 constexpr std::size_t kFaultsKept = 10;
 
-std::size_t extentOf(Guarded const& block) noexcept
+std::size_t extentOf(GuardedBlock const& block) noexcept
 {
-    return roundUp(block.bytes + checking::kGuardBytes, detail::pool::kBlockAlignment);
+    return roundUp(block.bytes + Checker::kGuardBytes, detail::pool::kBlockAlignment);
 }
 
-Paint guardOf(Guarded const& block) noexcept
+Paint guardOf(GuardedBlock const& block) noexcept
 {
     return {{static_cast<std::byte*>(block.address) + block.bytes, extentOf(block) - block.bytes}, block.device,
         kGuardByte};
 }
 
-Paint poisonOf(Guarded const& block) noexcept
+Paint poisonOf(GuardedBlock const& block) noexcept
 {
     return {{static_cast<std::byte*>(block.address), extentOf(block)}, block.device, kPoisonByte};
 }
 
-struct Checker
+//! A forked child leaves everything alone, since the blocks and perhaps the lock are the parent's.
+//! Invariant: a block is either live with its guard written, or quarantined and poisoned.
+class PaintChecker final : public Checker
 {
+public:
+    PaintChecker()
+    {
+        checking::scheduleExitReport();
+        Pressure::add(Pressure::Stage::kFREED,
+            [this](Shortage const& shortage)
+            {
+                bool const isOnGpu = shortage.memory == MemoryType::kGPU;
+                return releaseIf([isOnGpu](GuardedBlock const& block) { return (block.device >= 0) == isOnGpu; });
+            });
+    }
+
+    void guard(GuardedBlock const& block, CUstream stream) override
+    {
+        if (mFork.isInherited())
+        {
+            return;
+        }
+        if (block.device >= 0)
+        {
+            // Again, since the guards can be read only while the driver is open.
+            std::call_once(mIsScheduledAfterDriver, checking::scheduleExitReport);
+        }
+        guardOf(block).queue(stream);
+        std::scoped_lock const lock{mMutex};
+        mLive.insert_or_assign(block.address, Live{block, ++mLastSerial});
+    }
+
+    std::optional<GuardedBlock> takeGuarded(void const* address) override
+    {
+        if (mFork.isInherited())
+        {
+            return std::nullopt;
+        }
+        std::scoped_lock const lock{mMutex};
+        auto const entry = mLive.extract(address);
+        return entry ? std::optional{entry.mapped().block} : std::nullopt;
+    }
+
+    void quarantine(GuardedBlock const& block, std::shared_ptr<void> hold) override
+    {
+        std::scoped_lock const lock{mMutex};
+        inspect(block, false);
+        poisonOf(block).apply();
+        mQuarantine.push_back({block, std::move(hold)});
+        mQuarantinedBytes += block.bytes;
+        while (mQuarantine.size() > (mQuarantinedBytes > kQuarantineBytes ? 1 : kQuarantineBlocks))
+        {
+            release(mQuarantine.begin());
+        }
+    }
+
+    void drain(void const* pool) override
+    {
+        releaseIf([pool](GuardedBlock const& block) { return block.pool == pool; });
+    }
+
+    void forget(void const* pool) override
+    {
+        drain(pool);
+        if (!mFork.isInherited())
+        {
+            std::scoped_lock const lock{mMutex};
+            std::erase_if(mLive, [pool](auto const& entry) { return entry.second.block.pool == pool; });
+        }
+    }
+
+    void checkGuardsOf(TagId tag) override
+    {
+        forGpuBlocksOf(tag, [this](GuardedBlock const& block) { inspect(block, false); });
+    }
+
+    void renewGuardsOf(TagId tag) override
+    {
+        forGpuBlocksOf(tag, [](GuardedBlock const& block) { guardOf(block).apply(); });
+    }
+
+    std::size_t withoutGuard(void const* address, std::size_t bytes) override
+    {
+        std::scoped_lock const lock{mMutex};
+        auto const found = mLive.find(address);
+        return found != mLive.end() ? found->second.block.bytes : bytes;
+    }
+
+    [[nodiscard]] bool isInherited() const noexcept
+    {
+        return mFork.isInherited();
+    }
+
+    void checkAll()
+    {
+        std::unique_lock lock{mMutex};
+        // The guards of blocks that are allocated during the wait may not be written yet.
+        auto const lastSerial = mLastSerial;
+        lock.unlock();
+        awaitAllDevices("checkMemory");
+        lock.lock();
+        for (auto const& [address, entry] : mLive)
+        {
+            if (entry.serial <= lastSerial && !(entry.block.device >= 0 && tagOf(entry.block.tag).isAsleep))
+            {
+                inspect(entry.block, false);
+            }
+        }
+        for (auto const& entry : mQuarantine)
+        {
+            inspect(entry.block, true);
+        }
+        if (auto const count = std::exchange(mFaultCount, 0); count != 0)
+        {
+            fail("checkMemory: {} {} damaged:{}", count, count == 1 ? "block was" : "blocks were",
+                std::exchange(mFaults, {}));
+        }
+    }
+
+private:
     struct Live
     {
-        Guarded block;
+        GuardedBlock block;
         std::uint64_t serial{};
     };
 
-    struct Freed
+    struct Quarantined
     {
-        Guarded block;
-        std::function<void()> release;
+        GuardedBlock block;
+        std::shared_ptr<void> hold;
     };
 
-    //! Null in a forked child, where the blocks and perhaps the lock are the parent's.
-    static Checker* get()
-    {
-        static auto& checker = *new Checker;
-        return checker.fork.isInherited() ? nullptr : &checker;
-    }
-
     //! Each fault is reported once, since the paint is restored.
-    void inspect(Guarded const& block, bool isFreed)
+    void inspect(GuardedBlock const& block, bool isFreed)
     {
         auto const paint = isFreed ? poisonOf(block) : guardOf(block);
         auto const offset = block.device >= 0 && isDriverClosed() ? std::nullopt : paint.findChange();
@@ -80,67 +192,63 @@ struct Checker
             isFreed ? "use after free" : "overrun", isFreed ? *offset : block.bytes + *offset, describeTag(block.tag),
             block.bytes, block.address);
         logMessage(LogLevel::kERROR, text);
-        if (++faultCount <= kFaultsKept)
+        if (++mFaultCount <= kFaultsKept)
         {
-            faults += "\n  " + text;
+            mFaults += "\n  " + text;
         }
         paint.apply();
     }
 
-    //! Unlocks `guard`, since a release takes its pool's lock.
-    template <typename Predicate>
-    bool releaseIf(std::unique_lock<std::mutex>& guard, Predicate const& isDue, bool stopsAtFirst)
+    std::list<Quarantined>::iterator release(std::list<Quarantined>::iterator entry)
     {
-        std::list<Freed> due;
-        for (auto next = freed.begin(); next != freed.end();)
-        {
-            if (auto const entry = next++; isDue(*entry))
-            {
-                freedBytes -= entry->block.bytes;
-                due.splice(due.end(), freed, entry);
-                detail::logFailure([&] { inspect(entry->block, true); });
-            }
-            else if (stopsAtFirst)
-            {
-                break;
-            }
-        }
-        guard.unlock();
-        for (auto const& entry : due)
-        {
-            detail::logFailure(entry.release);
-        }
-        return !due.empty();
+        detail::logFailure([&] { inspect(entry->block, true); });
+        mQuarantinedBytes -= entry->block.bytes;
+        return mQuarantine.erase(entry);
     }
 
-    template <typename Visit>
-    static void forGpuBlocksOf(TagId tag, Visit const& visit)
+    //! Returns whether it released any.
+    bool releaseIf(std::function<bool(GuardedBlock const&)> const& isDue)
     {
-        if (auto* const checker = get())
+        if (mFork.isInherited())
         {
-            std::scoped_lock const guard{checker->mutex};
-            for (auto const& [address, entry] : checker->live)
+            return false;
+        }
+        std::scoped_lock const lock{mMutex};
+        auto const before = mQuarantine.size();
+        for (auto next = mQuarantine.begin(); next != mQuarantine.end();)
+        {
+            next = isDue(next->block) ? release(next) : std::next(next);
+        }
+        return mQuarantine.size() != before;
+    }
+
+    void forGpuBlocksOf(TagId tag, std::function<void(GuardedBlock const&)> const& visit)
+    {
+        std::scoped_lock const lock{mMutex};
+        for (auto const& [address, entry] : mLive)
+        {
+            if (entry.block.tag == tag && entry.block.device >= 0)
             {
-                entry.block.tag == tag&& entry.block.device >= 0 ? visit(*checker, entry.block) : void();
+                visit(entry.block);
             }
         }
     }
 
-    ForkWatch fork;
-    std::mutex mutex; //!< Guards all below.
-    std::map<void const*, Live> live;
-    std::uint64_t guarded{};
-    std::list<Freed> freed; //!< Oldest first.
-    std::size_t freedBytes{};
-    std::size_t faultCount{};
-    std::string faults;
+    ForkWatch mFork;
+    std::once_flag mIsScheduledAfterDriver;
+    std::mutex mMutex; //!< Guards all below.
+    std::map<void const*, Live> mLive;
+    std::uint64_t mLastSerial{};
+    std::list<Quarantined> mQuarantine; //!< Oldest first.
+    std::size_t mQuarantinedBytes{};
+    std::size_t mFaultCount{};
+    std::string mFaults;
 };
 
-} // namespace
-
-bool checking::isOn()
+//! Never destroyed, so that static buffers can be freed at exit.
+PaintChecker* findPaintChecker()
 {
-    static bool const on = []
+    static auto* const checker = []
     {
         char const* const variable = std::getenv("TENSORHOLD_DEBUG");
         std::string_view const text = variable != nullptr ? variable : "";
@@ -148,131 +256,26 @@ bool checking::isOn()
         {
             fail("TENSORHOLD_DEBUG is 1, 0 or empty, not {:?}", text);
         }
-        return text == "1" && (scheduleExitReport(), true);
+        return text == "1" ? new PaintChecker : nullptr;
     }();
-    return on;
+    return checker;
 }
 
-void checking::guard(Guarded const& block, CUstream stream)
-{
-    auto* const checker = Checker::get();
-    if (checker == nullptr)
-    {
-        return;
-    }
-    if (block.device >= 0)
-    {
-        // Again, since the guards can be read only while the driver is open.
-        [[maybe_unused]] static bool const isScheduled = (scheduleExitReport(), true);
-    }
-    guardOf(block).queue(stream);
-    std::scoped_lock const guard{checker->mutex};
-    checker->live.insert_or_assign(block.address, Checker::Live{block, ++checker->guarded});
-}
+} // namespace
 
-std::optional<Guarded> checking::takeGuarded(void const* address)
+Checker* Checker::get()
 {
-    auto* const checker = Checker::get();
-    if (checker == nullptr)
-    {
-        return std::nullopt;
-    }
-    std::scoped_lock const guard{checker->mutex};
-    auto const entry = checker->live.extract(address);
-    return entry ? std::optional{entry.mapped().block} : std::nullopt;
-}
-
-void checking::quarantine(Guarded const& block, std::function<void()> release)
-{
-    auto& checker = *Checker::get();
-    std::unique_lock guard{checker.mutex};
-    try
-    {
-        checker.inspect(block, false);
-        poisonOf(block).apply();
-    }
-    catch (...)
-    {
-        guard.unlock();
-        release();
-        throw;
-    }
-    checker.freed.push_back({block, std::move(release)});
-    checker.freedBytes += block.bytes;
-    auto const isTooMuch = [&](Checker::Freed const& /*oldest*/)
-    { return checker.freed.size() > (checker.freedBytes > kQuarantineBytes ? 1 : kQuarantineBlocks); };
-    checker.releaseIf(guard, isTooMuch, true);
-}
-
-bool checking::drain(void const* pool)
-{
-    auto* const checker = Checker::get();
-    if (checker == nullptr)
-    {
-        return false;
-    }
-    std::unique_lock guard{checker->mutex};
-    return checker->releaseIf(
-        guard, [pool](Checker::Freed const& entry) { return entry.block.pool == pool; }, false);
-}
-
-void checking::forget(void const* pool)
-{
-    drain(pool);
-    if (auto* const checker = Checker::get())
-    {
-        std::scoped_lock const guard{checker->mutex};
-        std::erase_if(checker->live, [pool](auto const& entry) { return entry.second.block.pool == pool; });
-    }
-}
-
-void checking::checkGuardsOf(TagId tag)
-{
-    Checker::forGpuBlocksOf(tag, [](Checker& checker, Guarded const& block) { checker.inspect(block, false); });
-}
-
-void checking::renewGuardsOf(TagId tag)
-{
-    Checker::forGpuBlocksOf(tag, [](Checker& /*checker*/, Guarded const& block) { guardOf(block).apply(); });
-}
-
-std::size_t checking::withoutGuard(void const* address, std::size_t bytes)
-{
-    auto& checker = *Checker::get();
-    std::scoped_lock const guard{checker.mutex};
-    auto const found = checker.live.find(address);
-    return found != checker.live.end() ? found->second.block.bytes : bytes;
+    return findPaintChecker();
 }
 
 void checkMemory()
 {
-    auto* const checker = Checker::get();
-    if (!checking::isOn() || checker == nullptr)
+    auto* const checker = findPaintChecker();
+    if (checker == nullptr || checker->isInherited())
     {
         fail("checkMemory: the checking mode is off; start the process with TENSORHOLD_DEBUG=1");
     }
-    std::unique_lock guard{checker->mutex};
-    // A later guard may not be written yet.
-    auto const lastGuarded = checker->guarded;
-    guard.unlock();
-    detail::pool::awaitAllDevices("checkMemory");
-    guard.lock();
-    for (auto const& [address, entry] : checker->live)
-    {
-        if (entry.serial <= lastGuarded && !(entry.block.device >= 0 && tagOf(entry.block.tag).isAsleep))
-        {
-            checker->inspect(entry.block, false);
-        }
-    }
-    for (auto const& entry : checker->freed)
-    {
-        checker->inspect(entry.block, true);
-    }
-    if (auto const count = std::exchange(checker->faultCount, 0); count != 0)
-    {
-        fail("checkMemory: {} {} damaged:{}", count, count == 1 ? "block was" : "blocks were",
-            std::exchange(checker->faults, {}));
-    }
+    checker->checkAll();
 }
 
 } // namespace tensorhold

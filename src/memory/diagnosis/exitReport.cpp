@@ -1,11 +1,13 @@
 // What the checking mode says when the process ends.
 
+#include "memory/diagnosis/exitReport.h"
+
 #include "core/fail.h"
 #include "core/forkWatch.h"
-#include "memory/diagnosis/checker.h"
+#include "memory/pool/inventory.h"
 #include "memory/pool/owners.h"
-#include "memory/pool/poolCore.h"
-#include "memory/tags/ledger.h"
+#include "memory/pool/pool.h"
+#include "memory/runtime/ledger.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/diagnosis.h"
 
@@ -28,14 +30,15 @@ ForkWatch const& reportingProcess()
 std::vector<LiveBlock> listAllLiveBlocks()
 {
     auto blocks = listLedger();
-    for (auto const& core : detail::pool::listPools())
+    for (auto const& pool : detail::pool::listPools())
     {
-        auto const device = core->getDevice();
-        for (auto const block : core->listLiveBlocks())
+        auto const device = pool->getDevice();
+        auto const all = detail::pool::listLive(pool->lock("reportAtExit").parts);
+        for (auto const& live : all)
         {
-            auto const* const address = toPointer(block.begin);
-            blocks.push_back({address, checking::withoutGuard(address, block.bytes),
-                device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device, block.tag});
+            auto const* const address = toPointer(live.addresses.begin);
+            auto const bytes = live.isBlock ? Checker::get()->withoutGuard(address, live.bytes) : live.addresses.size();
+            blocks.push_back({address, bytes, device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device, live.tag});
         }
     }
     return blocks;
@@ -85,7 +88,7 @@ void detail::reportAtExit() noexcept
     detail::logFailure(
         []
         {
-            if (checking::isOn() && !reportingProcess().isInherited() && !isDone.exchange(true))
+            if (Checker::get() != nullptr && !reportingProcess().isInherited() && !isDone.exchange(true))
             {
                 detail::logFailure(checkMemory);
                 logLiveBlocks();

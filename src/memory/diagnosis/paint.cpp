@@ -1,6 +1,6 @@
 #include "memory/diagnosis/paint.h"
 
-#include "memory/ownStream.h"
+#include "memory/runtime/ownStream.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>

@@ -5,7 +5,6 @@
 #include "core/fileLock.h"
 #include "core/forkWatch.h"
 #include "memory/pool/owners.h"
-#include "memory/pool/poolCore.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/diagnosis.h"
 
@@ -24,6 +23,8 @@ namespace tensorhold
 {
 namespace
 {
+
+using detail::pool::PoolEvent;
 
 //! Whether a spreadsheet may find a formula in `name`: at its start, or after a semicolon, which ends a cell in many
 //! countries' settings. Blanks and quotes may be dropped from before the formula's sign.
@@ -85,21 +86,22 @@ public:
         throwIfIncomplete();
     }
 
-    void add(recording::Row const& row, bool isUrgent)
+    //! `reservedChange` is that of the row's pool, since its last row.
+    void add(PoolEvent const& row, std::ptrdiff_t reservedChange, bool isUrgent)
     {
-        constexpr std::array kActions{"allocate", "free", "allocate failure"};
+        constexpr std::array kActions{"allocate", "free", "allocate failure", "free"};
         constexpr std::size_t kBufferBytes = 64 * kKiB;
         auto const now = std::chrono::system_clock::now();
         std::chrono::hh_mm_ss const time{
             std::chrono::floor<std::chrono::microseconds>(now - std::chrono::floor<std::chrono::days>(now))};
         thread_local auto const thread = gettid();
-        mReserved += row.reservedChange;
+        mReserved += reservedChange;
         // A name may have apostrophes of its own, so a leading zero in the pointer tells the reader of added ones.
         auto const& tag = tagOf(row.tag).name;
         bool const isGuarded = couldHoldFormula(tag);
         mRows += formatText("{},{:02}:{:02}:{:02}.{:06},{},0x{}{:x},{},{},{},{}\n", thread, time.hours().count(),
             time.minutes().count(), time.seconds().count(), time.subseconds().count(),
-            kActions[static_cast<std::size_t>(row.action)], isGuarded ? "0" : "", row.address, row.bytes, row.stream,
+            kActions[static_cast<std::size_t>(row.kind)], isGuarded ? "0" : "", row.address, row.bytes, row.stream,
             toCsvCell(isGuarded ? addApostrophes(tag) : tag), mReserved);
         if (isUrgent || mRows.size() >= kBufferBytes)
         {
@@ -196,34 +198,61 @@ struct Recorder
             }
         }
     }
-
-    //! Pools that are made meanwhile read isOn once they are listed.
-    void turn(bool on)
-    {
-        isOn = on;
-        for (auto const& core : detail::pool::listPools())
-        {
-            core->followRecorder();
-        }
-    }
 };
+
+//! Writes one pool's events to the log. A failure is logged, and ends the log.
+class PoolRecorder final : public detail::pool::PoolObserver
+{
+public:
+    void notify(PoolEvent const& event, std::size_t reservedBytes) noexcept override
+    {
+        using enum PoolEvent::Kind;
+        if (event.kind == kFAILURE ? event.bytes == mFailedBytes
+                                   : event.kind == kPAGES && reservedBytes == mReservedBytes)
+        {
+            return;
+        }
+        if (event.kind == kFAILURE || event.kind == kALLOCATE)
+        {
+            mFailedBytes = event.kind == kFAILURE ? event.bytes : 0;
+        }
+        auto const change = static_cast<std::ptrdiff_t>(reservedBytes - std::exchange(mReservedBytes, reservedBytes));
+        detail::logFailure(
+            [&]
+            {
+                auto& recorder = Recorder::get();
+                std::scoped_lock const guard{recorder.mutex};
+                recorder.file.value().add(event, change, recorder.isExiting || event.kind == kFAILURE);
+            });
+    }
+
+private:
+    std::size_t mReservedBytes{}; //!< In the last row.
+    std::size_t mFailedBytes{};   //!< Of the last failure, until the next success. A retry gets no row of its own.
+};
+
+//! Under the recorder's `control`.
+void setRecording(bool isOn)
+{
+    Recorder::get().isOn = isOn;
+    for (auto const& pool : detail::pool::listPools())
+    {
+        pool->setObserver(isOn ? std::make_unique<PoolRecorder>() : nullptr);
+    }
+}
 
 } // namespace
 
-void recording::write(Row const& row) noexcept
+void recording::follow(detail::pool::Pool& pool)
 {
-    detail::logFailure(
-        [&]
+    if (auto& recorder = Recorder::get(); !recorder.fork.isInherited())
+    {
+        std::scoped_lock const controlling{recorder.control};
+        if (recorder.isOn)
         {
-            auto& recorder = Recorder::get();
-            std::scoped_lock const guard{recorder.mutex};
-            recorder.file.value().add(row, recorder.isExiting || row.action == Action::kFAILURE);
-        });
-}
-
-bool recording::isOn() noexcept
-{
-    return Recorder::get().isOn && !Recorder::get().fork.isInherited();
+            pool.setObserver(std::make_unique<PoolRecorder>());
+        }
+    }
 }
 
 void recording::startFromEnvironment()
@@ -231,7 +260,7 @@ void recording::startFromEnvironment()
     [[maybe_unused]] static bool const isDone = []
     {
         char const* const path = std::getenv("TENSORHOLD_TRACE");
-        if (path != nullptr && *path != '\0' && !isOn() && !Recorder::get().fork.isInherited())
+        if (path != nullptr && *path != '\0' && !Recorder::get().isOn && !Recorder::get().fork.isInherited())
         {
             startTrace(path);
         }
@@ -258,7 +287,7 @@ std::string startTrace(std::string const& path)
     std::unique_lock guard{recorder.mutex};
     auto used = recorder.file.emplace(path).getPath();
     guard.unlock();
-    recorder.turn(true);
+    setRecording(true);
     return used;
 }
 
@@ -270,7 +299,7 @@ void stopTrace()
         return;
     }
     std::scoped_lock const controlling{recorder.control};
-    recorder.turn(false);
+    setRecording(false);
     std::scoped_lock const guard{recorder.mutex};
     if (auto file = std::exchange(recorder.file, std::nullopt))
     {

@@ -1,335 +1,238 @@
 #include "memory/pool/heldBlocks.h"
 
-#include "memory/useGeneration.h"
-
 #include <algorithm>
-#include <set>
 #include <utility>
 
 namespace tensorhold::detail::pool
 {
+namespace
+{
 
 using Kind = Timeline::Kind;
 
-void HeldBlocks::addUse(Address block, Timeline::Key timeline, Milestone end, bool untilFreed)
+bool lacksDeviceFence(UseSet const& uses)
 {
-    Use use{timeline, std::move(end), untilFreed};
-    auto& uses = mRecords[block].uses;
-    auto const earlier = std::ranges::find(uses, use.timeline, &Use::timeline);
-    if (earlier != uses.end())
-    {
-        if (!earlier->untilFreed && (untilFreed || use.end.covers(earlier->end)))
-        {
-            *earlier = std::move(use);
-        }
-        return;
-    }
-    // A long-lived block may meet any number of short-lived streams and graphs.
-    constexpr std::size_t kPruneEvery = 32;
-    if (uses.size() % kPruneEvery == kPruneEvery - 1)
-    {
-        uses = pruned(uses);
-    }
-    uses.push_back(std::move(use));
+    return std::ranges::any_of(uses.list(), [](Use const& use) { return use.end.waitsForWholeDevice(); });
 }
 
-std::vector<HeldBlocks::Use> HeldBlocks::pruned(std::vector<Use> const& uses)
+} // namespace
+
+void HeldBlocks::addUse(Address live, Use use)
 {
-    ++gUseGeneration;
-    DeviceFences none{DeviceFences::For::kNOTHING};
-    std::vector<Use> kept;
-    std::set<int> wholeDevices;
-    for (auto const& use : uses)
-    {
-        if (use.end.waitsForWholeDevice())
-        {
-            wholeDevices.insert(use.end.getDevice());
-        }
-        // A copy is polled, since the use's own fence must not be placed before the block is freed.
-        else if ((use.untilFreed && use.end.mayGetMoreWork()) || !Milestone{use.end}.poll(none))
-        {
-            kept.push_back(use);
-        }
-    }
-    for (auto const device : wholeDevices)
-    {
-        kept.push_back({{}, Milestone::ofDevice(device), true});
-    }
-    return kept;
+    mLive[live].uses.add(std::move(use));
 }
 
-bool HeldBlocks::extendUse(Address block, StreamState const& stream)
+bool HeldBlocks::extendUse(Address live, StreamState const& stream)
 {
-    for (auto& use : mRecords[block].uses)
-    {
-        if (use.end.getUnfencedStream() == &stream)
-        {
-            use.end.extend();
-            return true;
-        }
-    }
-    return false;
+    auto const found = mLive.find(live);
+    return found != mLive.end() && found->second.uses.extend(stream);
 }
 
 void HeldBlocks::addOrigin(Address block, Timeline const& timeline)
 {
-    mRecords[block].origin = timeline.getGraph();
+    mLive[block].origin = timeline.getGraph();
 }
 
-void HeldBlocks::addHold(Address block, HoldOn what)
+UseSet const* HeldBlocks::findUses(Address live) const
 {
-    auto& record = mRecords[block];
-    ++record.holds;
-    record.holdsOnPages += what == HoldOn::kPAGES ? 1 : 0;
+    auto const found = mLive.find(live);
+    return found != mLive.end() ? &found->second.uses : nullptr;
 }
 
-void HeldBlocks::dropHold(Address block, HoldOn what)
+UseSet HeldBlocks::findFreedUses(Address address) const
 {
-    auto& record = mRecords.at(block);
-    record.holdsOnPages -= what == HoldOn::kPAGES ? 1 : 0;
-    if (--record.holds == 0 && !record.freed.empty())
-    {
-        enqueue(block, record);
-    }
+    UseSet uses;
+    mFreed.forEach(
+        [&](auto const& entry)
+        {
+            if (entry.item.addresses.begin == address)
+            {
+                uses = entry.uses;
+            }
+        });
+    return uses;
+}
+
+void HeldBlocks::dropUses(Address live)
+{
+    mLive.erase(live);
 }
 
 bool HeldBlocks::dismissIfOnlyUsedBy(Address block, Timeline const& timeline)
 {
-    auto const found = mRecords.find(block);
-    if (found == mRecords.end())
+    auto const found = mLive.find(block);
+    if (found == mLive.end())
     {
         return !timeline.is(Kind::kCAPTURE);
     }
     // A capture may reuse only what it allocated: each launch expects to find the contents of older blocks.
-    auto const& record = found->second;
-    bool const sameGraph
-        = timeline.is(Kind::kCAPTURE) ? record.origin && record.origin == timeline.getGraph() : !record.origin;
-    if (record.holds != 0 || !sameGraph
-        || std::ranges::any_of(record.uses, [&](Use const& use) { return use.timeline != timeline.getKey(); }))
+    auto const& [uses, origin] = found->second;
+    bool const hasSameGraph = timeline.is(Kind::kCAPTURE) ? origin && origin == timeline.getGraph() : !origin;
+    auto const isOthers = [&](Use const& use) { return use.timeline != timeline.getKey() && !use.end.wasReached(); };
+    if (!hasSameGraph || uses.hasHold() || std::ranges::any_of(uses.list(), isOthers))
     {
         return false;
     }
-    mRecords.erase(found);
+    mLive.erase(found);
     return true;
 }
 
-HeldBlocks::Record& HeldBlocks::markFreed(Range block, Use last)
+UseSet HeldBlocks::takeUses(Address block)
 {
-    auto& record = mRecords[block.begin];
-    record.uses.push_back(std::move(last));
-    if (record.origin)
+    auto entry = mLive.extract(block);
+    if (entry.empty())
     {
-        record.uses.push_back({{}, Milestone::ofGraph(record.origin)});
+        return {};
     }
-    for (auto& use : record.uses)
+    auto& [uses, origin] = entry.mapped();
+    if (origin)
     {
-        if (use.untilFreed)
-        {
-            use.end.extend();
-        }
+        uses.add({Milestone::ofGraph(origin)});
     }
-    record.freed = block;
-    mFreedBytes += block.size();
-    if (record.holds == 0)
-    {
-        enqueue(block.begin, record);
-    }
-    return record;
+    return std::move(uses);
+}
+
+UseSet& HeldBlocks::retire(Freed freed, UseSet uses)
+{
+    auto& entry = mFreed.add(std::move(freed), std::move(uses));
+    mFreedBytes += entry.item.addresses.size();
+    return entry.uses;
 }
 
 void HeldBlocks::setAside(Range block, Timeline const& timeline)
 {
+    auto const key = timeline.getKey();
+    auto uses = takeUses(block.begin);
     if (timeline.is(Kind::kCAPTURE))
     {
-        mRecords[block.begin].uses.push_back({timeline.getKey(), timeline.mark()});
+        uses.add({timeline.mark(), key});
     }
     bool const goesHome = timeline.spansDevice() && !timeline.is(Kind::kCAPTURE);
     // For a capture, this stands for what the stream ran before it.
-    auto& record = markFreed(block, {timeline.getKey(), timeline.markLater(), true, goesHome});
-    if (goesHome)
+    uses.add({timeline.markLater(), key, true, goesHome});
+    auto& kept = retire({block, goesHome ? std::optional{timeline} : std::nullopt}, std::move(uses));
+    if (timeline.is(Kind::kFOREIGN) && !goesHome)
     {
-        record.home = timeline;
+        // The stream is known to be alive during this call, so an event on it can replace the whole device's.
+        Use precise{timeline.mark(), key};
+        kept.eraseIf([key](Use const& use) { return use.timeline == key; });
+        kept.add(std::move(precise));
     }
-    for (auto& use : record.uses)
-    {
-        if (timeline.is(Kind::kFOREIGN) && !goesHome && use.timeline == timeline.getKey())
-        {
-            use.end = timeline.mark();
-        }
-        use.end.place();
-    }
+    kept.placeFences();
 }
 
 void HeldBlocks::setAside(Range block, int device)
 {
-    markFreed(block, {{}, Milestone::ofDevice(device)});
+    auto uses = takeUses(block.begin);
+    uses.add(UseSet::ofDevice(device));
+    retire({block}, std::move(uses));
 }
 
-void HeldBlocks::setAsideTail(Address block, Range tail, int device)
+void HeldBlocks::setAsidePages(Range pages, UseSet uses)
 {
-    if (auto const whole = mRecords.find(block); whole != mRecords.end())
+    mMayHaveUnfencedPages |= lacksDeviceFence(retire({pages, std::nullopt, true}, std::move(uses)));
+}
+
+Fences HeldBlocks::fencePages(DeviceFences& deviceFences, Range except)
+{
+    Fences fences;
+    if (std::exchange(mMayHaveUnfencedPages, false))
     {
-        auto uses = whole->second.uses;
-        mRecords[tail.begin].uses = std::move(uses);
+        mFreed.forEachWaiting(
+            [&](auto& entry)
+            {
+                if (entry.item.isOfReservation && lacksDeviceFence(entry.uses)
+                    && !except.contains(entry.item.addresses))
+                {
+                    entry.uses.listFences(deviceFences, fences);
+                }
+            });
+        mFreed.forEach([this](auto const& entry)
+            { mMayHaveUnfencedPages |= entry.item.isOfReservation && lacksDeviceFence(entry.uses); });
     }
-    markFreed(tail, {{}, device >= 0 ? Milestone::ofDevice(device) : Milestone{}});
+    return fences;
 }
 
-Range HeldBlocks::takeBack(Address address)
+UseSet HeldBlocks::takeBack(Range range)
 {
-    auto const found = mRecords.find(address);
-    if (found == mRecords.end())
+    UseSet uses;
+    for (auto const& entry : mFreed.takeIf([range](auto const& each) { return each.item.addresses.overlaps(range); }))
     {
-        return {};
+        auto const whole = entry.item.addresses;
+        mFreedBytes -= whole.size();
+        uses.add(entry.uses);
+        for (auto const rest : {Range{whole.begin, range.begin}, Range{range.end, whole.end}})
+        {
+            if (rest.begin < rest.end)
+            {
+                setAsidePages(rest, entry.uses);
+            }
+        }
     }
-    auto const tail = found->second.freed;
-    erase(address);
-    std::erase(mAwaitingFences, address);
-    std::erase(mAwaitingGraphs, address);
-    return tail;
+    return uses;
 }
 
-std::size_t HeldBlocks::countHolds(Address block) const
+void HeldBlocks::collect(
+    DeviceFences& deviceFences, std::function<void(Range, Timeline const*)> const& release, std::size_t mostMisses)
 {
-    auto const found = mRecords.find(block);
-    return found != mRecords.end() ? found->second.holds : 0;
+    for (auto const& [freed, uses] : mFreed.takeFinished(deviceFences, mostMisses))
+    {
+        mFreedBytes -= freed.addresses.size();
+        release(freed.addresses, freed.home && !uses.wasOver() ? &*freed.home : nullptr);
+    }
 }
 
-bool HeldBlocks::hasHoldOnPages(Address block) const
+std::vector<HeldBlocks::Waiting> HeldBlocks::listWaitingBlocks(DeviceFences& deviceFences)
 {
-    auto const found = mRecords.find(block);
-    return found != mRecords.end() && found->second.holdsOnPages != 0;
+    std::vector<Waiting> blocks;
+    mFreed.forEachWaiting(
+        [&](auto& entry)
+        {
+            if (Fences fences; !entry.item.isOfReservation && entry.uses.listFences(deviceFences, fences))
+            {
+                blocks.push_back({entry.item.addresses, std::move(fences)});
+            }
+        });
+    return blocks;
+}
+
+Fences HeldBlocks::listFences(DeviceFences& deviceFences)
+{
+    return mFreed.listFences(deviceFences);
+}
+
+std::vector<Range> HeldBlocks::listFreed() const
+{
+    std::vector<Range> ranges;
+    mFreed.forEach([&ranges](auto const& entry) { ranges.push_back(entry.item.addresses); });
+    return ranges;
 }
 
 HeldBlocks::Reasons HeldBlocks::explain() const
 {
     Reasons reasons;
-    for (auto const& [block, record] : mRecords)
-    {
-        bool const hasGraph = std::ranges::any_of(record.uses, [](Use const& use) { return use.end.waitsForGraph(); });
-        (record.holds != 0 ? reasons.holds : hasGraph ? reasons.graphs : reasons.streams) += record.freed.size();
-    }
+    mFreed.forEach(
+        [&reasons](auto const& entry)
+        {
+            auto& waitingForWork = entry.uses.waitsForGraph() ? reasons.graphs : reasons.streams;
+            (entry.uses.hasHold() ? reasons.holds : waitingForWork) += entry.item.addresses.size();
+        });
     return reasons;
 }
 
-void HeldBlocks::enqueue(Address block, Record const& record)
+void HeldBlocks::validate() const
 {
-    bool const hasGraph = std::ranges::any_of(record.uses, [](Use const& use) { return use.end.waitsForGraph(); });
-    (hasGraph ? mAwaitingGraphs : mAwaitingFences).push_back(block);
-}
-
-void HeldBlocks::erase(Address block)
-{
-    auto const found = mRecords.find(block);
-    mFreedBytes -= found->second.freed.size();
-    mRecords.erase(found);
-}
-
-void HeldBlocks::collect(DeviceFences& deviceFences, std::function<void(Range, Timeline const*)> const& release)
-{
-    if (auto const gone = GraphLifetime::goneCount(); std::exchange(mGraphsGone, gone) != gone)
+    mFreed.validate();
+    for (auto const& [address, live] : mLive)
     {
-        for (auto const block : std::exchange(mAwaitingGraphs, {}))
-        {
-            enqueue(block, mRecords.at(block));
-        }
+        live.uses.validate();
     }
-
-    // Once a stream is found to lag, its later fences are not worth a query.
-    std::set<Timeline::Key> lagging;
-    DeviceFences none{DeviceFences::For::kNOTHING};
-    auto const isOver = [&](Use& use)
+    std::size_t bytes = 0;
+    for (auto const range : requireDisjoint(listFreed(), "no address is held twice"))
     {
-        if (use.isUnannounced)
-        {
-            static_cast<void>(use.end.poll(none));
-            return true;
-        }
-        if (!use.end.wasReached() && !lagging.contains(use.timeline) && !use.end.poll(deviceFences)
-            && !use.end.waitsForWholeDevice())
-        {
-            lagging.insert(use.timeline);
-        }
-        return use.end.wasReached();
-    };
-    // Polls, which can throw, all come before any change.
-    std::vector<Address> over;
-    std::vector<Address> waiting;
-    for (auto const block : mAwaitingFences)
-    {
-        (std::ranges::all_of(mRecords.at(block).uses, isOver) ? over : waiting).push_back(block);
+        bytes += range.size();
     }
-    mAwaitingFences = std::move(waiting);
-    for (auto const block : over)
-    {
-        auto const& record = mRecords.at(block);
-        bool const isIdle = std::ranges::all_of(record.uses, [](Use const& use) { return use.end.wasReached(); });
-        release(record.freed, isIdle ? nullptr : &record.home.value());
-        erase(block);
-    }
-}
-
-std::optional<Fences> HeldBlocks::findFences(Address block, DeviceFences& deviceFences)
-{
-    Fences fences;
-    for (auto& use : mRecords.at(block).uses)
-    {
-        if (auto fence = use.end.fence(deviceFences))
-        {
-            fences.push_back(std::move(fence));
-        }
-        else if (!use.end.poll(deviceFences))
-        {
-            return std::nullopt;
-        }
-    }
-    return fences;
-}
-
-std::vector<HeldBlocks::Waiting> HeldBlocks::listWaiting(DeviceFences& deviceFences)
-{
-    std::vector<Waiting> result;
-    for (auto const block : mAwaitingFences)
-    {
-        if (auto fences = findFences(block, deviceFences))
-        {
-            result.push_back({mRecords.at(block).freed, std::move(*fences)});
-        }
-    }
-    return result;
-}
-
-void HeldBlocks::listFences(DeviceFences& deviceFences, Fences& fences)
-{
-    for (auto& [block, record] : mRecords)
-    {
-        for (auto& use : record.uses)
-        {
-            if (auto fence = record.freed.empty() ? nullptr : use.end.fence(deviceFences))
-            {
-                fences.push_back(std::move(fence));
-            }
-        }
-    }
-}
-
-void HeldBlocks::forget(Address block)
-{
-    erase(block);
-    mAwaitingFences.erase(std::ranges::find(mAwaitingFences, block));
-}
-
-std::vector<Range> HeldBlocks::listFreed() const
-{
-    std::vector<Range> blocks;
-    for (auto const& entry : mRecords)
-    {
-        if (!entry.second.freed.empty())
-        {
-            blocks.push_back(entry.second.freed);
-        }
-    }
-    return blocks;
+    require(bytes == mFreedBytes, "the held bytes are those of the held blocks");
 }
 
 } // namespace tensorhold::detail::pool

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "memory/pool/range.h"
-#include "memory/pool/timeline.h"
-#include "tensorhold/memory/devicePool.h"
+#include "core/range.h"
+#include "lifetime/retireList.h"
 
 #include <functional>
 #include <optional>
@@ -12,27 +11,51 @@
 namespace tensorhold::detail::pool
 {
 
-//! The uses of blocks beyond the stream that frees them, and the freed blocks that still wait for one. Not thread-safe.
+//! The uses of a pool's live memory beyond the stream that will free it, and the freed memory that still waits for one.
+//! Live memory is named by its first address. Not thread-safe.
+//! Invariant: the held bytes are those of the freed ranges, none of which overlap.
 class HeldBlocks
 {
 public:
+    struct Freed
+    {
+        Range addresses;
+        //! The timeline that freed it, if that spans the device. That one need not wait for unannounced uses.
+        std::optional<Timeline> home{};
+        bool isOfReservation{};
+    };
+
+    //! A freed block that waits for nothing but fences.
     struct Waiting
     {
         Range block;
         Fences fences;
     };
 
-    //! `timeline` uses the live block up to `end` or, if `untilFreed`, up to the block's free.
-    void addUse(Address block, Timeline::Key timeline, Milestone end, bool untilFreed);
+    //! The held bytes, by what keeps them.
+    struct Reasons
+    {
+        std::size_t holds{};
+        std::size_t graphs{};
+        std::size_t streams{};
+    };
 
-    //! Adds the work queued so far to the use that `stream` has of the live block. False if it has none.
-    [[nodiscard]] bool extendUse(Address block, StreamState const& stream);
+    void addUse(Address live, Use use);
+
+    //! Adds the work queued so far to the use that `stream` has of the memory. False if it has none.
+    [[nodiscard]] bool extendUse(Address live, StreamState const& stream);
 
     //! The live block was allocated during `timeline`'s capture.
     void addOrigin(Address block, Timeline const& timeline);
 
-    void addHold(Address block, HoldOn what);
-    void dropHold(Address block, HoldOn what);
+    //! Null if it has none.
+    [[nodiscard]] UseSet const* findUses(Address live) const;
+
+    //! A copy of the uses that the freed block at `address` waits for.
+    [[nodiscard]] UseSet findFreedUses(Address address) const;
+
+    //! Forgets the uses of memory that is gone.
+    void dropUses(Address live);
 
     //! True, and the block is forgotten, if nothing but `timeline` itself uses it, so that its order protects it.
     [[nodiscard]] bool dismissIfOnlyUsedBy(Address block, Timeline const& timeline);
@@ -43,45 +66,30 @@ public:
     //! Keeps a freed block until all its uses, and all work on `device`, have ended. Makes no driver call.
     void setAside(Range block, int device);
 
-    //! Keeps the end that was cut off a live block until that block's uses so far, and all work on `device`, have
-    //! ended. Makes no driver call.
-    void setAsideTail(Address block, Range tail, int device);
+    //! Keeps pages that a Reservation has given up until `uses` have ended. Makes no driver call.
+    void setAsidePages(Range pages, UseSet uses);
 
-    //! Forgets and returns the freed block at `address`, for the one that it was cut off. Empty if there is none.
-    [[nodiscard]] Range takeBack(Address address);
+    //! Places the fences for such pages that have none yet, other than those in `except`, and returns them.
+    [[nodiscard]] Fences fencePages(DeviceFences& deviceFences, Range except);
 
-    [[nodiscard]] std::size_t countHolds(Address block) const;
-    [[nodiscard]] bool hasHoldOnPages(Address block) const;
+    //! Stops keeping what it has of `range`, for which the caller now answers. Returns the uses of that.
+    UseSet takeBack(Range range);
 
-    //! The fences that a freed block waits for. Absent if it waits for more than those.
-    [[nodiscard]] std::optional<Fences> findFences(Address block, DeviceFences& deviceFences);
+    //! Calls `release` with the freed memory whose wait is over, and forgets it. If that gets a timeline too, the
+    //! memory still waits for the whole device, and only that timeline may have it meanwhile. For `mostMisses`, see
+    //! RetireList::takeFinished.
+    void collect(DeviceFences& deviceFences, std::function<void(Range, Timeline const*)> const& release,
+        std::size_t mostMisses = std::numeric_limits<std::size_t>::max());
 
-    //! The freed bytes, by what keeps them.
-    struct Reasons
+    //! Without the pages of reservations, which change hands only once they are idle.
+    [[nodiscard]] std::vector<Waiting> listWaitingBlocks(DeviceFences& deviceFences);
+
+    //! The fences of the freed memory that waits for nothing else.
+    [[nodiscard]] Fences listFences(DeviceFences& deviceFences);
+
+    [[nodiscard]] RetireList<Freed> const& getFreed() const noexcept
     {
-        std::size_t holds{};
-        std::size_t graphs{};
-        std::size_t streams{};
-    };
-
-    [[nodiscard]] Reasons explain() const;
-
-    //! Calls `release` with each freed block whose wait is over, and forgets it. If that gets a timeline too, the block
-    //! still waits for the whole device, and only that timeline may have it meanwhile.
-    void collect(DeviceFences& deviceFences, std::function<void(Range, Timeline const*)> const& release);
-
-    //! The freed blocks that wait for nothing but fences.
-    [[nodiscard]] std::vector<Waiting> listWaiting(DeviceFences& deviceFences);
-
-    //! Adds to `fences` those of all freed blocks, also of the ones that wait for a graph as well.
-    void listFences(DeviceFences& deviceFences, Fences& fences);
-
-    //! Forgets a block from listWaiting, for which the caller now answers.
-    void forget(Address block);
-
-    [[nodiscard]] bool knows(Address block) const
-    {
-        return mRecords.contains(block);
+        return mFreed;
     }
 
     [[nodiscard]] std::vector<Range> listFreed() const;
@@ -91,37 +99,24 @@ public:
         return mFreedBytes;
     }
 
+    [[nodiscard]] Reasons explain() const;
+
+    void validate() const;
+
 private:
-    struct Use
+    struct Live
     {
-        Timeline::Key timeline;
-        Milestone end;
-        bool untilFreed{};
-        bool isUnannounced{}; //!< Stands for any work on the device. The block's home need not wait for it.
-    };
-
-    struct Record
-    {
-        Range freed; //!< Empty while the block is live.
-        std::size_t holds{};
-        std::size_t holdsOnPages{}; //!< Among those.
+        UseSet uses;
         std::shared_ptr<GraphLifetime const> origin;
-        std::vector<Use> uses;
-        std::optional<Timeline> home; //!< The timeline that freed it, if that spans the device.
     };
 
-    //! Without the uses that are over, and with one for all that wait for the same whole device.
-    [[nodiscard]] static std::vector<Use> pruned(std::vector<Use> const& uses);
-    Record& markFreed(Range block, Use last);
-    //! Puts a freed block that has no hold on the list for what it waits for.
-    void enqueue(Address block, Record const& record);
-    void erase(Address block);
+    [[nodiscard]] UseSet takeUses(Address block);
+    UseSet& retire(Freed freed, UseSet uses);
 
-    std::unordered_map<Address, Record> mRecords;
-    std::vector<Address> mAwaitingFences; //!< In the order of their frees, mostly.
-    std::vector<Address> mAwaitingGraphs;
-    std::uint64_t mGraphsGone{};
+    std::unordered_map<Address, Live> mLive;
+    RetireList<Freed> mFreed;
     std::size_t mFreedBytes{};
+    bool mMayHaveUnfencedPages{};
 };
 
 } // namespace tensorhold::detail::pool

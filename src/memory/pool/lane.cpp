@@ -1,7 +1,6 @@
 #include "memory/pool/lane.h"
 
 #include <algorithm>
-#include <limits>
 
 namespace tensorhold::detail::pool
 {
@@ -52,7 +51,7 @@ bool Lane::isBusy(SizeClass sizeClass, Range range) const noexcept
 
 bool Lane::hasBusy(SizeClass sizeClass) const noexcept
 {
-    return !mStocks[sizeClass].free.empty() && isBusy(sizeClass, {0, std::numeric_limits<Address>::max()});
+    return !mStocks[sizeClass].free.empty() && isBusy(sizeClass, kAllAddresses);
 }
 
 RangeAllocator& Lane::stock(SizeClass sizeClass)

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "memory/pool/blockTable.h"
-#include "memory/pool/rangeAllocator.h"
+#include "core/rangeAllocator.h"
+#include "core/sizeMath.h"
+#include "lifetime/timeline.h"
 #include "memory/pool/rangeCover.h"
-#include "memory/pool/timeline.h"
+#include "memory/runtime/sizeClass.h"
 #include "tensorhold/memory/devicePool.h"
 
 #include <array>
@@ -13,17 +14,12 @@
 namespace tensorhold::detail::pool
 {
 
-//! Spreads `value` over the numbers of `bits` bits.
-[[nodiscard]] constexpr std::size_t hashToBits(std::uint64_t value, int bits) noexcept
-{
-    constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-    return (value * kGoldenRatio) >> (64 - bits);
-}
-
-//! The free memory of one arena that one timeline may use at once.
+//! The free memory of one arena that one timeline may reuse without waiting. Not thread-safe.
 //!
-//! Free ranges always merge, whoever used them last. What the timeline's queued work may still touch is tracked apart,
-//! as covers of the freed ranges: one open, and a few sealed behind milestones. The rest is idle for everyone.
+//! Free ranges always merge, whoever used them last. Which of them are busy, so that the timeline's queued work may
+//! still touch them, is tracked apart. The open cover has what was freed since the last poll. A poll seals it behind a
+//! milestone, and drops the sealed covers whose milestones are reached.
+//! Invariant: every free address that queued work may touch lies in a cover. The rest is idle, for any timeline.
 class Lane
 {
 public:

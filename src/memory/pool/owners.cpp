@@ -2,7 +2,7 @@
 
 #include "core/forkSafeMutex.h"
 #include "device/context.h"
-#include "memory/pool/poolCore.h"
+#include "memory/pool/pool.h"
 
 #include <atomic>
 
@@ -48,7 +48,7 @@ DevicePool& DevicePool::forDevice(int device)
     }
     gProcessPools.store(&pools, std::memory_order_release);
     auto made = std::make_unique<DevicePool>(PoolOptions{.device = device});
-    made->mCore->joinLedger();
+    made->mPool->lock("forDevice").parts.accounts.joinLedger();
     return pools[device].compare_exchange_strong(existing, made.get(), std::memory_order_acq_rel) ? *made.release()
                                                                                                   : *existing;
 }
@@ -60,7 +60,7 @@ DevicePool* DevicePool::owning(void const* address) noexcept
         for (auto const& slot : *pools)
         {
             if (auto* const candidate = slot.load(std::memory_order_acquire);
-                candidate != nullptr && candidate->mCore->owns(toDevicePointer(address)))
+                candidate != nullptr && candidate->mPool->owns(toDevicePointer(address)))
             {
                 return candidate;
             }
@@ -77,22 +77,22 @@ DevicePool* detail::pool::ownerOf(void const* address)
     }
     std::scoped_lock const guard{forkSafeMutex<DevicePool>()};
     auto const found = std::ranges::find_if(allPools(),
-        [&](DevicePool* each) { return each->getDevice() >= 0 && PoolCore::of(*each).owns(toDevicePointer(address)); });
+        [&](DevicePool* each) { return each->getDevice() >= 0 && Pool::of(*each).owns(toDevicePointer(address)); });
     return found != allPools().end() ? *found : nullptr;
 }
 
-std::vector<std::shared_ptr<detail::pool::PoolCore>> detail::pool::listPools()
+std::vector<std::shared_ptr<detail::pool::Pool>> detail::pool::listPools()
 {
-    std::vector<std::shared_ptr<PoolCore>> cores;
+    std::vector<std::shared_ptr<Pool>> pools;
     std::scoped_lock const guard{forkSafeMutex<DevicePool>()};
     for (auto* const each : allPools())
     {
-        if (!PoolCore::of(*each).isInherited())
+        if (!Pool::of(*each).isInherited())
         {
-            cores.push_back(PoolCore::share(*each));
+            pools.push_back(Pool::share(*each));
         }
     }
-    return cores;
+    return pools;
 }
 
 DevicePool& detail::pool::processHostPool()
@@ -100,13 +100,13 @@ DevicePool& detail::pool::processHostPool()
     // A forked child gets one of its own.
     static std::atomic<DevicePool*> current{nullptr};
     auto* existing = current.load();
-    if (existing != nullptr && !PoolCore::of(*existing).isInherited())
+    if (existing != nullptr && !Pool::of(*existing).isInherited())
     {
         return *existing;
     }
     auto made = std::make_unique<DevicePool>(PoolOptions{.pages = PageKind::kHOST, .limit = PoolOptions::kNoLimit});
-    PoolCore::of(*made).joinLedger();
-    PoolCore::of(*made).keepOffTheRecord();
+    Pool::of(*made).lock("growable").parts.accounts.joinLedger();
+    Pool::of(*made).stopObserving();
     return current.compare_exchange_strong(existing, made.get()) ? *made.release() : *existing;
 }
 

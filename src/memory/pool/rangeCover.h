@@ -1,6 +1,6 @@
 #pragma once
 
-#include "memory/pool/range.h"
+#include "core/range.h"
 
 #include <span>
 #include <vector>

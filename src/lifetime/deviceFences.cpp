@@ -1,0 +1,50 @@
+#include "lifetime/deviceFences.h"
+
+#include "core/fail.h"
+#include "device/context.h"
+#include "device/steadyCaptures.h"
+#include "device/streamState.h"
+
+namespace tensorhold
+{
+
+bool hasKnownCapture(int device)
+{
+    if (StreamState::isAnyCapturing(device))
+    {
+        return true;
+    }
+    SteadyCaptures const steady;
+    return steady.forbidsDevice(device);
+}
+
+std::shared_ptr<Fence> DeviceFences::of(int device)
+{
+    if (auto const known = mFences.find(device); known != mFences.end())
+    {
+        return known->second;
+    }
+    bool const isSafe = mAllowed != For::kNOTHING && !isDriverInherited() && !StreamState::isAnyCapturing(device);
+    return mFences.emplace(device, isSafe ? Fence::afterDevice(device) : nullptr).first->second;
+}
+
+std::shared_ptr<Fence> DeviceFences::forFramework(int device)
+{
+    return mAllowed == For::kALL_MEMORY || mFences.contains(device) ? of(device) : nullptr;
+}
+
+void awaitAllDevices(char const* operation)
+{
+    DeviceFences deviceFences;
+    for (auto const device : listUsedDevices())
+    {
+        auto const fence = deviceFences.of(device);
+        if (!fence)
+        {
+            fail("{}: must wait for device {}, but a graph is being captured there", operation, device);
+        }
+        fence->synchronize();
+    }
+}
+
+} // namespace tensorhold

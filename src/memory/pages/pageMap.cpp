@@ -1,0 +1,517 @@
+#include "memory/pages/pageMap.h"
+
+#include "core/invariant.h"
+#include "core/sizeMath.h"
+#include "lifetime/useLog.h"
+
+#include <algorithm>
+
+namespace tensorhold::detail::pool
+{
+namespace
+{
+
+// Each alias costs page-table space, and time in every later plan. Unused ones are unmapped beyond the first of these
+// counts. Beyond the second, no more are made.
+constexpr std::size_t kKeptMappingsPerPage = 4;
+constexpr std::size_t kMostMappingsPerPage = 32;
+constexpr std::size_t kFreeMappings = 64;
+
+} // namespace
+
+PageMap::PageMap(PageSupply& supply)
+    : mSupply{supply}
+    , mSource{supply.getSource()}
+{
+}
+
+void PageMap::insertRegion(Zone& zone, Range addresses)
+{
+    forgetUses(toPointer(addresses.begin), addresses.size());
+    mRegions.insert(zone, addresses);
+}
+
+Range PageMap::addRegion(Zone& zone, std::size_t size)
+{
+    // One more granule is reserved and never used, which keeps regions apart.
+    auto const granularity = mSource.getGranularity();
+    size = roundUp(size, granularity);
+    auto const begin = mSource.reserve(size + granularity);
+    try
+    {
+        Range const addresses{begin, begin + size};
+        insertRegion(zone, addresses);
+        zone.vacant.give(addresses);
+        return addresses;
+    }
+    catch (...)
+    {
+        logFailure([&] { mSource.unreserve(begin, size + granularity); });
+        throw;
+    }
+}
+
+void PageMap::removeRegions(Zone& zone)
+{
+    if (zone.pageBytes != 0 || !listAliasUses(zone).empty())
+    {
+        fail("DevicePool::destroyArena: a stream or a graph still uses memory in arena {}",
+            static_cast<std::uint32_t>(zone.arena));
+    }
+    for (auto const addresses : zone.vacant.list())
+    {
+        unmapAliasesIn(addresses);
+        mSource.unreserve(addresses.begin, addresses.size() + mSource.getGranularity());
+        zone.vacant.cut(addresses);
+        mRegions.erase(*regionOf(addresses.begin));
+    }
+}
+
+PageMap::Mappings::const_iterator PageMap::firstMappingFrom(Address address) const
+{
+    auto const above = mMappings.upper_bound(address);
+    return above != mMappings.begin() && std::prev(above)->second.addresses.end > address ? std::prev(above) : above;
+}
+
+void PageMap::unmapAt(Address address)
+{
+    auto const found = mMappings.find(address);
+    auto& page = *found->second.page;
+    if (mSource.canMap() && !found->second.isEvicted)
+    {
+        mSource.unmap(address, page.size);
+    }
+    std::erase(page.mappings, address);
+    page.home = page.home == address ? page.at : page.home;
+    mMappings.erase(found);
+}
+
+void PageMap::unmapAliasesIn(Range range)
+{
+    for (auto next = firstMappingFrom(range.begin); next != mMappings.end() && next->first < range.end;)
+    {
+        unmapAt((next++)->first);
+    }
+}
+
+void PageMap::mapAll(std::span<Placement const> placements, std::span<PageHandle const> handles)
+{
+    // All of these come first, as PageSource::grantAccess demands.
+    for (auto const& placement : placements)
+    {
+        if (!placement.isMapped)
+        {
+            unmapAliasesIn(placement.to);
+        }
+    }
+    std::vector<Range> mapped;
+    mapped.reserve(placements.size());
+    try
+    {
+        for (std::size_t index = 0; index < placements.size(); ++index)
+        {
+            if (auto const to = placements[index].to; !placements[index].isMapped)
+            {
+                mSource.map(to.begin, to.size(), handles[index]);
+                mapped.push_back(to);
+            }
+        }
+        for (auto const run : joinAdjacent(mapped))
+        {
+            mSource.grantAccess(run.begin, run.size());
+        }
+    }
+    catch (...)
+    {
+        for (auto const range : mapped)
+        {
+            logFailure([&] { mSource.unmap(range.begin, range.size()); });
+        }
+        throw;
+    }
+}
+
+Page& PageMap::adopt(PageHandle handle, std::size_t size)
+{
+    mSupply.notePeak();
+    ++mLastSerial;
+    return mPages.emplace(mLastSerial, Page{mLastSerial, handle, size}).first->second;
+}
+
+void PageMap::place(Zone& zone, std::span<Placement> placements, Milestone const& lastUse)
+{
+    std::vector<PageHandle> handles;
+    handles.reserve(placements.size());
+    try
+    {
+        for (auto const& placement : placements)
+        {
+            handles.push_back(
+                placement.page != nullptr ? placement.page->handle.value() : mSupply.create(placement.to.size()));
+        }
+        mapAll(placements, handles);
+    }
+    catch (...)
+    {
+        for (std::size_t index = 0; index < handles.size(); ++index)
+        {
+            if (placements[index].page == nullptr)
+            {
+                mSupply.undoCreate(handles[index], placements[index].to.size());
+            }
+        }
+        throw;
+    }
+
+    auto const sharedUse = lastUse.wasReached() ? nullptr : std::make_shared<Milestone>(lastUse);
+    if (sharedUse)
+    {
+        std::erase_if(mAliasUses, [](auto const& use) { return use.expired(); });
+        mAliasUses.push_back(sharedUse);
+    }
+    ++mRuns;
+    for (std::size_t index = 0; index < placements.size(); ++index)
+    {
+        auto const& placement = placements[index];
+        auto const to = placement.to;
+        auto& page = placement.page != nullptr ? *placement.page : adopt(handles[index], to.size());
+        auto const before = page.at;
+        auto* const from = before != 0 ? &zoneOf(before) : nullptr;
+        if (from != nullptr)
+        {
+            from->vacant.give({page.at, page.at + page.size});
+            from->pageBytes -= page.size;
+            mSource.vacate(page.at, page.size);
+            mMappings.at(page.at).lastUse = placement.isBusy ? sharedUse : nullptr;
+            mPagesMoved += placement.isMapped ? 0 : 1;
+        }
+        if (!placement.isMapped)
+        {
+            mMappings.emplace(to.begin, Mapping{to, &page, mRuns});
+            page.mappings.push_back(to.begin);
+        }
+        page.at = to.begin;
+        page.home = from == &zone ? std::min(page.home, page.at) : page.at;
+        zone.vacant.cut(to);
+        zone.pageBytes += page.size;
+        if (from != nullptr && from->isReserved)
+        {
+            logFailure([&] { unmapAt(before); });
+        }
+    }
+}
+
+std::size_t PageMap::fixedPageSize(std::size_t size) const noexcept
+{
+    // The last few bytes are never used, which keeps regions apart.
+    return roundUp(size + kBlockAlignment, mSource.getGranularity());
+}
+
+Range PageMap::addFixedPage(Zone& zone, std::size_t size)
+{
+    auto const pageSize = fixedPageSize(size);
+    auto const handle = mSupply.create(pageSize);
+    Range const addresses{handle, handle + pageSize - kBlockAlignment};
+    try
+    {
+        insertRegion(zone, addresses);
+    }
+    catch (...)
+    {
+        mSupply.undoCreate(handle, pageSize);
+        throw;
+    }
+    auto& page = adopt(handle, pageSize);
+    page.at = page.home = handle;
+    page.mappings.push_back(handle);
+    mMappings.emplace(handle, Mapping{addresses, &page});
+    zone.pageBytes += pageSize;
+    return addresses;
+}
+
+void PageMap::remove(Page& page)
+{
+    // An idle page's aliases are idle too: a page stays busy, wherever it moves, until the work on it is done.
+    for (auto const address : std::vector{page.mappings})
+    {
+        if (address != page.at)
+        {
+            unmapAt(address);
+        }
+    }
+    unmapAt(page.at);
+    auto const& region = *regionOf(page.at);
+    region.zone->pageBytes -= page.size;
+    if (mSource.canMap())
+    {
+        region.zone->vacant.give({page.at, page.at + page.size});
+    }
+    else
+    {
+        mRegions.erase(region);
+    }
+    if (page.handle)
+    {
+        mSupply.takeBack(*page.handle, page.size);
+    }
+    mPages.erase(std::uint64_t{page.serial});
+}
+
+std::vector<Page*> PageMap::listPages(Zone const* zone) const
+{
+    std::vector<Page*> pages;
+    for (auto const region : mRegions.list(zone))
+    {
+        for (auto const& [address, mapping] : mappingsIn(region))
+        {
+            if (!mapping.isAlias())
+            {
+                pages.push_back(mapping.page);
+            }
+        }
+    }
+    return pages;
+}
+
+void PageMap::evict(Zone const& zone)
+{
+    for (auto* const page : listPages(&zone))
+    {
+        for (auto const address : std::vector{page->mappings})
+        {
+            // An alias that a graph may still have as an argument has to come back with the page.
+            if (auto& mapping = mMappings.at(address); mapping.isAlias() && !mapping.mayBeInUse())
+            {
+                unmapAt(address);
+            }
+            else if (!mapping.isEvicted)
+            {
+                mSource.unmap(address, page->size);
+                mapping.isEvicted = true;
+            }
+        }
+    }
+}
+
+void PageMap::releaseEvicted(Zone const& zone)
+{
+    for (auto* const page : listPages(&zone))
+    {
+        if (page->handle)
+        {
+            mSupply.takeBack(*page->handle, page->size);
+            page->handle.reset();
+        }
+    }
+}
+
+void PageMap::restore(Zone const& zone)
+{
+    try
+    {
+        mapEvicted(zone);
+    }
+    catch (...)
+    {
+        // No mapping may be left waiting for its grant: an alias could be unmapped before the next try, and the driver
+        // would then ruin the page. See PageSource::grantAccess.
+        logFailure([&] { evict(zone); });
+        throw;
+    }
+}
+
+void PageMap::mapEvicted(Zone const& zone)
+{
+    std::vector<Range> mapped;
+    for (auto* const page : listPages(&zone))
+    {
+        if (!page->handle)
+        {
+            page->handle = mSupply.create(page->size);
+            mSupply.notePeak();
+        }
+        for (auto const address : page->mappings)
+        {
+            auto& mapping = mMappings.at(address);
+            if (mapping.isEvicted)
+            {
+                mSource.map(address, page->size, *page->handle);
+                mapping.isEvicted = false;
+            }
+            mapped.push_back(mapping.addresses);
+        }
+    }
+    for (auto const run : joinAdjacent(std::move(mapped)))
+    {
+        mSource.grantAccess(run.begin, run.size());
+    }
+}
+
+std::size_t PageMap::countReleasedBytes(Zone const& zone) const
+{
+    std::size_t bytes = 0;
+    for (auto const* const page : listPages(&zone))
+    {
+        bytes += page->handle ? 0 : page->size;
+    }
+    return bytes;
+}
+
+void PageMap::releaseAll() noexcept
+{
+    logFailure([this] { mSpareMapping.drop(mSource); });
+    for (auto const& entry : mMappings)
+    {
+        if (auto const& mapping = entry.second; mSource.canMap() && !mapping.isEvicted)
+        {
+            logFailure([&] { mSource.unmap(mapping.addresses.begin, mapping.page->size); });
+        }
+    }
+    for (auto const& [serial, page] : mPages)
+    {
+        if (page.handle)
+        {
+            mSupply.undoCreate(*page.handle, page.size);
+        }
+    }
+    logFailure([this] { mSupply.releaseReturned(); });
+    for (auto const region : mSource.canMap() ? mRegions.list() : std::vector<Range>{})
+    {
+        logFailure([&] { mSource.unreserve(region.begin, region.size() + mSource.getGranularity()); });
+    }
+}
+
+bool PageMap::hasTooManyAliases() const noexcept
+{
+    return mMappings.size() > kMostMappingsPerPage * mPages.size() + kFreeMappings;
+}
+
+void PageMap::pollAliases(DeviceFences& deviceFences)
+{
+    for (auto const& weak : mAliasUses)
+    {
+        if (auto const use = weak.lock())
+        {
+            static_cast<void>(use->poll(deviceFences));
+        }
+    }
+    std::erase_if(mAliasUses,
+        [](auto const& weak)
+        {
+            auto const use = weak.lock();
+            return !use || use->wasReached();
+        });
+
+    auto const surplus = subtractOrZero(mMappings.size(), kKeptMappingsPerPage * mPages.size() + kFreeMappings);
+    if (surplus == 0)
+    {
+        return;
+    }
+    std::vector<std::pair<std::uint64_t, Address>> unused;
+    for (auto const& [address, mapping] : mMappings)
+    {
+        if (mapping.isAlias() && !mapping.mayBeInUse() && address != mapping.page->home)
+        {
+            unused.emplace_back(mapping.run, address);
+        }
+    }
+    std::ranges::sort(unused);
+    unused.resize(std::min(unused.size(), surplus));
+    for (auto const& alias : unused)
+    {
+        unmapAt(alias.second);
+    }
+}
+
+std::vector<std::shared_ptr<Milestone>> PageMap::listAliasUses(Zone const& zone) const
+{
+    std::vector<std::shared_ptr<Milestone>> uses;
+    for (auto const region : mRegions.list(&zone))
+    {
+        for (auto const& [address, mapping] : mappingsIn(region))
+        {
+            if (mapping.isAlias() && mapping.mayBeInUse())
+            {
+                uses.push_back(mapping.lastUse);
+            }
+        }
+    }
+    return uses;
+}
+
+void PageMap::addPeer(int peer)
+{
+    mSource.addPeer(peer);
+    if (!mSource.canMap())
+    {
+        return;
+    }
+    try
+    {
+        for (auto const& [serial, page] : mPages)
+        {
+            if (!page.handle)
+            {
+                continue;
+            }
+            mSpareMapping.map(mSource, *page.handle, page.size);
+            for (auto const address : page.mappings)
+            {
+                if (!mMappings.at(address).isEvicted)
+                {
+                    mSource.grantAccess(address, page.size);
+                }
+            }
+        }
+        mSpareMapping.drop(mSource);
+    }
+    catch (...)
+    {
+        logFailure([this] { mSpareMapping.drop(mSource); });
+        throw;
+    }
+}
+
+void PageMap::validate() const
+{
+    mRegions.validate();
+    Address end = 0;
+    for (auto const& [address, mapping] : mMappings)
+    {
+        auto const* const region = regionOf(address);
+        require(end <= address && address == mapping.addresses.begin, "mappings do not overlap", address);
+        require(
+            region != nullptr && region->addresses.contains(mapping.addresses), "a mapping is in a region", address);
+        require(std::ranges::count(mapping.page->mappings, address) == 1, "a page knows its mappings", address);
+        require(mapping.isAlias() == region->zone->vacant.contains(mapping.addresses),
+            "aliases, and no other mappings, are in vacant addresses", address);
+        end = mapping.addresses.end;
+    }
+
+    std::size_t bytes = 0;
+    std::size_t mappings = 0;
+    std::map<Zone const*, std::size_t> bytesByZone;
+    for (auto const& entry : mPages)
+    {
+        auto const& page = entry.second;
+        for (auto const address : {page.at, page.home})
+        {
+            require(std::ranges::count(page.mappings, address) == 1, "a page is mapped here and at home", address);
+        }
+        require(regionOf(page.home)->zone == regionOf(page.at)->zone, "a page's home is in its zone", page.at);
+        require(regionOf(page.at)->zone->isAsleep || (page.handle && !mMappings.at(page.at).isEvicted),
+            "only a sleeping zone's pages lack memory", page.at);
+        bytes += page.handle ? page.size : 0;
+        mappings += page.mappings.size();
+        bytesByZone[regionOf(page.at)->zone] += page.size;
+    }
+    mSupply.validate(bytes);
+    require(mappings == mMappings.size(), "every mapping belongs to a page");
+    for (auto const region : mRegions.list())
+    {
+        auto const& zone = zoneOf(region.begin);
+        require(bytesByZone[&zone] == zone.pageBytes, "a zone counts its pages", region.begin);
+    }
+}
+
+} // namespace tensorhold::detail::pool

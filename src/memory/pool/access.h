@@ -1,0 +1,84 @@
+#pragma once
+
+#include "core/range.h"
+#include "device/pageSource.h"
+#include "lifetime/useSet.h"
+#include "memory/runtime/sizeClass.h"
+#include "tensorhold/memory/devicePool.h"
+
+#include <array>
+#include <vector>
+
+// What the layers after memory/ may ask of a pool, beyond DevicePool's own methods. Thread-safe.
+
+namespace tensorhold::detail::pool
+{
+
+using ByClass = std::array<std::size_t, 2>;
+
+struct Census
+{
+    ByClass pages{};
+    ByClass reservedBytes{};
+    ByClass heldBlocks{};
+    ByClass heldBytes{};
+};
+
+//! Live memory, held memory, or the free memory between them.
+struct Extent
+{
+    Range addresses;
+    SizeClass sizeClass{};
+    std::size_t liveBytes{};
+    bool isHeld{};
+};
+
+struct MappedPage
+{
+    Range addresses;
+    PageHandle handle{};
+};
+
+//! As DevicePool::owning, among the GPU pools that callers have built too. Valid while `address` is in use.
+[[nodiscard]] DevicePool* ownerOf(void const* address);
+
+//! True once DevicePool::forDevice has made the device's pool.
+[[nodiscard]] bool hasProcessPool(int device) noexcept;
+
+//! False on a device without virtual memory.
+[[nodiscard]] bool canMap(DevicePool& pool) noexcept;
+
+//! For a framework's blocks, which any stream may use: see UsedBy::kANY_STREAM. Unlike DevicePool::allocate, these do
+//! not ask Pressure for room. `bytes` is not 0.
+[[nodiscard]] Address allocateForFramework(DevicePool& pool, std::size_t bytes, StreamRef stream, ArenaId arena);
+[[nodiscard]] Address allocateForFramework(
+    DevicePool& pool, std::size_t bytes, Timeline const& timeline, ArenaId arena);
+void freeForFramework(DevicePool& pool, Address block, StreamRef stream);
+void freeForFramework(DevicePool& pool, Address block, Timeline const& timeline);
+
+//! Places the fences behind what was freed so far, also by a framework. For the moments at which a program cannot have
+//! a capture in progress: as it synchronises the device, or is about to begin one.
+void fenceFreedMemory(DevicePool& pool);
+
+//! False, and nothing is done, unless `address` is in live memory of the pool.
+bool addUse(DevicePool& pool, Address address, Use use);
+
+//! The same for the work queued on `stream` so far or, with `untilFreed`, by the time that the memory is freed.
+bool addUse(DevicePool& pool, Address address, StreamRef stream, bool untilFreed);
+
+//! A quick addUse for a stream that is not capturing. False unless the stream has used the memory before.
+[[nodiscard]] bool extendUse(DevicePool& pool, Address address, StreamState const& stream);
+
+//! While a live block is subdivided, another allocator places its own blocks in it. Their uses and holds go to the log
+//! of useLog.h, from which that allocator takes them.
+void setSubdivided(DevicePool& pool, Address block, bool isSubdivided);
+
+[[nodiscard]] Census takeCensus(DevicePool& pool);
+
+//! All memory that has a page, in address order.
+[[nodiscard]] std::vector<Extent> listExtents(DevicePool& pool);
+
+//! The pages under `range`, in address order. Throws Error unless it is live memory of one owner.
+[[nodiscard]] std::vector<MappedPage> listPages(DevicePool& pool, Range range);
+
+} // namespace tensorhold::detail::pool

@@ -1,0 +1,465 @@
+#include "memory/residency/reservation.h"
+
+#include "core/fail.h"
+#include "core/sizeMath.h"
+#include "memory/pool/inventory.h"
+#include "memory/residency/pageChooser.h"
+#include "memory/residency/sleepRules.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tensorhold::detail::pool
+{
+namespace
+{
+
+//! Ample for an idle device to pass a new fence.
+constexpr std::chrono::microseconds kFenceLatency{500};
+
+std::size_t sumSizes(std::span<Range const> ranges)
+{
+    return std::transform_reduce(ranges.begin(), ranges.end(), std::size_t{}, std::plus{}, std::mem_fn(&Range::size));
+}
+
+//! `ranges` are in address order.
+bool overlapsAny(std::span<Range const> ranges, Range range)
+{
+    auto const next = std::ranges::upper_bound(ranges, range.begin, {}, &Range::end);
+    return next != ranges.end() && next->overlaps(range);
+}
+
+//! Offers idle pages until `chooser` has enough. Those in `missing` are left out, since they can stay where they are.
+void offerIdlePages(PoolParts& parts, PageChooser& chooser, std::span<Range const> missing)
+{
+    auto const neededBytes = sumSizes(missing);
+    auto const offer = [&](SparePage const& spare)
+    { return overlapsAny(missing, spare.addresses) || chooser.offer(spare, neededBytes); };
+    for (auto const& [id, arena] : parts.freeSpace.getArenas())
+    {
+        for (auto const& zone : arena.zones)
+        {
+            if (!zone.isAsleep && !arena.idle[zone.sizeClass].empty() && !parts.freeSpace.forEachIdlePage(zone, offer))
+            {
+                return;
+            }
+        }
+    }
+}
+
+} // namespace
+
+Reservation::Reservation(Pool& pool, Arena& arena, TagId tag, std::optional<std::size_t> pageBytes) noexcept
+    : mPool{pool}
+    , mArena{arena}
+    , mTag{tag}
+    , mPageBytes{pageBytes}
+{
+}
+
+std::shared_ptr<Reservation> Reservation::reserve(
+    Pool& pool, std::size_t bytes, std::optional<std::size_t> pageBytes, char const* operation)
+{
+    auto const locked = pool.lock(operation);
+    auto& parts = locked.parts;
+    if (!parts.canMap())
+    {
+        fail(
+            "{}: device {} has no virtual memory, so its addresses cannot gain or lose pages", operation, parts.device);
+    }
+    if (bytes > kLargestBlock)
+    {
+        fail("{}: {} bytes are above the largest block, {} bytes", operation, bytes, kLargestBlock);
+    }
+    if (auto const granularity = parts.pages.getGranularity(); pageBytes && *pageBytes < granularity)
+    {
+        fail("{}: the pages of device {} have at least {} bytes", operation, parts.device, granularity);
+    }
+    auto const tag = currentTagLabel().tag;
+    admit(parts, {operation, tag, 0});
+    locked.trimmer.eraseAbandonedArenas();
+
+    auto const id = parts.freeSpace.createHiddenArena(parts.device >= 0 && tagOf(tag).isSleepable ? tag : 0);
+    auto& arena = parts.freeSpace.arenaOf(id);
+    try
+    {
+        auto reservation = std::make_shared<Reservation>(pool, arena, tag, pageBytes);
+        auto const size = roundUp(std::max<std::size_t>(bytes, 1), pageBytes.value_or(1));
+        reservation->mAddresses = parts.pages.addRegion(reservation->getZone(), size);
+        reservation->getZone().isReserved = true;
+        arena.tenant = reservation;
+        return reservation;
+    }
+    catch (...)
+    {
+        parts.freeSpace.eraseArena(id);
+        throw;
+    }
+}
+
+std::vector<Range> Reservation::listMissing(std::span<Range const> ranges) const
+{
+    std::vector<Range> missing;
+    for (auto rest : ranges)
+    {
+        for (auto const run : mCommitted.listOverlapping(rest))
+        {
+            if (rest.begin < run.begin)
+            {
+                missing.push_back({rest.begin, run.begin});
+            }
+            rest.begin = run.end;
+        }
+        if (rest.begin < rest.end)
+        {
+            missing.push_back(rest);
+        }
+    }
+    return missing;
+}
+
+Reservation::Commit Reservation::commit(
+    std::span<Range const> ranges, char const* operation, std::optional<std::size_t> liveBytes)
+{
+    Commit result;
+    auto const attempt = [&](Pool::Locked const& locked, HostWait& wait)
+    {
+        auto missing = listMissing(ranges);
+        for (auto& range : missing)
+        {
+            range.end = roundUp(range.end, locked.parts.pages.getGranularity());
+        }
+        auto const bytes = sumSizes(missing);
+        admit(locked.parts, {operation, mTag, liveBytes ? subtractOrZero(*liveBytes, mTally.liveBytes) : bytes});
+        if (bytes != 0 && !wait.deadline)
+        {
+            // The pages that other reservations have given up are free in a moment, if the device is idle.
+            DeviceFences deviceFences;
+            wait.any = locked.parts.held.fencePages(deviceFences, mAddresses);
+            wait.deadline = std::chrono::steady_clock::now() + kFenceLatency;
+        }
+        auto const place = [&] { result = placePages(locked, missing); };
+        if (wait.isNeeded() || (bytes != 0 && !locked.reclaimer.supplyPages({operation, mTag, bytes}, place, wait)))
+        {
+            return false;
+        }
+        record(locked.parts, result.added, true, liveBytes);
+        return true;
+    };
+    mPool.retry(operation, attempt);
+    return result;
+}
+
+Reservation::Commit Reservation::placePages(Pool::Locked const& locked, std::span<Range const> missing)
+{
+    auto& parts = locked.parts;
+    PageChooser chooser{mAddresses.begin, mPageBytes, parts.pages.getGranularity()};
+    offerIdlePages(parts, chooser, missing);
+    Commit commit;
+    for (auto const gap : missing)
+    {
+        auto backed = gap.begin;
+        for (auto const& [address, mapping] : parts.pages.mappingsIn(gap))
+        {
+            if (!mapping.isAlias())
+            {
+                chooser.fill({backed, address});
+                backed = commit.takenBack.emplace_back(mapping.addresses).end;
+            }
+        }
+        chooser.fill({backed, std::max(backed, gap.end)});
+        commit.added.push_back({gap.begin, std::max(backed, gap.end)});
+    }
+
+    // A page cannot be split, so idle ones that are too large are exchanged with the driver rather than left unused.
+    auto const targetBytes = parts.growth.getTargetBytes(parts.accounts.getPeakUsedBytes(sumSizes(missing)));
+    for (auto const& spare : chooser.getOversized())
+    {
+        if (chooser.getNewBytes() != 0 && parts.supply.getReservedBytes() + chooser.getNewBytes() > targetBytes)
+        {
+            locked.trimmer.releasePage(spare);
+        }
+    }
+    parts.supply.requireRoom(chooser.getNewBytes());
+    parts.pages.place(getZone(), chooser.getPlacements(), {});
+
+    for (auto const& spare : chooser.getTaken())
+    {
+        spare.owner->cut(spare.addresses);
+    }
+    std::vector<Range> stillHeld;
+    for (auto const page : commit.takenBack)
+    {
+        if (auto& idle = mArena.idle[kLARGE]; idle.contains(page))
+        {
+            idle.cut(page);
+        }
+        else
+        {
+            stillHeld.push_back(page);
+        }
+    }
+    for (auto const run : joinAdjacent(std::move(stillHeld)))
+    {
+        commit.earlierUses.add(parts.held.takeBack(run));
+    }
+    return commit;
+}
+
+void Reservation::decommit(std::span<Range const> ranges, Fencing fencing, std::optional<std::size_t> liveBytes)
+{
+    auto const locked = mPool.lock("decommit");
+    auto& parts = locked.parts;
+    std::vector<Range> pages;
+    for (auto const range : ranges)
+    {
+        for (auto const& [address, mapping] : parts.pages.mappingsIn(range))
+        {
+            if (range.contains(mapping.addresses) && mCommitted.contains(mapping.addresses))
+            {
+                pages.push_back(mapping.addresses);
+            }
+        }
+    }
+    auto const runs = joinAdjacent(std::move(pages));
+    record(parts, runs, false, liveBytes);
+    if (runs.empty())
+    {
+        return;
+    }
+
+    auto uses = UseSet::ofDevice(parts.device);
+    if (auto const* const recorded = parts.held.findUses(mAddresses.begin))
+    {
+        uses.add(*recorded);
+    }
+    uses.close();
+    if (fencing == Fencing::kNOW)
+    {
+        // A fence that cannot be placed now is placed when the pages are wanted.
+        DeviceFences deviceFences;
+        Fences fences;
+        logFailure([&] { uses.listFences(deviceFences, fences); });
+    }
+    for (auto const run : runs)
+    {
+        parts.held.setAsidePages(run, uses);
+    }
+    // No trim reaches the process's host pool, and the kernel makes a page as quickly as the pool moves one.
+    if (parts.device < 0)
+    {
+        locked.trimmer.collectIdle();
+        logFailure([&] { locked.trimmer.releaseIdlePagesOf(getZone().arena); });
+    }
+}
+
+void Reservation::record(
+    PoolParts& parts, std::span<Range const> changed, bool isAdded, std::optional<std::size_t> liveBytes)
+{
+    // To an observer each run is a block, so the runs that change are freed and allocated anew.
+    auto const notify = [&](PoolEvent::Kind kind)
+    {
+        Range last;
+        for (auto const range : parts.observer && !getZone().isAsleep ? changed : std::span<Range const>{})
+        {
+            for (auto const run : mCommitted.listOverlapping({range.begin - 1, range.end + 1}))
+            {
+                if (std::exchange(last, run) != run)
+                {
+                    parts.notify({kind, run.begin, run.size(), mTag});
+                }
+            }
+        }
+    };
+    notify(PoolEvent::Kind::kFREE);
+    auto const before = mTally;
+    for (auto const range : changed)
+    {
+        if (isAdded)
+        {
+            mCommitted.give(range);
+            mTally.roundedBytes += range.size();
+        }
+        else
+        {
+            mCommitted.cut(range);
+            mTally.roundedBytes -= range.size();
+        }
+    }
+    mTally.liveBytes = liveBytes.value_or(mTally.roundedBytes);
+    parts.accounts.resize(mTag, before, mTally, getZone().isAsleep);
+    notify(PoolEvent::Kind::kALLOCATE);
+}
+
+void Reservation::abandon()
+{
+    decommit({&mAddresses, 1}, Fencing::kLATER);
+    auto const locked = mPool.lock("free");
+    mIsAbandoned = true;
+    locked.parts.held.dropUses(mAddresses.begin);
+    locked.trimmer.abandon(getZone().arena);
+    if (locked.parts.device < 0)
+    {
+        locked.trimmer.eraseAbandonedArenas();
+    }
+}
+
+Range Reservation::findUncommitted(Range range) const
+{
+    // A forked child has a snapshot that nobody changes, and may have inherited the lock.
+    auto const locked = mPool.isInherited() ? std::nullopt : std::optional{mPool.lock("copy")};
+    auto const missing = mCommitted.contains(range) ? std::vector<Range>{} : listMissing({&range, 1});
+    return missing.empty() ? Range{} : missing.front();
+}
+
+std::size_t Reservation::countUncommittedBytes(std::span<Range const> ranges) const
+{
+    auto const locked = mPool.lock("commit");
+    return sumSizes(listMissing(ranges));
+}
+
+std::size_t Reservation::getCommittedBytes() const
+{
+    auto const locked = mPool.isInherited() ? std::nullopt : std::optional{mPool.lock("getStats")};
+    return mTally.roundedBytes;
+}
+
+std::vector<std::shared_ptr<Reservation>> Reservation::putToSleep(Pool& pool, TagId tag)
+{
+    auto const locked = pool.lock("sleep");
+    auto& parts = locked.parts;
+    requireSleepable(parts, tag);
+    std::vector<std::shared_ptr<Reservation>> reservations;
+    for (auto& [id, arena] : parts.freeSpace.getArenas())
+    {
+        if (arena.zones[kLARGE].owner == tag && parts.canMap())
+        {
+            if (!arena.tenant)
+            {
+                arena.tenant = std::make_shared<Reservation>(pool, arena, tag, std::nullopt);
+            }
+            reservations.push_back(std::static_pointer_cast<Reservation>(arena.tenant));
+        }
+    }
+    for (auto const& reservation : reservations)
+    {
+        reservation->setAsleep(parts, true);
+        parts.growth.restart();
+    }
+    return reservations;
+}
+
+void Reservation::setAsleep(PoolParts& parts, bool isAsleep)
+{
+    for (auto& zone : mArena.zones)
+    {
+        auto const live = listLive(parts, zone);
+        Tally amount;
+        for (auto const& each : live)
+        {
+            amount += {each.bytes, each.addresses.size()};
+        }
+        zone.isAsleep = isAsleep;
+        if (isAsleep)
+        {
+            parts.accounts.putToSleep(mTag, amount);
+        }
+        else
+        {
+            parts.accounts.wake(mTag, amount);
+        }
+        parts.notify(isAsleep ? PoolEvent::Kind::kFREE : PoolEvent::Kind::kALLOCATE, live);
+    }
+}
+
+std::vector<Range> Reservation::listContents()
+{
+    auto const locked = mPool.lock("sleep");
+    auto& parts = locked.parts;
+    locked.trimmer.releaseIdlePagesOf(getZone().arena);
+    // A graph expects to find the contents of the freed memory that it uses.
+    auto ranges = parts.held.listFreed();
+    std::erase_if(ranges, [&](Range range) { return parts.pages.zoneOf(range.begin).arena != getZone().arena; });
+    for (auto const& zone : mArena.zones)
+    {
+        std::ranges::transform(listLive(parts, zone), std::back_inserter(ranges), &LiveRange::addresses);
+    }
+    return ranges;
+}
+
+void Reservation::evict()
+{
+    auto const locked = mPool.lock("sleep");
+    for (auto const& zone : mArena.zones)
+    {
+        locked.parts.pages.evict(zone);
+    }
+}
+
+void Reservation::releaseEvicted()
+{
+    auto const locked = mPool.lock("sleep");
+    for (auto const& zone : mArena.zones)
+    {
+        locked.parts.pages.releaseEvicted(zone);
+    }
+    locked.parts.supply.releaseReturned();
+    locked.parts.notify({PoolEvent::Kind::kPAGES});
+}
+
+void Reservation::restore()
+{
+    auto const attempt = [this](Pool::Locked const& locked, HostWait& wait)
+    {
+        auto& pages = locked.parts.pages;
+        auto const countMissing
+            = [&] { return pages.countReleasedBytes(mArena.zones[kSMALL]) + pages.countReleasedBytes(getZone()); };
+        auto const place = [&]
+        {
+            locked.parts.supply.requireRoom(countMissing());
+            std::ranges::for_each(mArena.zones, [&pages](Zone const& zone) { pages.restore(zone); });
+        };
+        return locked.reclaimer.supplyPages({"wake", mTag, countMissing()}, place, wait);
+    };
+    mPool.retry("wake", attempt);
+}
+
+void Reservation::wake()
+{
+    setAsleep(mPool.lock("wake").parts, false);
+}
+
+std::vector<LiveRange> Reservation::listCommitted() const
+{
+    std::vector<LiveRange> runs;
+    auto bytesLeft = mTally.liveBytes;
+    for (auto const run : mCommitted.list())
+    {
+        runs.push_back({run, std::min(bytesLeft, run.size()), mTag, kLARGE, false, getZone().isAsleep});
+        bytesLeft -= runs.back().bytes;
+    }
+    return runs;
+}
+
+bool Reservation::isCommitted(Range range) const
+{
+    return mCommitted.contains(range);
+}
+
+bool Reservation::isAbandoned() const noexcept
+{
+    return mIsAbandoned;
+}
+
+void Reservation::validate() const
+{
+    mCommitted.validate();
+    auto const runs = mCommitted.list();
+    require(std::ranges::all_of(runs, [this](Range run) { return mAddresses.contains(run); }),
+        "a reservation commits only its own addresses", mAddresses.begin);
+    require(sumSizes(runs) == mTally.roundedBytes && mTally.liveBytes <= mTally.roundedBytes,
+        "a reservation counts its committed pages, which hold what is asked of it", mAddresses.begin);
+    require(!mIsAbandoned || runs.empty(), "an abandoned reservation has nothing committed", mAddresses.begin);
+}
+
+} // namespace tensorhold::detail::pool

@@ -1,0 +1,112 @@
+#pragma once
+
+#include "memory/pool/pool.h"
+
+#include <span>
+
+namespace tensorhold::detail::pool
+{
+
+//! Addresses in an arena of a pool, whose pages can be committed, decommitted, evicted and restored. It is no block, so
+//! the pool's `free` and `allocate` cannot reach it. Thread-safe: the pool's lock guards it. The arena owns it, since
+//! its pages may outlive its user.
+//!
+//! The arena of a sleepable tag's blocks is a reservation too. There the pool places the pages, and the reservation
+//! only evicts and restores them.
+//!
+//! Invariants: the committed runs are whole pages of its arena; the pool's accounts have exactly those, as awake or as
+//! asleep; nothing is committed while it sleeps.
+class Reservation final : public ArenaTenant
+{
+public:
+    //! What a commit has changed.
+    struct Commit
+    {
+        std::vector<Range> added; //!< Their contents are unspecified.
+        //! Those among them that had been decommitted and were still in place, and the work that may still use them.
+        std::vector<Range> takenBack;
+        UseSet earlierUses;
+    };
+
+    //! When a decommit places the fence that its pages wait for.
+    enum class Fencing : bool
+    {
+        kLATER, //!< For destructors, which may run during a capture that the library cannot know of.
+        kNOW,
+    };
+
+    //! Reserves addresses for at least `bytes`, under the thread's tag. Without `pageBytes`, pages grow with their
+    //! distance from the start. `operation` names the caller in errors. Call `abandon` when done.
+    [[nodiscard]] static std::shared_ptr<Reservation> reserve(
+        Pool& pool, std::size_t bytes, std::optional<std::size_t> pageBytes, char const* operation);
+
+    //! Marks all reservations of a tag in the pool as asleep, and returns them. Their pages stay until `evict`.
+    //! Throws Error, and changes nothing, if the tag has memory there that cannot sleep.
+    [[nodiscard]] static std::vector<std::shared_ptr<Reservation>> putToSleep(Pool& pool, TagId tag);
+
+    //! For those two.
+    Reservation(Pool& pool, Arena& arena, TagId tag, std::optional<std::size_t> pageBytes) noexcept;
+
+    //! Backs `ranges`, which are in address order, begin at pages and share none. `liveBytes` is what then counts as
+    //! asked for, by default all that is committed. Waits for the device at the pool's limit. After an error nothing
+    //! has changed.
+    Commit commit(std::span<Range const> ranges, char const* operation, std::optional<std::size_t> liveBytes = {});
+
+    //! Gives up the pages wholly inside `ranges`, which are in address order and apart. They return to the pool once
+    //! the work queued on the device and the reservation's recorded uses have ended.
+    void decommit(std::span<Range const> ranges, Fencing fencing, std::optional<std::size_t> liveBytes = {});
+
+    //! Gives up all pages, and the addresses once the pages have left.
+    void abandon();
+
+    //! The first run of `range` that is not committed, or an empty one.
+    [[nodiscard]] Range findUncommitted(Range range) const;
+    [[nodiscard]] std::size_t countUncommittedBytes(std::span<Range const> ranges) const;
+    [[nodiscard]] std::size_t getCommittedBytes() const;
+
+    [[nodiscard]] Range getAddresses() const noexcept
+    {
+        return mAddresses;
+    }
+
+    // The steps of a sleep and a wake, between putToSleep and `wake`. Each can be repeated after a failure.
+
+    //! Releases the idle pages, and lists the memory that has contents. No queued work uses the reservation.
+    [[nodiscard]] std::vector<Range> listContents();
+    //! Unmaps the pages. Until releaseEvicted, `restore` undoes that with the contents intact.
+    void evict();
+    void releaseEvicted();
+    //! Puts pages where the evicted ones were, and makes room if it must.
+    void restore();
+    //! Counts the memory as awake again.
+    void wake();
+
+    [[nodiscard]] std::vector<LiveRange> listCommitted() const override;
+    [[nodiscard]] bool isCommitted(Range range) const override;
+    [[nodiscard]] bool isAbandoned() const noexcept override;
+    void validate() const override;
+
+private:
+    [[nodiscard]] Zone& getZone() const noexcept
+    {
+        return mArena.zones[kLARGE];
+    }
+
+    [[nodiscard]] std::vector<Range> listMissing(std::span<Range const> ranges) const;
+    //! Throws OutOfMemory if the pool has no pages for `missing` now.
+    [[nodiscard]] Commit placePages(Pool::Locked const& locked, std::span<Range const> missing);
+    //! Adds `changed` to the committed runs, or removes it, and tells the accounts and the observer.
+    void record(PoolParts& parts, std::span<Range const> changed, bool isAdded, std::optional<std::size_t> liveBytes);
+    void setAsleep(PoolParts& parts, bool isAsleep);
+
+    Pool& mPool;
+    Arena& mArena;
+    TagId mTag;
+    std::optional<std::size_t> mPageBytes;
+    Range mAddresses; //!< Empty for the arena of a tag's blocks.
+    RangeAllocator mCommitted;
+    Tally mTally; //!< What is asked for, and what is committed.
+    bool mIsAbandoned{};
+};
+
+} // namespace tensorhold::detail::pool

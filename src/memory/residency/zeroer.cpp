@@ -1,0 +1,80 @@
+#include "memory/residency/zeroer.h"
+
+#include "device/context.h"
+
+#include <chrono>
+#include <cstring>
+
+namespace tensorhold
+{
+namespace
+{
+
+// How long the host watches the zeros being written, which is enough unless kernels occupy the whole GPU.
+constexpr std::chrono::microseconds kLaunchTime{40};
+constexpr std::size_t kBytesPerMicrosecond = 2'000'000;
+
+//! The driver lowers this to the highest priority that the device has.
+constexpr int kUrgent = -100;
+
+} // namespace
+
+void Zeroer::zero(detail::pool::Reservation::Commit& commit)
+{
+    if (mDevice < 0)
+    {
+        // The kernel gives new host pages as zeros.
+        for (auto const range : commit.takenBack)
+        {
+            std::memset(toPointer(range.begin), 0, range.size());
+        }
+        return;
+    }
+    DeviceGuard const guard{mDevice};
+    RelaxedCapture const relaxed;
+    if (!mStream)
+    {
+        mStream.emplace(CU_STREAM_NON_BLOCKING, kUrgent);
+    }
+    follow(commit.earlierUses);
+    std::size_t bytes = 0;
+    for (auto const range : commit.added)
+    {
+        check(driver().memsetD8Async(range.begin, 0, range.size(), mStream->get()), "commit: cuMemsetD8Async");
+        bytes += range.size();
+    }
+
+    auto const done = Fence::afterStream(mStream->get(), mDevice);
+    auto const deadline
+        = std::chrono::steady_clock::now() + kLaunchTime + std::chrono::microseconds{bytes / kBytesPerMicrosecond};
+    while (!done->hasPassed())
+    {
+        if (std::chrono::steady_clock::now() > deadline)
+        {
+            // Holding back the whole device would ruin a capture, so during one the host has to wait after all.
+            if (hasKnownCapture(mDevice) || !done->holdBackDevice())
+            {
+                done->synchronize();
+            }
+            return;
+        }
+    }
+}
+
+void Zeroer::follow(UseSet& earlierUses)
+{
+    DeviceFences deviceFences;
+    Fences fences;
+    earlierUses.listFences(deviceFences, fences);
+    for (auto const& fence : fences)
+    {
+        fence->holdBack(mStream.value().get());
+    }
+    // During a capture there is no fence for the whole device.
+    if (std::ranges::any_of(earlierUses.list(), [](Use const& use) { return use.end.waitsForWholeDevice(); }))
+    {
+        Fence::awaitDevice(mDevice);
+    }
+}
+
+} // namespace tensorhold

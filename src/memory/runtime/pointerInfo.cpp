@@ -1,0 +1,109 @@
+#include "tensorhold/memory/pointerInfo.h"
+
+#include "core/fail.h"
+#include "device/driver.h"
+#include "memory/runtime/peerRanges.h"
+#include "memory/runtime/pinnedRange.h"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <utility>
+
+namespace tensorhold
+{
+namespace
+{
+
+constexpr PointerInfo kPageable{MemoryType::kCPU, -1};
+
+//! For a driver that has gone but may have left addresses behind, on which a copy or fill by the host would crash.
+PointerInfo pageableIfReadable(void const* address)
+{
+    char byte{};
+    iovec const to{&byte, 1};
+    iovec const from{const_cast<void*>(address), 1};
+    if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT)
+    {
+        if (isDriverInherited())
+        {
+            fail("{} is not CPU memory, and no GPU is available: {}", address, driverStatus().detail);
+        }
+        fail<detail::DriverGone>("{} is not CPU memory, and the driver has shut down", address);
+    }
+    return kPageable;
+}
+
+//! The start and size of the allocation or registration that holds `address`, or zeros.
+std::pair<CUdeviceptr, std::size_t> findAllocation(CUdeviceptr address)
+{
+    CUdeviceptr begin{};
+    std::size_t size{};
+    std::array attributes{CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array<void*, attributes.size()> values{&begin, &size};
+    check(driver().pointerGetAttributes(attributes.size(), attributes.data(), values.data(), address),
+        "cuPointerGetAttributes");
+    return {begin, size};
+}
+
+} // namespace
+
+PointerInfo getPointerInfo(void const* address)
+{
+    if (address == nullptr)
+    {
+        return kPageable;
+    }
+    if (driverStatus().deviceCount == 0)
+    {
+        return isDriverInherited() ? pageableIfReadable(address) : kPageable;
+    }
+
+    // Unlike the call for one attribute, this one succeeds for memory that the driver does not know.
+    unsigned int type = 0;
+    unsigned int isManaged = 0;
+    int device = -1;
+    std::array attributes{
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    std::array<void*, attributes.size()> values{&type, &isManaged, &device};
+    auto const result
+        = driver().pointerGetAttributes(attributes.size(), attributes.data(), values.data(), toDevicePointer(address));
+    if (result == CUDA_ERROR_DEINITIALIZED || (type == 0 && isDriverClosed()))
+    {
+        return pageableIfReadable(address);
+    }
+    check(result, "cuPointerGetAttributes");
+
+    if (isManaged != 0)
+    {
+        return {MemoryType::kUVM, device};
+    }
+    if (type == CU_MEMORYTYPE_DEVICE)
+    {
+        return {MemoryType::kGPU, findReachingDevice(address, device)};
+    }
+    return type == CU_MEMORYTYPE_HOST ? PointerInfo{MemoryType::kPINNED, -1} : kPageable;
+}
+
+PointerInfo getPointerInfo(void const* address, std::size_t bytes)
+{
+    // An empty range may lie just past a mapping.
+    auto const info = bytes == 0 && isDriverClosed() ? kPageable : getPointerInfo(address);
+    return info.type != MemoryType::kPINNED || isPinnedAsOne(address, bytes) ? info : kPageable;
+}
+
+bool isPinnedAsOne(void const* address, std::size_t bytes)
+{
+    auto const first = toDevicePointer(address);
+    auto const [begin, size] = findAllocation(first);
+    if (first - begin < size)
+    {
+        return first + bytes <= begin + size;
+    }
+    // Where registered memory has a second address for kernels, as on WSL2, the range may be given at that one.
+    return size != 0 && (bytes == 0 || findAllocation(first + bytes - 1).first == begin);
+}
+
+} // namespace tensorhold

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "tensorhold/core/error.h"
+#include "tensorhold/core/memoryType.h"
+
+#include <cstdint>
+#include <functional>
+
+namespace tensorhold
+{
+
+//! The memory that someone has run out of, or wants trimmed.
+struct Shortage
+{
+    MemoryType memory{};
+    int device = -1; //!< For GPU memory: the device, or -1 for all.
+};
+
+//! The one way to make room. Whatever keeps memory that nobody needs registers here, and whoever runs out asks here.
+//! Thread-safe.
+class Pressure
+{
+public:
+    //! Room is made in this order, since what one stage gives back may leave the next one's memory idle.
+    enum class Stage : std::uint8_t
+    {
+        kFREED,  //!< Its owner has freed it, and it was only kept for a graph, a capture or the checking mode.
+        kCACHES, //!< It is kept for reuse.
+        kPOOLS,  //!< Idle chunks of the pools that caches draw on.
+    };
+
+    //! Gives back what it can of the memory that is short, and tells whether a retry is worth it. It runs on any thread
+    //! that allocates, so it must take no lock that is held during an allocation of that memory.
+    using Relief = std::function<bool(Shortage const&)>;
+
+    //! For the life of the process.
+    static void add(Stage stage, Relief relief);
+
+    //! Runs the stages up to `last`, which may wait for the whole device. True if a retry is worth it. Does nothing
+    //! when called from within a relief, or once the driver is closed.
+    static bool makeRoom(Shortage const& shortage, Stage last = Stage::kPOOLS);
+
+    //! Calls `take`. If that runs out of memory and room can be made, calls it once more.
+    template <typename Take>
+    static auto retryIfShort(Shortage const& shortage, Take const& take)
+    {
+        try
+        {
+            return take();
+        }
+        catch (OutOfMemory const&)
+        {
+            if (!makeRoom(shortage))
+            {
+                throw;
+            }
+        }
+        return take();
+    }
+};
+
+//! That of a pool on `device`, or of host pages for -1.
+[[nodiscard]] inline Shortage shortageOn(int device) noexcept
+{
+    return {device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device};
+}
+
+} // namespace tensorhold
