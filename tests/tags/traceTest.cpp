@@ -196,8 +196,8 @@ TEST(ProfilerDeathTest, SeesTheSlowPathsAndNoHit)
         wakeTag("tag");
         pool.trim();
     };
-    EXPECT_EXIT(
-        (run(), std::exit(0)), testing::ExitedWithCode(0), R"(^\[pool miss\[map pages]]\[sleep\[pin]]\[wake]\[trim]$)");
+    EXPECT_EXIT((run(), std::exit(0)), testing::ExitedWithCode(0),
+        R"(^\[pool miss\[map pages]]\[sleep\[wait for memory]\[pin]]\[wake]\[trim]$)");
 }
 
 } // namespace

@@ -196,8 +196,26 @@ void PageMap::place(Zone& zone, std::span<Placement> placements, Milestone const
         zone.pageBytes += page.size;
         if (from != nullptr && from->isReserved)
         {
-            logFailure([&] { unmapAt(before); });
+            mUnwantedAliases.push_back(before);
         }
+    }
+    logFailure([this] { dropUnwantedAliases(); });
+}
+
+void PageMap::dropUnwantedAliases()
+{
+    for (auto index = mUnwantedAliases.size(); index-- > 0;)
+    {
+        auto const found = mMappings.find(mUnwantedAliases[index]);
+        if (found != mMappings.end() && found->second.isAlias() && zoneOf(found->first).isReserved)
+        {
+            if (found->second.mayBeInUse())
+            {
+                continue;
+            }
+            unmapAt(found->first);
+        }
+        mUnwantedAliases.erase(mUnwantedAliases.begin() + static_cast<std::ptrdiff_t>(index));
     }
 }
 
@@ -401,6 +419,8 @@ void PageMap::pollAliases(DeviceFences& deviceFences)
             auto const use = weak.lock();
             return !use || use->wasReached();
         });
+
+    dropUnwantedAliases();
 
     auto const surplus = subtractOrZero(mMappings.size(), kKeptMappingsPerPage * mPages.size() + kFreeMappings);
     if (surplus == 0)

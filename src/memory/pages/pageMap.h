@@ -90,7 +90,8 @@ public:
     void removeRegions(Zone& zone);
 
     //! Carries out `placements`, which are in address order. Busy pages leave aliases that last until `lastUse`.
-    //! Pages that leave a Reservation leave none, so that a stray access there faults and spoils nobody's data.
+    //! An alias in a Reservation goes once no work uses it, so that a stray access there faults and spoils nobody's
+    //! data.
     void place(Zone& zone, std::span<Placement> placements, Milestone const& lastUse);
 
     //! For a source that cannot map: a new page as a region of its own, of which at least `size` bytes are returned.
@@ -157,6 +158,7 @@ private:
     [[nodiscard]] Mappings::const_iterator firstMappingFrom(Address address) const;
     void insertRegion(Zone& zone, Range addresses);
     void unmapAliasesIn(Range range);
+    void dropUnwantedAliases();
     void unmapAt(Address address);
     //! Maps each placement that needs it, with `handles[i]` as the page of `placements[i]`.
     void mapAll(std::span<Placement const> placements, std::span<PageHandle const> handles);
@@ -169,6 +171,7 @@ private:
     std::map<std::uint64_t, Page> mPages;
     Mappings mMappings;
     std::vector<std::weak_ptr<Milestone>> mAliasUses; //!< Those not yet seen to have ended.
+    std::vector<Address> mUnwantedAliases;            //!< Those in reservations.
     SpareMapping mSpareMapping;
     std::uint64_t mLastSerial{};
     std::uint64_t mRuns{};

@@ -121,6 +121,18 @@ Fences FreeSpace::listFences(DeviceFences& deviceFences, Timeline const* except)
     return fences;
 }
 
+Lane* FreeSpace::findLaneWith(Zone const& zone, Range range)
+{
+    for (auto& [key, lane] : mLanes.all())
+    {
+        if (lane.getArena() == zone.arena && lane.stock(zone.sizeClass).contains(range))
+        {
+            return &lane;
+        }
+    }
+    return nullptr;
+}
+
 bool FreeSpace::forEachPageIn(RangeAllocator& ranges, std::function<bool(SparePage const&)> const& visit) const
 {
     for (auto const range : ranges.list(mPages.getGranularity() - kBlockAlignment))
@@ -197,7 +209,6 @@ std::vector<Range> FreeSpace::validate()
     {
         for (auto const& zone : arenaOf(lane.getArena()).zones)
         {
-            require(!zone.isReserved, "a reservation has no lane");
             add(zone, lane.validate(zone.sizeClass));
         }
     }

@@ -70,6 +70,9 @@ public:
         return mLanes;
     }
 
+    //! The lane that has `range` free, or null.
+    [[nodiscard]] Lane* findLaneWith(Zone const& zone, Range range);
+
     //! Finds out what work the lanes other than `caller` have finished, and drops the empty ones that can get no more.
     void pollLanes(Lane const* caller, DeviceFences& deviceFences);
 

@@ -188,7 +188,7 @@ std::vector<HeldBlocks::Waiting> HeldBlocks::listWaitingBlocks(DeviceFences& dev
     mFreed.forEachWaiting(
         [&](auto& entry)
         {
-            if (Fences fences; !entry.item.isOfReservation && entry.uses.listFences(deviceFences, fences))
+            if (Fences fences; entry.uses.listFences(deviceFences, fences))
             {
                 blocks.push_back({entry.item.addresses, std::move(fences)});
             }

@@ -81,7 +81,6 @@ public:
     void collect(DeviceFences& deviceFences, std::function<void(Range, Timeline const*)> const& release,
         std::size_t mostMisses = std::numeric_limits<std::size_t>::max());
 
-    //! Without the pages of reservations, which change hands only once they are idle.
     [[nodiscard]] std::vector<Waiting> listWaitingBlocks(DeviceFences& deviceFences);
 
     //! The fences of the freed memory that waits for nothing else.

@@ -73,8 +73,11 @@ Address Reclaimer::refill(Lane& lane, Request const& request, HostWait& wait)
     {
         miss.deviceFences
             = DeviceFences{isCapture(lane) ? DeviceFences::For::kNOTHING : DeviceFences::For::kALL_MEMORY};
-        address = takeBehindOthers(miss);
-        if (address == 0 && !waitOnHost(&lane, miss.deviceFences, wait))
+        if (canWaitOnStream(lane))
+        {
+            address = takeBehindOthers(miss);
+        }
+        else if (!waitOnHost(&lane, miss.deviceFences, wait))
         {
             address = mGrower.grow(miss);
         }
@@ -230,9 +233,7 @@ bool Reclaimer::waitOnHost(Lane const* caller, DeviceFences& deviceFences, HostW
 {
     if (wait.rounds++ < kMostWaitsAtTheLimit)
     {
-        // A stream that could wait for others has taken all that they had, and its own memory is no use waiting for.
-        wait.all = caller != nullptr && canWaitOnStream(*caller) ? mParts.held.listFences(deviceFences)
-                                                                 : mTrimmer.listPendingFences(deviceFences);
+        wait.all = mTrimmer.listPendingFences(deviceFences);
         std::erase_if(wait.all, [](auto const& fence) { return fence->hasPassed(); });
     }
     if (!wait.all.empty())
@@ -253,10 +254,6 @@ bool Reclaimer::canWaitOnStream(Lane const& lane) const noexcept
 
 Address Reclaimer::takeBehindOthers(Miss& miss)
 {
-    if (!canWaitOnStream(miss.lane))
-    {
-        return 0;
-    }
     auto const& timeline = miss.lane.getTimeline();
     auto& lanes = mParts.freeSpace.getLanes();
     auto const await = [&](Fences const& fences)

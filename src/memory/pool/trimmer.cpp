@@ -127,6 +127,11 @@ void Trimmer::eraseAbandonedArenas()
     {
         collectIdle();
     }
+    if (!mAbandoned.empty())
+    {
+        DeviceFences none{DeviceFences::For::kNOTHING};
+        mParts.pages.pollAliases(none);
+    }
     for (auto const arena : std::vector{mAbandoned})
     {
         auto const& zone = mParts.freeSpace.arenaOf(arena).zones[kLARGE];
@@ -138,7 +143,7 @@ void Trimmer::eraseAbandonedArenas()
         {
             releaseIdlePagesOf(arena);
         }
-        if (zone.pageBytes == 0)
+        if (zone.pageBytes == 0 && mParts.pages.listAliasUses(zone).empty())
         {
             mParts.freeSpace.eraseArena(arena);
             std::erase(mAbandoned, arena);

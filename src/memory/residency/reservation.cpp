@@ -29,6 +29,28 @@ bool overlapsAny(std::span<Range const> ranges, Range range)
     return next != ranges.end() && next->overlaps(range);
 }
 
+//! At the limit a stream may have taken pages from `missing` that were still in use. Their aliases are in the way until
+//! these fences have passed.
+Fences listAliasFences(PageMap const& pages, std::span<Range const> missing)
+{
+    Fences fences;
+    DeviceFences deviceFences;
+    for (auto const range : missing)
+    {
+        for (auto const& [address, mapping] : pages.mappingsIn(range))
+        {
+            if (mapping.isAlias() && mapping.mayBeInUse() && !mapping.lastUse->poll(deviceFences))
+            {
+                if (auto fence = mapping.lastUse->fence(deviceFences))
+                {
+                    fences.push_back(std::move(fence));
+                }
+            }
+        }
+    }
+    return fences;
+}
+
 //! Offers idle pages until `chooser` has enough. Those in `missing` are left out, since they can stay where they are.
 void offerIdlePages(PoolParts& parts, PageChooser& chooser, std::span<Range const> missing)
 {
@@ -131,6 +153,7 @@ Reservation::Commit Reservation::commit(
         }
         auto const bytes = sumSizes(missing);
         admit(locked.parts, {operation, mTag, liveBytes ? subtractOrZero(*liveBytes, mTally.liveBytes) : bytes});
+        wait.all = listAliasFences(locked.parts.pages, missing);
         if (bytes != 0 && !wait.deadline)
         {
             // The pages that other reservations have given up are free in a moment, if the device is idle.
@@ -166,6 +189,10 @@ Reservation::Commit Reservation::placePages(Pool::Locked const& locked, std::spa
                 chooser.fill({backed, address});
                 backed = commit.takenBack.emplace_back(mapping.addresses).end;
             }
+            else if (mapping.mayBeInUse())
+            {
+                fail<OutOfMemory>("queued work still uses {:#x}", address);
+            }
         }
         chooser.fill({backed, std::max(backed, gap.end)});
         commit.added.push_back({gap.begin, std::max(backed, gap.end)});
@@ -193,6 +220,11 @@ Reservation::Commit Reservation::placePages(Pool::Locked const& locked, std::spa
         if (auto& idle = mArena.idle[kLARGE]; idle.contains(page))
         {
             idle.cut(page);
+        }
+        else if (auto* const lane = parts.freeSpace.findLaneWith(getZone(), page))
+        {
+            commit.earlierUses.add({lane->mark()});
+            lane->stock(kLARGE).cut(page);
         }
         else
         {

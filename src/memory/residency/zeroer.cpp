@@ -70,8 +70,10 @@ void Zeroer::follow(UseSet& earlierUses)
     {
         fence->holdBack(mStream.value().get());
     }
-    // During a capture there is no fence for the whole device.
-    if (std::ranges::any_of(earlierUses.list(), [](Use const& use) { return use.end.waitsForWholeDevice(); }))
+    // During a capture some work can get no fence.
+    auto const lacksFence
+        = [](Use const& use) { return use.end.waitsForWholeDevice() || use.end.getUnfencedStream() != nullptr; };
+    if (std::ranges::any_of(earlierUses.list(), lacksFence))
     {
         Fence::awaitDevice(mDevice);
     }
