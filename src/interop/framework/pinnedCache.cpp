@@ -5,7 +5,7 @@
 #include "interop/framework/streams.h"
 #include "lifetime/useLog.h"
 #include "memory/host/pinnedBlock.h"
-#include "memory/host/pinnedBudget.h"
+#include "memory/runtime/pressure.h"
 #include "memory/runtime/sizeClass.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/interop/handover.h"
@@ -125,13 +125,15 @@ struct PinnedCache::State
 PinnedCache::PinnedCache()
     : mState{std::make_shared<State>()}
 {
-    addPinnedTrimmer(
-        [weak = std::weak_ptr{mState}]
+    Pressure::add(Pressure::Stage::kCACHES,
+        [weak = std::weak_ptr{mState}](Shortage const& shortage)
         {
-            if (auto const state = weak.lock())
+            auto const state = shortage.memory == MemoryType::kPINNED ? weak.lock() : nullptr;
+            if (state)
             {
                 state->trim();
             }
+            return state != nullptr;
         });
 }
 
