@@ -56,8 +56,7 @@ DevicePool::~DevicePool()
 
 void* DevicePool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
 {
-    return toPointer(Pressure::retryIfShort(
-        shortageOn(mPool->getDevice()), [&] { return mPool->allocate(bytes, stream, arena, UsedBy::kOWN_STREAM); }));
+    return toPointer(mPool->allocate(bytes, stream, arena, UsedBy::kOWN_STREAM));
 }
 
 void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)
@@ -71,7 +70,9 @@ void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)
     }
     try
     {
-        free(toPointer(mPool->allocate(total, stream, ArenaId::kDEFAULT, UsedBy::kOWN_STREAM)), stream);
+        // It is only a hint, so no cache is emptied for it.
+        auto const timeline = getDevice() < 0 ? Timeline{} : Timeline{stream, getDevice()};
+        free(total != 0 ? toPointer(mPool->allocate(total, timeline, ArenaId::kDEFAULT)) : nullptr, stream);
     }
     catch (OutOfMemory const&)
     {

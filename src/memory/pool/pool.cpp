@@ -6,6 +6,7 @@
 #include "device/context.h"
 #include "lifetime/useLog.h"
 #include "memory/pool/inventory.h"
+#include "memory/runtime/pressure.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <cstdlib>
@@ -48,32 +49,6 @@ std::size_t limitFromEnvironment()
 std::unique_ptr<PageSource> makePageSource(PoolOptions const& options)
 {
     return options.pages == PageKind::kHOST ? PageSource::forHost() : PageSource::forDevice(deviceOf(options));
-}
-
-[[noreturn]] void failNotLive(PoolParts& parts, Address address)
-{
-    auto const* const region = parts.pages.regionOf(address);
-    if (region == nullptr)
-    {
-        fail("DevicePool::free: {:#x} is not an address of this pool", address);
-    }
-    if (region->zone->isReserved)
-    {
-        fail("DevicePool::free: {:#x} is growable memory or sparse memory: destroy its owner to free it", address);
-    }
-    if (auto const block = findBlock(parts, address); block.bytes != 0)
-    {
-        fail("DevicePool::free: {:#x} is {} bytes into the block of {} bytes at {:#x}", address, address - block.begin,
-            block.bytes, block.begin);
-    }
-    fail("DevicePool::free: no live block is at {:#x}; it was freed already, or never allocated", address);
-}
-
-//! The address under which the uses of the live memory at `address` are kept, or 0 if there is none.
-Address findLive(PoolParts& parts, Address address)
-{
-    return findTenant(parts, address) != nullptr ? parts.pages.regionOf(address)->addresses.begin
-                                                 : findBlock(parts, address).begin;
 }
 
 } // namespace
@@ -175,9 +150,7 @@ Address Pool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena, UsedB
         {
             if (auto const address = lane->take(roundUp(bytes, kBlockAlignment))) [[likely]]
             {
-                Block const block{address, bytes, false, label.tag};
-                mParts.pages.regionOf(address)->blocks.set(block);
-                mParts.accounts.addBlock(block);
+                mBlocks.add({address, bytes, false, label.tag});
                 return address;
             }
         }
@@ -187,7 +160,11 @@ Address Pool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena, UsedB
 
 [[gnu::noinline]] Address Pool::allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy)
 {
-    return allocate(bytes, getDevice() < 0 ? Timeline{} : Timeline{stream, getDevice(), usedBy}, arena);
+    auto const take = [&] {
+        return allocate(bytes, getDevice() < 0 ? Timeline{} : Timeline{stream, getDevice(), usedBy}, arena);
+    };
+    // A framework has steps of its own before it asks for room.
+    return usedBy == UsedBy::kANY_STREAM ? take() : Pressure::retryIfShort(shortageOn(getDevice()), take);
 }
 
 Address Pool::allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena)
@@ -206,52 +183,8 @@ Address Pool::allocate(std::size_t bytes, Timeline const& timeline, ArenaId aren
 
 Address Pool::allocateBlock(std::size_t bytes, Timeline const& timeline, ArenaId arena)
 {
-    auto const label = currentTagLabel();
-    Request const request{"DevicePool::allocate", label.tag, bytes, &timeline};
-    auto const attempt = [&](Locked const& /*locked*/, HostWait& wait)
-    {
-        mParts.freeSpace.requireUsersArena(arena, "allocate");
-        if (auto const ceiling = std::min(mParts.supply.getHighestCeiling(), kLargestBlock); bytes > ceiling)
-        {
-            failAtCeiling(mParts, request, ceiling);
-        }
-        admit(mParts, request);
-        bool const maySleep = label.tag != 0 && getDevice() >= 0 && tagOf(label.tag).isSleepable
-            && label.purpose == Purpose::kUSER && arena == ArenaId::kDEFAULT;
-        auto const home = maySleep ? mParts.freeSpace.findOrAddTagArena(label.tag) : arena;
-        auto& lane = mParts.freeSpace.getLanes().findOrAdd(timeline, home);
-        if (mParts.growth.isPollDue(mParts.accounts.countAllocations()))
-        {
-            mReclaimer.pollAll(lane);
-        }
-        auto address = lane.take(roundUp(bytes, kBlockAlignment));
-        if (address == 0)
-        {
-            address = mReclaimer.refill(lane, request, wait);
-        }
-        if (address != 0)
-        {
-            Block const block{address, bytes, timeline.getGraph() != nullptr, label.tag};
-            if (block.hasUses)
-            {
-                mParts.held.addOrigin(address, timeline);
-            }
-            mParts.pages.regionOf(address)->blocks.set(block);
-            mParts.accounts.addBlock(block);
-            mParts.notify({PoolEvent::Kind::kALLOCATE, address, bytes, label.tag, timeline.getStream()});
-        }
-        return address;
-    };
-    return retry("allocate", attempt);
-}
-
-inline void Pool::returnBlock(Lane& lane, Block block)
-{
-    lane.give(block.range());
-    if (mGrower.isLayoutResetDue()) [[unlikely]]
-    {
-        mGrower.resetLayout(lane);
-    }
+    return retry("allocate",
+        [&](Locked const& /*locked*/, HostWait& wait) { return mBlocks.allocate(bytes, timeline, arena, wait); });
 }
 
 void Pool::free(Address address, StreamRef stream, UsedBy usedBy)
@@ -265,9 +198,8 @@ void Pool::free(Address address, StreamRef stream, UsedBy usedBy)
             auto* const lane = mParts.freeSpace.getLanes().findRecent(state, usedBy, region->zone->arena);
             if (block.bytes != 0 && !block.hasUses && lane != nullptr) [[likely]]
             {
-                region->blocks.erase(address);
-                mParts.accounts.removeBlock(block, region->zone->isAsleep);
-                returnBlock(*lane, block);
+                mBlocks.remove(*region, block);
+                mBlocks.returnTo(*lane, block);
                 return;
             }
         }
@@ -335,47 +267,13 @@ void Pool::freeChecked(Address address, Timeline const* timeline, int device)
 void Pool::freeBlock(Address address, Timeline const* timeline, int device)
 {
     auto const locked = lock("free");
-    auto* const region = mParts.pages.regionOf(address);
-    auto const block = region != nullptr ? region->blocks.at(address) : Block{};
-    if (block.bytes == 0)
-    {
-        failNotLive(mParts, address);
-    }
-    region->blocks.erase(address);
-    mParts.accounts.removeBlock(block, region->zone->isAsleep);
-    // The observer heard of a sleeping block's end when it fell asleep.
-    if (!region->zone->isAsleep)
-    {
-        mParts.notify({PoolEvent::Kind::kFREE, address, block.bytes, block.tag,
-            timeline != nullptr ? timeline->getStream() : nullptr});
-    }
-    if (timeline == nullptr)
-    {
-        mParts.held.setAside(block.range(), device);
-        return;
-    }
-    if (!mParts.held.dismissIfOnlyUsedBy(address, *timeline))
-    {
-        mParts.held.setAside(block.range(), *timeline);
-        return;
-    }
-    auto& lane = mParts.freeSpace.getLanes().findOrAdd(*timeline, region->zone->arena);
-    try
-    {
-        lane.noteWork();
-    }
-    catch (Error const&)
-    {
-        mParts.held.setAside(block.range(), device);
-        throw;
-    }
-    returnBlock(lane, block);
+    mBlocks.free(address, timeline, device);
 }
 
 bool Pool::addUse(Address address, Use use)
 {
     auto locked = lock("recordStream");
-    auto const live = findLive(mParts, address);
+    auto const live = mBlocks.findOwner(address);
     if (live == 0)
     {
         return false;
@@ -384,13 +282,7 @@ bool Pool::addUse(Address address, Use use)
     bool const isSubdivided = mParts.subdividedBlocks.contains(live);
     if (!isSubdivided || !use.hold.expired())
     {
-        auto& blocks = mParts.pages.regionOf(live)->blocks;
-        if (auto block = blocks.at(live); block.bytes != 0)
-        {
-            block.hasUses = true;
-            blocks.set(block);
-        }
-        mParts.held.addUse(live, use);
+        mBlocks.addUse(live, use);
     }
     if (isSubdivided)
     {
@@ -403,7 +295,7 @@ bool Pool::addUse(Address address, Use use)
 bool Pool::extendUse(Address address, StreamState const& stream)
 {
     auto const locked = lock("recordUse");
-    return mParts.held.extendUse(findLive(mParts, address), stream);
+    return mParts.held.extendUse(mBlocks.findOwner(address), stream);
 }
 
 bool Pool::owns(Address address)

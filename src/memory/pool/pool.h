@@ -2,7 +2,7 @@
 
 #include "core/forkWatch.h"
 #include "core/spinLock.h"
-#include "memory/pool/reclaimer.h"
+#include "memory/pool/liveBlocks.h"
 #include "memory/runtime/checker.h"
 
 #include <mutex>
@@ -33,7 +33,7 @@ public:
 
     [[nodiscard]] Address allocate(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy);
     void free(Address address, StreamRef stream, UsedBy usedBy);
-    //! The slow paths of those two, for a caller that has the timeline. `bytes` is not 0.
+    //! The slow paths of those two, for a caller that has the timeline. `bytes` is not 0. Pressure is not asked.
     [[nodiscard]] Address allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena);
     void free(Address address, Timeline const& timeline);
 
@@ -103,7 +103,6 @@ private:
     [[nodiscard]] bool isQuick(StreamRef stream, StreamState*& state) const noexcept;
     //! Changes `arena` to the tag's own if it has to. False leaves the request to the slow path.
     [[nodiscard]] bool admitsQuickly(Label label, std::size_t bytes, ArenaId& arena) const noexcept;
-    void returnBlock(Lane& lane, Block block);
 
     [[nodiscard]] Address allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy);
     [[nodiscard]] Address allocateBlock(std::size_t bytes, Timeline const& timeline, ArenaId arena);
@@ -119,6 +118,7 @@ private:
     Trimmer mTrimmer{mParts};
     Grower mGrower{mParts, mTrimmer};
     Reclaimer mReclaimer{mParts, mTrimmer, mGrower};
+    LiveBlocks mBlocks{mParts, mGrower, mReclaimer};
     Checker* const mChecker = Checker::get();
     bool mMayBeObserved = true;
 };

@@ -1,0 +1,123 @@
+#include "memory/pool/liveBlocks.h"
+
+#include "core/fail.h"
+#include "memory/pool/inventory.h"
+
+namespace tensorhold::detail::pool
+{
+namespace
+{
+
+[[noreturn]] void failNotLive(PoolParts& parts, Address address)
+{
+    auto const* const region = parts.pages.regionOf(address);
+    if (region == nullptr)
+    {
+        fail("DevicePool::free: {:#x} is not an address of this pool", address);
+    }
+    if (region->zone->isReserved)
+    {
+        fail("DevicePool::free: {:#x} is growable memory or sparse memory: destroy its owner to free it", address);
+    }
+    if (auto const block = findBlock(parts, address); block.bytes != 0)
+    {
+        fail("DevicePool::free: {:#x} is {} bytes into the block of {} bytes at {:#x}", address, address - block.begin,
+            block.bytes, block.begin);
+    }
+    fail("DevicePool::free: no live block is at {:#x}; it was freed already, or never allocated", address);
+}
+
+} // namespace
+
+Address LiveBlocks::allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena, HostWait& wait)
+{
+    auto const label = currentTagLabel();
+    Request const request{"DevicePool::allocate", label.tag, bytes, &timeline};
+    mParts.freeSpace.requireUsersArena(arena, "allocate");
+    if (auto const ceiling = std::min(mParts.supply.getHighestCeiling(), kLargestBlock); bytes > ceiling)
+    {
+        failAtCeiling(mParts, request, ceiling);
+    }
+    admit(mParts, request);
+    bool const maySleep = label.tag != 0 && mParts.device >= 0 && tagOf(label.tag).isSleepable
+        && label.purpose == Purpose::kUSER && arena == ArenaId::kDEFAULT;
+    auto const home = maySleep ? mParts.freeSpace.findOrAddTagArena(label.tag) : arena;
+    auto& lane = mParts.freeSpace.getLanes().findOrAdd(timeline, home);
+    if (mParts.growth.isPollDue(mParts.accounts.countAllocations()))
+    {
+        mReclaimer.pollAll(lane);
+    }
+    auto address = lane.take(roundUp(bytes, kBlockAlignment));
+    if (address == 0)
+    {
+        address = mReclaimer.refill(lane, request, wait);
+    }
+    if (address != 0)
+    {
+        Block const block{address, bytes, timeline.getGraph() != nullptr, label.tag};
+        if (block.hasUses)
+        {
+            mParts.held.addOrigin(address, timeline);
+        }
+        add(block);
+        mParts.notify({PoolEvent::Kind::kALLOCATE, address, bytes, label.tag, timeline.getStream()});
+    }
+    return address;
+}
+
+void LiveBlocks::free(Address address, Timeline const* timeline, int device)
+{
+    auto* const region = mParts.pages.regionOf(address);
+    auto const block = region != nullptr ? region->blocks.at(address) : Block{};
+    if (block.bytes == 0)
+    {
+        failNotLive(mParts, address);
+    }
+    remove(*region, block);
+    // The observer heard of a sleeping block's end when it fell asleep.
+    if (!region->zone->isAsleep)
+    {
+        mParts.notify({PoolEvent::Kind::kFREE, address, block.bytes, block.tag,
+            timeline != nullptr ? timeline->getStream() : nullptr});
+    }
+    if (timeline == nullptr)
+    {
+        mParts.held.setAside(block.range(), device);
+        return;
+    }
+    if (!mParts.held.dismissIfOnlyUsedBy(address, *timeline))
+    {
+        mParts.held.setAside(block.range(), *timeline);
+        return;
+    }
+    auto& lane = mParts.freeSpace.getLanes().findOrAdd(*timeline, region->zone->arena);
+    try
+    {
+        lane.noteWork();
+    }
+    catch (Error const&)
+    {
+        mParts.held.setAside(block.range(), device);
+        throw;
+    }
+    returnTo(lane, block);
+}
+
+Address LiveBlocks::findOwner(Address address) const
+{
+    return findTenant(mParts, address) != nullptr ? mParts.pages.regionOf(address)->addresses.begin
+                                                  : findBlock(mParts, address).begin;
+}
+
+void LiveBlocks::addUse(Address owner, Use use)
+{
+    auto& blocks = mParts.pages.regionOf(owner)->blocks;
+    if (auto block = blocks.at(owner); block.bytes != 0)
+    {
+        block.hasUses = true;
+        blocks.set(block);
+    }
+    mParts.held.addUse(owner, std::move(use));
+}
+
+} // namespace tensorhold::detail::pool
