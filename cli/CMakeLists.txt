@@ -11,7 +11,7 @@ foreach(part page.html page.css model.js chart.js page.js)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${part})
 endforeach()
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(${page.html})page\"\n" @ONLY)
-target_include_directories(tensorhold_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(tensorhold_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/src)
 
 # A program of its own, so that the command runs where there is no MPI.
 if(MPI_CXX_FOUND)

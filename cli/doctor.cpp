@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "core/environment.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/core/error.h"
 #include "tensorhold/core/threads.h"
@@ -10,7 +11,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
@@ -86,23 +86,22 @@ void printThreads()
     catch (Error const& error)
     {
         printItem("Threads", fmt::format("invalid: {}", error.what()),
-            "Large host copies and pinning fail until you correct or unset TENSORHOLD_THREADS.");
+            fmt::format(
+                "Large host copies and pinning fail until you correct or unset {}.", environment::kThreads.name));
     }
 }
 
-void printLimit(std::string_view name, char const* variable)
+void printLimit(std::string_view label, environment::Variable<std::size_t> const& variable)
 {
-    char const* const text = std::getenv(variable);
     try
     {
-        printItem(name,
-            text == nullptr || *text == '\0' ? "none"
-                                             : fmt::format("{} ({})", formatByteSize(parseByteSize(text)), variable));
+        auto const limit = variable.read();
+        printItem(label, limit ? fmt::format("{} ({})", formatByteSize(*limit), variable.name) : "none");
     }
     catch (Error const& error)
     {
-        printItem(name, fmt::format("invalid: {}: {}", variable, error.what()),
-            fmt::format("Allocations fail until you correct or unset {}.", variable));
+        printItem(label, fmt::format("invalid: {}", error.what()),
+            fmt::format("Allocations fail until you correct or unset {}.", variable.name));
     }
 }
 
@@ -114,8 +113,8 @@ void doctor()
     printGpus();
     printHugePages();
     printThreads();
-    printLimit("Pool limit", "TENSORHOLD_LIMIT");
-    printLimit("Pinned limit", "TENSORHOLD_PINNED_LIMIT");
+    printLimit("Pool limit", environment::kLimit);
+    printLimit("Pinned limit", environment::kPinnedLimit);
 }
 
 void doctorGroup()

@@ -18,7 +18,7 @@ std::vector<FileLock*>* gFileLocks = nullptr;
 
 } // namespace
 
-int const FileLock::kHandler = pthread_atfork(nullptr, nullptr, closeAllInChild);
+ForkHook const FileLock::kForkHook{closeAllInChild};
 
 FileLock::FileLock(std::string const& path, int flags, int folder)
 {

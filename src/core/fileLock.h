@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/descriptor.h"
+#include "core/forkWatch.h"
 
 #include <fcntl.h>
 
@@ -42,7 +43,7 @@ public:
 
 private:
     static void closeAllInChild() noexcept;
-    static int const kHandler;
+    static ForkHook const kForkHook;
 
     Descriptor mDescriptor;
 };

@@ -1,4 +1,6 @@
 #include "core/workers.h"
+#include "core/environment.h"
+#include "core/forkWatch.h"
 
 #include "core/fail.h"
 #include "core/hostLimits.h"
@@ -11,14 +13,11 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <charconv>
 #include <condition_variable>
 #include <csignal>
-#include <cstdlib>
 #include <exception>
 #include <memory>
 #include <mutex>
-#include <string_view>
 #include <vector>
 
 namespace tensorhold
@@ -26,7 +25,7 @@ namespace tensorhold
 namespace
 {
 
-constexpr std::size_t kMostThreads = 256;
+using environment::kMostThreads;
 constexpr std::size_t kMostByDefault = 16;
 constexpr int kSpins = 64;
 
@@ -50,16 +49,9 @@ Cores processCores()
 
 std::size_t findDefaultLimit()
 {
-    if (char const* const variable = std::getenv("TENSORHOLD_THREADS"); variable != nullptr && *variable != '\0')
+    if (auto const threads = environment::kThreads.read())
     {
-        std::string_view const text{variable};
-        std::size_t threads = 0;
-        if (std::from_chars(text.begin(), text.end(), threads).ptr != text.end() || threads < 1
-            || threads > kMostThreads)
-        {
-            fail("TENSORHOLD_THREADS: {:?} is not a whole number from 1 to {}", text, kMostThreads);
-        }
-        return threads;
+        return *threads;
     }
     auto const cores = static_cast<std::size_t>(CPU_COUNT_S(sizeof(Cores), processCores().data()));
     return std::clamp<std::size_t>(std::min(cores, readCpuQuota().value_or(cores)), 1, kMostByDefault);
@@ -234,7 +226,7 @@ void forgetWorkers()
     gDefaultLimit = 0;
 }
 
-[[maybe_unused]] int const gForkHandler = pthread_atfork(nullptr, nullptr, forgetWorkers);
+ForkHook const kWorkersForkHook{forgetWorkers};
 
 Workers& workers()
 {

@@ -1,9 +1,9 @@
 #include "device/driver.h"
 
 #include "core/fail.h"
+#include "core/forkWatch.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -21,6 +21,9 @@ Driver gDriver;
 std::atomic<bool> gReady{false};
 std::atomic<bool> gForked{false};
 std::atomic<bool> gExiting{false};
+
+//! A child cannot use a driver that its parent has started.
+ForkHook const kDriverForkHook{[] { gForked = gReady.exchange(false) || gForked; }};
 
 std::string describe(CUresult result)
 {
@@ -95,12 +98,6 @@ DriverStatus load()
         return {Problem::kBROKEN, formatText("the NVIDIA driver did not start: {}", describe(result)), version};
     }
 
-    pthread_atfork(nullptr, nullptr,
-        []
-        {
-            gForked = true;
-            gReady = false;
-        });
     // Registered after cuInit, so it runs before the driver's own handler.
     std::atexit([] { gExiting = true; });
     gReady = true;

@@ -1,5 +1,7 @@
 #include "group/channel.h"
 
+#include "core/environment.h"
+
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -88,8 +90,8 @@ void checkTimeout(char const* operation, std::chrono::milliseconds timeout)
 
 std::string getSocketFolder()
 {
-    char const* const folder = std::getenv("TENSORHOLD_SOCKET_DIR");
-    return folder != nullptr && *folder != '\0' ? std::filesystem::absolute(folder).string() : "";
+    auto const folder = environment::kSocketDir.read();
+    return folder ? std::filesystem::absolute(*folder).string() : "";
 }
 
 Channel::Channel(Descriptor socket) noexcept

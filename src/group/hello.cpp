@@ -1,5 +1,7 @@
 #include "group/hello.h"
 
+#include "core/environment.h"
+
 #include "device/call.h"
 #include "memory/runtime/sizeClass.h"
 
@@ -19,10 +21,9 @@ constexpr int kMostRanks = 1 << 20;
 //! Equal for two processes that can reach each other's sockets.
 std::string identifyHost(GroupOptions const& options)
 {
-    char const* const named = !options.host.empty() ? options.host.c_str() : std::getenv("TENSORHOLD_HOST_ID");
-    if (named != nullptr && *named != '\0')
+    if (auto const named = options.host.empty() ? environment::kHostId.read() : options.host)
     {
-        return named;
+        return *named;
     }
     std::string boot;
     std::ifstream{"/proc/sys/kernel/random/boot_id"} >> boot;

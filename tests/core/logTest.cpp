@@ -59,7 +59,8 @@ TEST(Log, TakesItsFirstLevelFromTheEnvironment)
 {
     EXPECT_EXIT(exitWithLevelFor("Debug"), levelIs(LogLevel::kDEBUG), "^$");
     EXPECT_EXIT(exitWithLevelFor(""), levelIs(LogLevel::kWARNING), "^$");
-    EXPECT_EXIT(exitWithLevelFor("loud"), levelIs(LogLevel::kWARNING), "TENSORHOLD_LOG_LEVEL is none of trace");
+    EXPECT_EXIT(
+        exitWithLevelFor("loud"), levelIs(LogLevel::kWARNING), "TENSORHOLD_LOG_LEVEL is trace, .* not \"loud\"");
 }
 
 } // namespace

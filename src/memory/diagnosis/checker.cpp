@@ -1,5 +1,6 @@
 #include "memory/runtime/checker.h"
 
+#include "core/environment.h"
 #include "core/fail.h"
 #include "core/forkWatch.h"
 #include "core/sizeMath.h"
@@ -248,16 +249,7 @@ private:
 //! Never destroyed, so that static buffers can be freed at exit.
 PaintChecker* findPaintChecker()
 {
-    static auto* const checker = []
-    {
-        char const* const variable = std::getenv("TENSORHOLD_DEBUG");
-        std::string_view const text = variable != nullptr ? variable : "";
-        if (text != "1" && text != "0" && !text.empty())
-        {
-            fail("TENSORHOLD_DEBUG is 1, 0 or empty, not {:?}", text);
-        }
-        return text == "1" ? new PaintChecker : nullptr;
-    }();
+    static auto* const checker = environment::kDebug.read().value_or(false) ? new PaintChecker : nullptr;
     return checker;
 }
 

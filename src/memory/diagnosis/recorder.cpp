@@ -1,6 +1,7 @@
 #include "memory/diagnosis/recorder.h"
 
 #include "core/descriptor.h"
+#include "core/environment.h"
 #include "core/fail.h"
 #include "core/fileLock.h"
 #include "core/forkWatch.h"
@@ -259,10 +260,10 @@ void recording::startFromEnvironment()
 {
     [[maybe_unused]] static bool const isDone = []
     {
-        char const* const path = std::getenv("TENSORHOLD_TRACE");
-        if (path != nullptr && *path != '\0' && !Recorder::get().isOn && !Recorder::get().fork.isInherited())
+        auto const path = environment::kTrace.read();
+        if (path && !Recorder::get().isOn && !Recorder::get().fork.isInherited())
         {
-            startTrace(path);
+            startTrace(*path);
         }
         return true;
     }();

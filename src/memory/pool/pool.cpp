@@ -1,5 +1,6 @@
 #include "memory/pool/pool.h"
 
+#include "core/environment.h"
 #include "core/fail.h"
 #include "core/profilerRange.h"
 #include "core/sizeMath.h"
@@ -8,8 +9,6 @@
 #include "memory/pool/inventory.h"
 #include "memory/runtime/pressure.h"
 #include "tensorhold/core/byteSize.h"
-
-#include <cstdlib>
 
 namespace tensorhold::detail::pool
 {
@@ -29,23 +28,6 @@ int deviceOf(PoolOptions const& options)
     return options.device ? *options.device : ensureContext();
 }
 
-std::size_t limitFromEnvironment()
-{
-    char const* const text = std::getenv("TENSORHOLD_LIMIT");
-    if (text == nullptr || *text == '\0')
-    {
-        return PoolOptions::kNoLimit;
-    }
-    try
-    {
-        return parseByteSize(text);
-    }
-    catch (Error const& error)
-    {
-        fail("TENSORHOLD_LIMIT: {}", error.what());
-    }
-}
-
 std::unique_ptr<PageSource> makePageSource(PoolOptions const& options)
 {
     return options.pages == PageKind::kHOST ? PageSource::forHost() : PageSource::forDevice(deviceOf(options));
@@ -54,7 +36,8 @@ std::unique_ptr<PageSource> makePageSource(PoolOptions const& options)
 } // namespace
 
 Pool::Pool(PoolOptions const& options)
-    : mParts{deviceOf(options), makePageSource(options), options.limit ? *options.limit : limitFromEnvironment()}
+    : mParts{deviceOf(options), makePageSource(options),
+        options.limit ? *options.limit : environment::kLimit.read().value_or(PoolOptions::kNoLimit)}
 {
     if (getDevice() >= 0)
     {
