@@ -43,6 +43,12 @@ public:
         return mNumber;
     }
 
+    //! Hands the descriptor to the caller, who must close it.
+    [[nodiscard]] int release() noexcept
+    {
+        return std::exchange(mNumber, -1);
+    }
+
     explicit operator bool() const noexcept
     {
         return mNumber >= 0;

@@ -4,6 +4,8 @@
 #include "device/pageSource.h"
 #include "tensorhold/core/byteSize.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <optional>
 #include <vector>
@@ -16,8 +18,9 @@ namespace
 class CudaPageSource final : public PageSource
 {
 public:
-    explicit CudaPageSource(int device)
+    explicit CudaPageSource(int device, std::size_t alignment = 0)
         : mDevice{device}
+        , mAlignment{alignment}
         , mCanMap{hasAttribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device)}
         , mAccess{readWriteFor(device)}
     {
@@ -60,7 +63,8 @@ public:
     std::uintptr_t reserve(std::size_t size) override
     {
         CUdeviceptr address{};
-        call("cuMemAddressReserve", driver().memAddressReserve, &address, size, mGranularity, 0, 0);
+        auto const what = formatText("cuMemAddressReserve of {} bytes", size);
+        call(what.c_str(), driver().memAddressReserve, &address, size, std::max(mGranularity, mAlignment), 0, 0);
         return address;
     }
 
@@ -128,14 +132,33 @@ public:
         mAccess.push_back(readWriteFor(peer));
     }
 
+    [[nodiscard]] Descriptor exportPage(PageHandle page) const override
+    {
+        int number = -1;
+        call("cuMemExportToShareableHandle", driver().memExportToShareableHandle, &number, page, kHandleType, 0);
+        fcntl(number, F_SETFD, FD_CLOEXEC);
+        return Descriptor{number};
+    }
+
 private:
+    PageHandle adopt(Descriptor exported, std::size_t /*size*/) override
+    {
+        CUmemGenericAllocationHandle page{};
+        call("cuMemImportFromShareableHandle", driver().memImportFromShareableHandle, &page, toPointer(exported.get()),
+            kHandleType);
+        return page;
+    }
+
     template <typename Function, typename... Args>
     void call(char const* name, Function function, Args... args) const
     {
         callOn(mDevice, name, function, args...);
     }
 
+    static constexpr auto kHandleType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
     int mDevice;
+    std::size_t mAlignment;
     bool mCanMap;
     std::vector<CUmemAccessDesc> mAccess;
     std::optional<CUmemAllocationProp> mProperties; //!< Found with the first page, since that takes memory.
@@ -149,6 +172,21 @@ std::unique_ptr<PageSource> PageSource::forDevice(int device)
 {
     checkDevice(device, "DevicePool");
     return std::make_unique<CudaPageSource>(device);
+}
+
+std::unique_ptr<PageSource> PageSource::forSharing(int device, std::size_t alignment)
+{
+    if (device < 0)
+    {
+        return forSharedHost();
+    }
+    checkDevice(device, "sharing memory");
+    auto source = std::make_unique<CudaPageSource>(device, alignment);
+    if (!source->canMap() || !hasAttribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, device))
+    {
+        fail("device {} cannot share memory, since it has no virtual memory or cannot export it", device);
+    }
+    return source;
 }
 
 } // namespace tensorhold

@@ -1,12 +1,17 @@
 #include "core/fail.h"
 #include "device/driver.h"
-#include "device/memoryFile.h"
 #include "device/pageSource.h"
 #include "tensorhold/core/byteSize.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <system_error>
 
 namespace tensorhold
 {
@@ -16,10 +21,26 @@ namespace
 //! A mapping takes memory only where it is touched.
 constexpr int kLazyPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
+//! Throws the error in `errno` unless `succeeded`: OutOfMemory if memory ran out, else Error.
+void checkSystem(bool succeeded, char const* name, std::size_t size)
+{
+    if (succeeded)
+    {
+        return;
+    }
+    auto const code = errno;
+    auto const text = formatText("{} of {} bytes: {}", name, size, std::generic_category().message(code));
+    if (code == ENOMEM || code == ENOSPC)
+    {
+        throw OutOfMemory{text};
+    }
+    throw Error{text};
+}
+
 //! Each mapping is private memory, as the heap is, so a forked child gets a snapshot of it. The mappings of one page
 //! therefore share no bytes, and a page is no more than a count. That is enough, because only free pages move, and no
 //! queued work can reach a host page at its old address.
-class HostPageSource final : public PageSource
+class HostPageSource : public PageSource
 {
 public:
     [[nodiscard]] bool canMap() const noexcept override
@@ -44,16 +65,17 @@ public:
 
     std::uintptr_t reserve(std::size_t size) override
     {
-        auto const padded = size + kGranularity;
+        auto const granularity = getGranularity();
+        auto const padded = size + granularity;
         void* const start = mmap(nullptr, padded, PROT_NONE, kLazyPrivate, -1, 0);
         checkSystem(start != MAP_FAILED, "reserving addresses: mmap", size);
-        auto const lead = -reinterpret_cast<std::uintptr_t>(start) % kGranularity;
+        auto const lead = -reinterpret_cast<std::uintptr_t>(start) % granularity;
         auto const address = reinterpret_cast<std::uintptr_t>(start) + lead;
         if (lead != 0)
         {
             munmap(start, lead);
         }
-        munmap(toPointer(address + size), kGranularity - lead);
+        munmap(toPointer(address + size), granularity - lead);
         return address;
     }
 
@@ -104,11 +126,87 @@ private:
     std::size_t mCreatedBytes{};
 };
 
+//! Each page is a sealed memory file, and its handle is the file's descriptor.
+class SharedHostPageSource final : public HostPageSource
+{
+public:
+    [[nodiscard]] std::size_t getGranularity() const noexcept override
+    {
+        return static_cast<std::size_t>(getpagesize());
+    }
+
+    [[nodiscard]] std::size_t getCapacity() const noexcept override
+    {
+        struct sysinfo host = {};
+        return sysinfo(&host) == 0 ? (host.totalram + host.totalswap) * host.mem_unit : SIZE_MAX;
+    }
+
+    [[nodiscard]] std::size_t getAvailable() const override
+    {
+        return getCapacity(); // A file takes memory only where it is touched.
+    }
+
+    PageHandle create(std::size_t size) override
+    {
+        // Past this limit, ftruncate would raise a signal.
+        if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
+        {
+            fail("host pages of {} bytes pass the limit of {} bytes on file sizes; raise `ulimit -f`", size,
+                limit.rlim_cur);
+        }
+        Descriptor file{memfd_create("tensorhold shared", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+        checkSystem(static_cast<bool>(file), "memfd_create", size);
+        checkSystem(ftruncate(file.get(), static_cast<off_t>(size)) == 0, "ftruncate", size);
+        // A peer that shrank the file would kill those who have it mapped.
+        checkSystem(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0, "sealing", size);
+        return file.release();
+    }
+
+    void release(PageHandle page, std::size_t /*size*/) override
+    {
+        close(static_cast<int>(page));
+    }
+
+    void map(std::uintptr_t address, std::size_t size, PageHandle page) override
+    {
+        void* const mapped
+            = mmap(toPointer(address), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, static_cast<int>(page), 0);
+        checkSystem(mapped != MAP_FAILED, "mapping shared memory: mmap", size);
+    }
+
+    [[nodiscard]] Descriptor exportPage(PageHandle page) const override
+    {
+        Descriptor copy{fcntl(static_cast<int>(page), F_DUPFD_CLOEXEC, 0)};
+        if (!copy)
+        {
+            fail("exporting memory: {}", std::generic_category().message(errno));
+        }
+        return copy;
+    }
+
+private:
+    PageHandle adopt(Descriptor exported, std::size_t size) override
+    {
+        struct stat file = {};
+        if (auto const seals = fcntl(exported.get(), F_GET_SEALS); seals < 0 || (seals & F_SEAL_SHRINK) == 0
+            || fstat(exported.get(), &file) != 0 || static_cast<std::size_t>(file.st_size) != size)
+        {
+            fail("a descriptor is not that of a sealed memory file of {} bytes", size);
+        }
+        return exported.release();
+    }
+};
+
 } // namespace
 
 std::unique_ptr<PageSource> PageSource::forHost()
 {
     return std::make_unique<HostPageSource>();
+}
+
+std::unique_ptr<PageSource> PageSource::forSharedHost()
+{
+    return std::make_unique<SharedHostPageSource>();
 }
 
 } // namespace tensorhold

@@ -1,5 +1,8 @@
 #pragma once
 
+#include "core/descriptor.h"
+#include "core/fail.h"
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -18,6 +21,9 @@ public:
     [[nodiscard]] static std::unique_ptr<PageSource> forDevice(int device);
     //! Private pages of the host, which take memory only once they are touched. A move does not keep their bytes.
     [[nodiscard]] static std::unique_ptr<PageSource> forHost();
+    //! Pages that processes share: those of a GPU, or the host's for device -1. Throws Error if the device cannot
+    //! share. On a GPU, the addresses that it reserves are aligned to `alignment` too.
+    [[nodiscard]] static std::unique_ptr<PageSource> forSharing(int device, std::size_t alignment = 0);
 
     PageSource() = default;
     PageSource(PageSource const&) = delete;
@@ -58,6 +64,30 @@ public:
 
     //! Includes `peer` in every later grantAccess; without mapping, in all pages at once.
     virtual void addPeer(int peer) = 0;
+
+    //! A descriptor through which another process can import the page. Any thread may call it at any time.
+    [[nodiscard]] virtual Descriptor exportPage(PageHandle /*page*/) const
+    {
+        fail("these pages cannot be exported");
+    }
+
+    //! The result must be released like a created page. A mapping keeps the page even after that.
+    [[nodiscard]] PageHandle importPage(Descriptor exported, std::size_t size)
+    {
+        if (!exported)
+        {
+            fail("a descriptor did not arrive, as happens at the limit on open files; raise `ulimit -n`");
+        }
+        return adopt(std::move(exported), size);
+    }
+
+private:
+    [[nodiscard]] static std::unique_ptr<PageSource> forSharedHost();
+
+    [[nodiscard]] virtual PageHandle adopt(Descriptor /*exported*/, std::size_t /*size*/)
+    {
+        fail("these pages cannot be imported");
+    }
 };
 
 } // namespace tensorhold

@@ -52,7 +52,7 @@ bool isOwnUser(Descriptor const& socket)
     return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 }
 
-//! Takes the same time wherever they differ.
+//! Takes the same time wherever the tokens differ, so that timing reveals nothing of a secret.
 bool startsWith(std::string_view bytes, Token const& token)
 {
     unsigned difference = bytes.size() < token.size() ? 1 : 0;

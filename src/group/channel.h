@@ -32,8 +32,8 @@ void checkTimeout(char const* operation, std::chrono::milliseconds timeout);
 struct Endpoint
 {
     Text<107> name; //!< A path, or else an abstract name.
-    Token knock;    //!< The caller sends this,
-    Token answer;   //!< and is sent this.
+    Token knock;    //!< A secret that the caller sends first.
+    Token answer;   //!< A secret that the listener sends back, to prove who it is.
 };
 
 struct Message
@@ -63,7 +63,7 @@ public:
 
     //! Thread-safe. `bytes` is not empty.
     [[nodiscard]] Sent send(std::string_view bytes, std::span<Descriptor const> descriptors = {}) const;
-    //! Empty if no message is there, now or, if isClosed, ever.
+    //! Empty if no message has arrived. Once isClosed is true, none will.
     [[nodiscard]] std::optional<Message> receive();
 
     //! The other end sees the channel closed, once it has read what was sent.
@@ -112,7 +112,7 @@ public:
         return mEndpoint;
     }
 
-    //! The next caller that has knocked rightly. Any other is hung up on, and a silent one holds up no one.
+    //! The next caller that has sent the right knock. It hangs up on a wrong one, and does not wait for a silent one.
     [[nodiscard]] std::optional<Caller> admit();
 
     //! What to wait for before `admit` can have more.

@@ -23,10 +23,10 @@ std::shared_ptr<std::uint32_t> makeStatus(int device, std::chrono::milliseconds 
     }
     DeviceGuard const guard{device};
     constexpr auto kBytes = sizeof(std::uint32_t);
-    std::shared_ptr<void> block{PinnedAllocator{}.allocate(kBytes),
+    std::shared_ptr<void> pinned{PinnedAllocator{}.allocate(kBytes),
         [](void* address) { detail::logFailure([address] { PinnedAllocator{}.deallocate(address, kBytes); }); }};
-    auto* const word = new (block.get()) std::uint32_t{0};
-    return {word, [kept = std::move(block), device, timeout](std::uint32_t* /*same*/) mutable {
+    auto* const word = new (pinned.get()) std::uint32_t{0};
+    return {word, [kept = std::move(pinned), device, timeout](std::uint32_t* /*same*/) mutable {
                 detail::sharing::dropWhenIdle(std::move(kept), device, {}, timeout);
             }};
 }
@@ -62,7 +62,14 @@ DeviceBarrier::DeviceBarrier(
         {
             std::span const own{static_cast<std::byte*>(mState->words.data()), mState->words.getSizeInBytes()};
             auto const device = shared.getDevice();
-            device >= 0 ? detail::sharing::zeroNow(device, own) : void(std::ranges::fill(own, std::byte{}));
+            if (device >= 0)
+            {
+                detail::sharing::zeroNow(device, own);
+            }
+            else
+            {
+                std::ranges::fill(own, std::byte{});
+            }
             mState->status = makeStatus(device, shared.getTimeout());
         });
     shared.watch(mState->status);

@@ -8,17 +8,11 @@ namespace tensorhold
 namespace
 {
 
-//! Never destroyed, so that exit waits for no GPU.
-struct DefaultGroup
+//! Under forkSafeMutex<Group>. It is never destroyed, so that exit waits for no GPU.
+std::optional<Group>& defaultGroup()
 {
-    std::mutex& mutex = forkSafeMutex<DefaultGroup>();
-    std::optional<Group> group;
-};
-
-DefaultGroup& defaultGroup()
-{
-    static auto& instance = *new DefaultGroup;
-    return instance;
+    static auto& group = *new std::optional<Group>;
+    return group;
 }
 
 } // namespace
@@ -30,18 +24,18 @@ Group::Group(int rank, int size, AllGather const& allGather, GroupOptions const&
 
 Group Group::getDefault()
 {
-    std::scoped_lock const lock{defaultGroup().mutex};
-    if (!defaultGroup().group)
+    std::scoped_lock const lock{forkSafeMutex<Group>()};
+    if (!defaultGroup())
     {
         fail("there is no default Group; pass a group, or call Group::setDefault");
     }
-    return *defaultGroup().group;
+    return *defaultGroup();
 }
 
 void Group::setDefault(std::optional<Group> group)
 {
-    std::scoped_lock const lock{defaultGroup().mutex};
-    defaultGroup().group.swap(group);
+    std::scoped_lock const lock{forkSafeMutex<Group>()};
+    defaultGroup().swap(group);
 }
 
 int Group::getRank() const noexcept

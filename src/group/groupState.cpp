@@ -4,26 +4,9 @@
 #include "tensorhold/group/teamPointer.h"
 
 #include <atomic>
-#include <thread>
 
 namespace tensorhold::detail::sharing
 {
-namespace
-{
-
-void awaitDevice(int device, Clock::time_point deadline)
-{
-    for (auto all = UseSet::ofDevice(device); !all.isOver();)
-    {
-        if (all.list().front().end.waitsForWholeDevice() || Clock::now() > deadline)
-        {
-            fail("device {} is still busy, or is capturing a graph", device);
-        }
-        std::this_thread::sleep_for(std::chrono::microseconds{50});
-    }
-}
-
-} // namespace
 
 GroupState::GroupState(int rank, int size, Group::AllGather const& allGather, GroupOptions const& options)
     : mOptions{options}
@@ -122,7 +105,8 @@ std::string GroupState::findMulticastProblem(std::set<int> const& ranks) const
     return ranks.size() > kMostTeamRanks ? formatText("there are more than {} ranks", kMostTeamRanks) : "";
 }
 
-std::unique_ptr<Share> GroupState::allocate(char const* operation, std::set<int> const& ranks, Request const& request)
+std::unique_ptr<TeamAllocation> GroupState::allocate(
+    char const* operation, std::set<int> const& ranks, TensorRequest const& request)
 {
     auto const guard = lock(operation);
     Collective call{mMesh, ranks, operation};
@@ -168,9 +152,9 @@ void GroupState::close()
     call.vote("close",
         [&]
         {
-            if (mDevice >= 0)
+            if (mDevice >= 0 && awaitDevice(mDevice, call.getDeadline()) != DeviceWork::kDONE)
             {
-                awaitDevice(mDevice, call.getDeadline());
+                fail("device {} is still busy, or is capturing a graph", mDevice);
             }
         });
 }

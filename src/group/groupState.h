@@ -22,8 +22,8 @@ public:
     void checkRanks(char const* operation, std::set<int> const& ranks) const;
 
     // Collective over `ranks`, which have been checked.
-    [[nodiscard]] std::unique_ptr<Share> allocate(
-        char const* operation, std::set<int> const& ranks, Request const& request);
+    [[nodiscard]] std::unique_ptr<TeamAllocation> allocate(
+        char const* operation, std::set<int> const& ranks, TensorRequest const& request);
     void vote(char const* operation, std::set<int> const& ranks, char const* step, std::function<void()> const& action);
 
     void close();

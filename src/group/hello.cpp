@@ -58,7 +58,7 @@ void introduce(Hello& hello, Meeting& meeting, GroupOptions const& options)
     {
         meeting.device = options.device ? *options.device : ensureContext();
         checkDevice(meeting.device, "Group");
-        static_cast<void>(SharedRange::getGranularity(meeting.device));
+        static_cast<void>(PageSource::forSharing(meeting.device));
         hello.gpu = getUuid(meeting.device);
         hello.canMulticast = hasAttribute(CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, meeting.device);
     }

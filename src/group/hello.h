@@ -10,7 +10,7 @@ namespace tensorhold::detail::sharing
 //! What each rank tells all others through the engine's all-gather.
 struct Hello
 {
-    //! In every version, so that ranks of two can at least find that out.
+    //! The same in every version, so that ranks of different versions can tell that they differ.
     static constexpr std::size_t kWireBytes = 1024;
 
     std::uint32_t version;

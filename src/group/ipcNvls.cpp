@@ -5,7 +5,6 @@
 #include "device/call.h"
 
 #include <map>
-#include <mutex>
 
 namespace tensorhold
 {
@@ -18,16 +17,11 @@ struct Allocation
     IpcNvlsHandle handle{};
 };
 
-struct Allocations
+//! Under forkSafeMutex<IpcNvlsHandle>.
+auto& liveHandles()
 {
-    std::mutex& mutex = forkSafeMutex<Allocations>();
-    std::map<IpcNvlsHandle const*, std::unique_ptr<Allocation>> live;
-};
-
-Allocations& allocations()
-{
-    static auto& instance = *new Allocations;
-    return instance;
+    static auto& live = *new std::map<IpcNvlsHandle const*, std::unique_ptr<Allocation>>;
+    return live;
 }
 
 } // namespace
@@ -43,15 +37,15 @@ IpcNvlsHandle* ipcNvlsAllocate(std::size_t bytes, std::set<int> const& ranks, Gr
     auto& [buffer, handle] = *made;
     handle = {buffer.getCapacity(), toDevicePointer(buffer.data()), toDevicePointer(buffer.dataMC()), {}};
     std::ranges::transform(buffer.getPeers(), std::back_inserter(handle.ipc_uc_ptrs), toDevicePointer);
-    std::scoped_lock const lock{allocations().mutex};
-    allocations().live.emplace(&handle, std::move(made));
+    std::scoped_lock const lock{forkSafeMutex<IpcNvlsHandle>()};
+    liveHandles().emplace(&handle, std::move(made));
     return &handle;
 }
 
 void ipcNvlsFree(IpcNvlsHandle* handle)
 {
-    std::unique_lock lock{allocations().mutex};
-    auto const entry = allocations().live.extract(handle);
+    std::unique_lock lock{forkSafeMutex<IpcNvlsHandle>()};
+    auto const entry = liveHandles().extract(handle);
     lock.unlock();
     if (handle != nullptr && entry.empty())
     {

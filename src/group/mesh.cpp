@@ -12,7 +12,7 @@ enum class Outcome : std::uint32_t
     kDONE,
     kFAILED,
     kOUT_OF_MEMORY,
-    kBROKEN //!< The sender's last word, whatever step it was in.
+    kBROKEN //!< The sender has broken off. This can arrive in any step.
 };
 
 constexpr std::size_t kMostErrorBytes = 1024;
@@ -65,7 +65,7 @@ Mesh::Mesh(int rank, std::chrono::milliseconds timeout, std::function<void()> on
 
 void Mesh::connect(std::map<int, Endpoint> const& endpoints, Listener& listener, Clock::time_point deadline)
 {
-    // Trouble with one rank does not keep this one from the rest, who would blame it.
+    // If one rank cannot be reached, we still connect to the rest, or they would blame this rank.
     std::string problem;
     std::set<int> awaited;
     for (auto const& [rank, endpoint] : endpoints)
@@ -119,7 +119,7 @@ void Mesh::breakOff(std::string const& reason, std::set<int> const& awaited, Clo
 {
     if (!isBroken())
     {
-        mBreach = reason;
+        mBreakReason = reason;
         auto const farewell = pack(Header{Outcome::kBROKEN, 0, 0, 0, {}}) + reason.substr(0, kMostErrorBytes);
         for (auto const& [rank, peer] : mPeers)
         {
@@ -152,7 +152,7 @@ Collective::Collective(Mesh& mesh, std::set<int> const& ranks, char const* opera
 {
     if (mesh.isBroken())
     {
-        fail("{}: the group is broken: {}", operation, mesh.mBreach);
+        fail("{}: the group is broken: {}", operation, mesh.mBreakReason);
     }
 }
 
@@ -193,7 +193,7 @@ std::vector<Ballot> Collective::ballot(char const* step, std::function<Ballot()>
     }
     catch (std::exception const& error)
     {
-        // Some peers may have had this rank's word and others not, so they cannot go on together.
+        // Some peers may have got this rank's message and others not, so they cannot go on together.
         breakOff(mMesh.isBroken()
                 ? error.what()
                 : formatText("{}: rank {} failed at the step '{}': {}", mOperation, mMesh.mRank, step, error.what()));
@@ -208,7 +208,11 @@ std::vector<Ballot> Collective::ballot(char const* step, std::function<Ballot()>
         if (auto const outcome = unpack<Header>(rest).outcome; outcome != Outcome::kDONE)
         {
             auto const text = formatText("{}: rank {} failed at the step '{}': {}", mOperation, rank, step, rest);
-            outcome == Outcome::kOUT_OF_MEMORY ? throw OutOfMemory{text} : throw Error{text};
+            if (outcome == Outcome::kOUT_OF_MEMORY)
+            {
+                throw OutOfMemory{text};
+            }
+            throw Error{text};
         }
         message.descriptors.resize(1);
         ballots.push_back({std::string{rest}, std::move(message.descriptors.front())});

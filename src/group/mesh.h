@@ -34,7 +34,7 @@ public:
 
     [[nodiscard]] bool isBroken() const noexcept
     {
-        return !mBreach.empty();
+        return !mBreakReason.empty();
     }
 
     [[nodiscard]] int getRank() const noexcept
@@ -53,14 +53,14 @@ private:
     struct Peer
     {
         Channel channel;
-        std::uint64_t steps{}; //!< Those that it and this rank have both been in.
+        std::uint64_t steps{}; //!< The number of votes that it and this rank have both taken part in.
     };
 
     int mRank;
     std::chrono::milliseconds mTimeout;
     std::function<void()> mOnBreak;
     std::map<int, Peer> mPeers;
-    std::string mBreach;
+    std::string mBreakReason;
 };
 
 //! One call of some ranks, as a series of votes under one deadline.

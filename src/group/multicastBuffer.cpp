@@ -29,7 +29,7 @@ MulticastBuffer::MulticastBuffer(MulticastBuffer&& other) noexcept
     , mRanks{other.mRanks}
     , mType{other.mType}
     , mSize{std::exchange(other.mSize, 0)}
-    , mShare{std::move(other.mShare)}
+    , mAllocation{std::move(other.mAllocation)}
 {
 }
 
@@ -38,7 +38,7 @@ MulticastBuffer::MulticastBuffer(MulticastBuffer&& other) noexcept
 MulticastBuffer& MulticastBuffer::operator=(MulticastBuffer&& other) noexcept
 {
     mSize = std::exchange(other.mSize, 0);
-    mShare = std::exchange(other.mShare, nullptr);
+    mAllocation = std::exchange(other.mAllocation, nullptr);
     mType = other.mType;
     mRanks = other.mRanks;
     mGroup = other.mGroup;
@@ -49,17 +49,17 @@ MulticastBuffer::~MulticastBuffer() = default;
 
 void* MulticastBuffer::data()
 {
-    return mShare ? mShare->getPeers()[mShare->getIndex()] : nullptr;
+    return mAllocation ? mAllocation->getPeers()[mAllocation->getIndex()] : nullptr;
 }
 
 void const* MulticastBuffer::data() const
 {
-    return mShare ? mShare->getPeers()[mShare->getIndex()] : nullptr;
+    return mAllocation ? mAllocation->getPeers()[mAllocation->getIndex()] : nullptr;
 }
 
 void* MulticastBuffer::dataMC() const noexcept
 {
-    return mShare ? mShare->getMulticast() : nullptr;
+    return mAllocation ? mAllocation->getMulticast() : nullptr;
 }
 
 void* MulticastBuffer::dataIpcList() const noexcept
@@ -69,22 +69,22 @@ void* MulticastBuffer::dataIpcList() const noexcept
 
 std::span<void* const> MulticastBuffer::getPeers() const noexcept
 {
-    return mShare ? mShare->getPeers() : std::span<void* const>{};
+    return mAllocation ? mAllocation->getPeers() : std::span<void* const>{};
 }
 
 int MulticastBuffer::checkTeam() const
 {
-    if (!mShare || mRanks->size() > kMostTeamRanks)
+    if (!mAllocation || mRanks->size() > kMostTeamRanks)
     {
         fail("MulticastBuffer::getTeamPointer: needs elements and at most {} ranks, but has {} and {}", kMostTeamRanks,
             mSize, mRanks->size());
     }
-    return static_cast<int>(mShare->getIndex());
+    return static_cast<int>(mAllocation->getIndex());
 }
 
 std::string MulticastBuffer::getMulticastProblem() const
 {
-    return mShare ? mShare->getMulticastProblem() : "the buffer is empty";
+    return mAllocation ? mAllocation->getMulticastProblem() : "the buffer is empty";
 }
 
 std::string MulticastBuffer::getAtomicsProblem() const
@@ -104,7 +104,7 @@ std::size_t MulticastBuffer::getSize() const
 
 std::size_t MulticastBuffer::getCapacity() const
 {
-    return mShare ? mShare->getBytes() * 8 / common::getDTypeSizeInBits(mType) : 0;
+    return mAllocation ? mAllocation->getBytes() * 8 / common::getDTypeSizeInBits(mType) : 0;
 }
 
 DataType MulticastBuffer::getDataType() const
@@ -136,15 +136,16 @@ void MulticastBuffer::resizeTo(char const* operation, std::size_t size, Shape co
     }
     if (size > MulticastBuffer::getCapacity())
     {
-        auto share = detail::sharing::GroupState::of(mGroup).allocate(
+        auto allocation = detail::sharing::GroupState::of(mGroup).allocate(
             operation, *mRanks, {detail::toBytes(size, mType), mType, shape});
-        auto* const counted = share.get();
-        addToLedger({counted, share->getBytes(), getDevice() >= 0 ? MemoryType::kGPU : MemoryType::kCPU, getDevice()});
-        mShare = {counted,
-            [share = std::move(share)](void const* same) mutable
+        auto* const counted = allocation.get();
+        addToLedger(
+            {counted, allocation->getBytes(), getDevice() >= 0 ? MemoryType::kGPU : MemoryType::kCPU, getDevice()});
+        mAllocation = {counted,
+            [allocation = std::move(allocation)](void const* same) mutable
             {
                 eraseFromLedger(same);
-                share.reset();
+                allocation.reset();
             }};
     }
     mSize = size;
@@ -153,7 +154,7 @@ void MulticastBuffer::resizeTo(char const* operation, std::size_t size, Shape co
 void MulticastBuffer::release()
 {
     mSize = 0;
-    mShare.reset();
+    mAllocation.reset();
 }
 
 } // namespace tensorhold

@@ -34,10 +34,11 @@ std::unique_ptr<MulticastObject> MulticastObject::create(Collective& call, Share
     auto made = std::make_unique<MulticastObject>(device);
     auto& handle = made->mHandle;
     std::size_t alignment{};
-    auto const offers = call.ballot("create multicast",
+    auto offers = call.ballot("create multicast",
         [&]() -> Ballot
         {
-            // Only the object is rounded up to this, which may be 512 MiB. Memory may be smaller than its object.
+            made->mSource = PageSource::forSharing(device);
+            // The object's size is rounded up to this alignment, which may be 512 MiB. The bound pages may be smaller.
             auto properties = propertiesOf(call.getRanks().size(), bytes);
             alignment = askGranularity(device, properties, CU_MULTICAST_GRANULARITY_RECOMMENDED);
             if (call.getIndex() != 0)
@@ -48,13 +49,16 @@ std::unique_ptr<MulticastObject> MulticastObject::create(Collective& call, Share
             CUmemGenericAllocationHandle created{};
             callOn(device, "cuMulticastCreate", driver().multicastCreate, &created, &properties);
             handle = created;
-            return {pack(properties.size), exportHandle(device, created)};
+            return {pack(properties.size), made->mSource->exportPage(created)};
         });
     // Binding and mapping block, without a timeout, until every device has been added. So that is voted on first.
     call.vote("join multicast",
         [&]
         {
-            handle = handle ? *handle : importHandle(device, offers.front().descriptor);
+            if (!handle)
+            {
+                handle = made->mSource->importPage(std::move(offers.front().descriptor), bytes);
+            }
             callOn(device, "cuMulticastAddDevice", driver().multicastAddDevice, *handle, device);
         });
     call.vote("bind multicast",
@@ -84,7 +88,7 @@ MulticastObject::~MulticastObject()
     mRange.reset();
     if (mHandle)
     {
-        cleanUp([&] { callOn(mDevice, "cuMemRelease", driver().memRelease, *mHandle); });
+        cleanUp([&] { mSource->release(*mHandle, mBoundBytes); });
     }
 }
 

@@ -29,6 +29,7 @@ public:
 
 private:
     int mDevice;
+    std::unique_ptr<PageSource> mSource; //!< The driver exports, imports and releases the object as it does a page.
     std::optional<PageHandle> mHandle;
     std::size_t mBoundBytes{};
     std::unique_ptr<SharedRange> mRange;

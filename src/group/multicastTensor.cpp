@@ -51,7 +51,11 @@ void MulticastTensor::reshape(Shape const& shape)
 
 void MulticastTensor::resize(std::size_t size)
 {
-    size != 0 ? ITensor::resize(size) : MulticastBuffer::resize(size);
+    if (size == 0)
+    {
+        MulticastBuffer::resize(size); // Throws the error that says to call release().
+    }
+    ITensor::resize(size);
 }
 
 void MulticastTensor::release()

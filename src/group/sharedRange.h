@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/descriptor.h"
 #include "device/pageSource.h"
+#include "group/channel.h"
 
 #include <array>
 #include <chrono>
@@ -19,34 +19,41 @@ using Uuid = std::array<char, 16>;
 //! Empty if this process does not see that GPU.
 [[nodiscard]] std::optional<int> findDevice(Uuid const& gpu);
 
-//! For a page of a GPU, or a multicast object.
-[[nodiscard]] Descriptor exportHandle(int device, PageHandle handle);
-//! Throws Error, with what to do, for a descriptor that did not arrive.
-[[nodiscard]] PageHandle importHandle(int device, Descriptor const& descriptor);
+enum class DeviceWork : std::uint8_t
+{
+    kDONE,
+    kSTILL_RUNNING,
+    kUNKNOWN, //!< A capture is in progress, which asking would ruin.
+};
 
-//! Addresses that are filled, from the front, with pages that processes share. Device -1 is the host. Its end does not
-//! wait for work that uses it.
+//! Waits until `deadline` at the most for all work that is queued on `device` now.
+[[nodiscard]] DeviceWork awaitDevice(int device, Clock::time_point deadline);
+
+//! Addresses that are filled, from the front, with pages that processes share. Device -1 is the host. Its destructor
+//! does not wait for work that uses it.
 class SharedRange
 {
 public:
-    //! What sizes are multiples of. Throws Error if the device cannot share memory.
-    [[nodiscard]] static std::size_t getGranularity(int device);
+    //! A range of one new page, of zeros. If memory is short it makes room, which may wait for the GPU. A caller that
+    //! others are waiting for passes a `deadline`, and gets OutOfMemory if the GPU is busy until then.
+    [[nodiscard]] static std::unique_ptr<SharedRange> create(
+        int device, std::size_t bytes, std::optional<Clock::time_point> deadline = std::nullopt);
 
-    //! One new page, of zeros. On a full GPU it trims the process's pool first.
-    [[nodiscard]] static std::unique_ptr<SharedRange> create(int device, std::size_t bytes);
-
-    //! Maps nothing yet. An `alignment` of 0 is the driver's own.
+    //! Maps nothing yet. `alignment` is that of PageSource::forSharing.
     SharedRange(int device, std::size_t bytes, std::size_t alignment = 0);
     SharedRange(SharedRange const&) = delete;
     SharedRange& operator=(SharedRange const&) = delete;
     ~SharedRange();
 
     //! These two map a whole page. The range is usable once it is full.
-    void append(Descriptor const& page, std::size_t bytes);
+    void append(Descriptor page, std::size_t bytes);
     void append(PageHandle page, std::size_t bytes);
 
-    //! These two are for a range from `create`, the second only on a GPU.
-    [[nodiscard]] Descriptor exportPage() const;
+    //! These two are for a range from `create`.
+    [[nodiscard]] Descriptor exportPage() const
+    {
+        return mSource->exportPage(getPage());
+    }
 
     [[nodiscard]] PageHandle getPage() const
     {
@@ -64,19 +71,17 @@ public:
     }
 
 private:
-    //! Throws Error unless `bytes` more fit.
-    [[nodiscard]] std::byte* getNext(std::size_t bytes) const;
-
     int mDevice;
+    std::unique_ptr<PageSource> mSource;
     std::span<std::byte> mRange;
+    std::vector<std::span<std::byte>> mMappings;
     std::size_t mFilled{};
-    std::vector<std::span<std::byte>> mMappings; //!< Only on a GPU.
     std::optional<PageHandle> mPage;
-    Descriptor mFile;
 };
 
-//! Drops `owner` once all work on `device` is done, and the graphs that hold a copy of ours within `ranges` are gone.
-//! Blocks the host for the former, unless a capture is in progress. Past `timeout`, it leaks `owner` with a message.
+//! Drops `owner` once all work on `device` is done, and the graphs that captured our copies within `ranges` are gone.
+//! It blocks the host for the work, unless a capture is in progress. Past `timeout`, it logs an error and leaks
+//! `owner`.
 void dropWhenIdle(std::shared_ptr<void const> owner, int device, std::span<std::span<std::byte> const> ranges,
     std::optional<std::chrono::milliseconds> timeout = std::nullopt) noexcept;
 

@@ -2,6 +2,7 @@
 
 #include "core/shapeText.h"
 #include "core/sizeMath.h"
+#include "lifetime/useLog.h"
 #include "memory/runtime/sizeClass.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/memoryCounters.h"
@@ -14,29 +15,30 @@ namespace tensorhold::detail::sharing
 namespace
 {
 
-//! What NCCL asks of a window's offset. Ranges count from here, since 0 is no address.
+//! NCCL asks this of a window's offset. An arena's free range also begins here, since RangeAllocator reserves 0.
 constexpr std::size_t kAlignment = 4 * kKiB;
 //! Multicast objects are scarce, so arenas double up to this.
 constexpr std::size_t kLargestDoubling = kGiB;
 constexpr std::size_t kMostSerialsInAVote = 1024;
-//! For the work behind dropped blocks, in place of growing.
+//! How long to wait for the work on dropped tensors, before making a new arena instead.
 constexpr std::chrono::milliseconds kPatience{200};
 
-struct Offer
+//! The serial numbers of finished allocations follow it.
+struct BallotHeader
 {
-    Request request;
+    TensorRequest request;
     bool hasMore;
 };
 
-std::string describe(Request const& request)
+std::string describe(TensorRequest const& request)
 {
     return formatText("the shape {} of {}", formatShape(request.shape), getDataTypeInfo(request.type).name);
 }
 
 } // namespace
 
-Share::Share(std::shared_ptr<Arena const> arena, std::size_t offset, std::size_t bytes, std::size_t index,
-    std::uint64_t serial, std::shared_ptr<Dropped> dropped)
+TeamAllocation::TeamAllocation(std::shared_ptr<GroupArena const> arena, std::size_t offset, std::size_t bytes,
+    std::size_t index, std::uint64_t serial, std::shared_ptr<DroppedSerials> dropped)
     : mArena{std::move(arena)}
     , mOffset{offset}
     , mBytes{bytes}
@@ -51,12 +53,12 @@ Share::Share(std::shared_ptr<Arena const> arena, std::size_t offset, std::size_t
     MemoryCounters::getInstance().allocate(getMemoryType(), mBytes);
 }
 
-MemoryType Share::getMemoryType() const noexcept
+MemoryType TeamAllocation::getMemoryType() const noexcept
 {
     return mArena->pages.front()->getDevice() >= 0 ? MemoryType::kGPU : MemoryType::kCPU;
 }
 
-Share::~Share()
+TeamAllocation::~TeamAllocation()
 {
     MemoryCounters::getInstance().deallocate(getMemoryType(), mBytes);
     if (mDropped->fork.isInherited())
@@ -66,7 +68,7 @@ Share::~Share()
     UseSet uses;
     if (auto const device = mArena->pages.front()->getDevice(); device >= 0)
     {
-        // They stay in the log too, for the arena's own end.
+        // The uses stay in the log too, since the arena must wait for them before it is unmapped.
         for (auto const* const peer : mPeers)
         {
             uses.add(findUses(peer, mBytes));
@@ -74,7 +76,7 @@ Share::~Share()
         uses.add(UseSet::ofDevice(device));
     }
     std::scoped_lock const lock{mDropped->mutex};
-    mDropped->blocks.push_back({mSerial, std::move(uses)});
+    mDropped->serials.add(mSerial, std::move(uses));
 }
 
 Team::Team(ArenaRequest growth)
@@ -82,60 +84,60 @@ Team::Team(ArenaRequest growth)
 {
 }
 
-std::unique_ptr<Share> Team::allocate(Collective& call, Request const& request)
+std::unique_ptr<TeamAllocation> Team::allocate(Collective& call, TensorRequest const& request)
 {
-    bool const hasMore = confer(call, "agree", request, {});
+    bool const hasMore = agree(call, "agree", request, {});
     if (request.bytes > pool::kLargestBlock)
     {
         fail<OutOfMemory>("no machine has the {} bytes of {}", request.bytes, describe(request));
     }
     auto const bytes = roundUp(request.bytes, kAlignment);
-    auto share = place(call, bytes);
-    if (!share && hasMore)
+    auto allocation = place(call, bytes);
+    if (!allocation && hasMore)
     {
         auto const now = Clock::now();
-        confer(call, "reclaim", request, now + std::min<Clock::duration>(kPatience, (call.getDeadline() - now) / 4));
-        share = place(call, bytes);
+        agree(call, "reclaim", request, now + std::min<Clock::duration>(kPatience, (call.getDeadline() - now) / 4));
+        allocation = place(call, bytes);
     }
-    if (!share)
+    if (!allocation)
     {
         grow(call, bytes);
-        share = place(call, bytes);
+        allocation = place(call, bytes);
     }
-    return share;
+    return allocation;
 }
 
-bool Team::confer(Collective& call, char const* step, Request const& request, Clock::time_point waitUntil)
+bool Team::agree(Collective& call, char const* step, TensorRequest const& request, Clock::time_point waitUntil)
 {
     auto const ballots = call.ballot(step,
         [&]
         {
-            Offer offer;
-            clear(offer);
-            offer.request.bytes = request.bytes;
-            offer.request.type = request.type;
-            offer.request.shape.nbDims = request.shape.nbDims;
-            std::copy_n(request.shape.d, request.shape.nbDims, offer.request.shape.d);
-            auto const serials = takeFinished(waitUntil, offer.hasMore);
-            return Ballot{pack(offer) + serials};
+            BallotHeader header;
+            clear(header);
+            header.request.bytes = request.bytes;
+            header.request.type = request.type;
+            header.request.shape.nbDims = request.shape.nbDims;
+            std::copy_n(request.shape.d, request.shape.nbDims, header.request.shape.d);
+            auto const serials = takeFinished(waitUntil, header.hasMore);
+            return Ballot{pack(header) + serials};
         });
 
     bool hasMore = false;
-    std::vector<Request> requests;
+    std::vector<TensorRequest> requests;
     for (auto const& ballot : ballots)
     {
         std::string_view rest{ballot.payload};
-        auto const offer = unpack<Offer>(rest);
-        requests.push_back(offer.request);
-        hasMore = hasMore || offer.hasMore;
+        auto const header = unpack<BallotHeader>(rest);
+        requests.push_back(header.request);
+        hasMore = hasMore || header.hasMore;
         while (!rest.empty())
         {
             auto const serial = unpack<std::uint64_t>(rest);
-            if (auto& block = mBlocks.at(serial); --block.holders == 0)
+            if (auto& placement = mPlacements.at(serial); --placement.holders == 0)
             {
-                block.heap->free.give(block.range);
-                --block.heap->blocks;
-                mBlocks.erase(serial);
+                placement.space->free.give(placement.range);
+                --placement.space->placements;
+                mPlacements.erase(serial);
             }
         }
     }
@@ -155,48 +157,43 @@ bool Team::confer(Collective& call, char const* step, Request const& request, Cl
 
 std::string Team::takeFinished(Clock::time_point waitUntil, bool& hasMore)
 {
-    std::list<Dropped::Block> waiting;
-    {
-        std::scoped_lock const lock{mDropped->mutex};
-        waiting.swap(mDropped->blocks);
-    }
     std::string serials;
     auto const isFull = [&] { return serials.size() == kMostSerialsInAVote * sizeof(std::uint64_t); };
-    // A failed vote would lose the serials.
+    auto const poll = [&]
+    {
+        std::scoped_lock const lock{mDropped->mutex};
+        DeviceFences fences;
+        auto finished = mDropped->serials.takeFinished(fences);
+        for (; !finished.empty() && !isFull(); finished.pop_front())
+        {
+            serials += pack(finished.front().item);
+        }
+        mDropped->serials.putBack(std::move(finished));
+        return !mDropped->serials.empty();
+    };
+    hasMore = true;
+    // A failed poll must not fail the vote, which would lose the serial numbers that were taken before it.
     logFailure(
         [&]
         {
-            for (;; std::this_thread::sleep_for(std::chrono::microseconds{50}))
+            for (hasMore = poll(); hasMore && !isFull() && Clock::now() < waitUntil; hasMore = poll())
             {
-                DeviceFences fences;
-                std::vector<Timeline::Key> lagging;
-                for (auto next = waiting.begin(); next != waiting.end() && !isFull();)
-                {
-                    bool const isOver = next->uses.isOver(fences, lagging);
-                    serials += isOver ? pack(next->serial) : "";
-                    next = isOver ? waiting.erase(next) : std::next(next);
-                }
-                if (waiting.empty() || isFull() || Clock::now() >= waitUntil)
-                {
-                    return;
-                }
+                std::this_thread::sleep_for(std::chrono::microseconds{50});
             }
         });
-    hasMore = !waiting.empty();
-    std::scoped_lock const lock{mDropped->mutex};
-    mDropped->blocks.splice(mDropped->blocks.begin(), waiting);
     return serials;
 }
 
-std::unique_ptr<Share> Team::place(Collective const& call, std::size_t bytes)
+std::unique_ptr<TeamAllocation> Team::place(Collective const& call, std::size_t bytes)
 {
-    for (auto& heap : mHeaps)
+    for (auto& space : mSpaces)
     {
-        if (auto const begin = heap.free.take(bytes))
+        if (auto const begin = space.free.take(bytes))
         {
-            ++heap.blocks;
-            mBlocks.emplace(++mSerials, Block{&heap, {begin, begin + bytes}, call.getRanks().size()});
-            return std::make_unique<Share>(heap.arena, begin - kAlignment, bytes, call.getIndex(), mSerials, mDropped);
+            ++space.placements;
+            mPlacements.emplace(++mSerials, Placement{&space, {begin, begin + bytes}, call.getRanks().size()});
+            return std::make_unique<TeamAllocation>(
+                space.arena, begin - kAlignment, bytes, call.getIndex(), mSerials, mDropped);
         }
     }
     return nullptr;
@@ -204,15 +201,15 @@ std::unique_ptr<Share> Team::place(Collective const& call, std::size_t bytes)
 
 void Team::grow(Collective& call, std::size_t bytes)
 {
-    mHeaps.remove_if([](Heap const& heap) { return heap.blocks == 0; });
+    mSpaces.remove_if([](ArenaSpace const& space) { return space.placements == 0; });
     std::size_t total = 0;
-    for (auto const& heap : mHeaps)
+    for (auto const& space : mSpaces)
     {
-        total += heap.arena->getBytes();
+        total += space.arena->getBytes();
     }
     auto request = mGrowth;
     request.bytes = std::max({bytes, mGrowth.bytes, std::min(total, kLargestDoubling)});
-    std::shared_ptr<Arena const> arena;
+    std::shared_ptr<GroupArena const> arena;
     try
     {
         arena = createArena(call, request);
@@ -226,7 +223,7 @@ void Team::grow(Collective& call, std::size_t bytes)
         arena = createArena(call, request);
     }
     mGrowth.checksMulticast = mGrowth.checksMulticast && !arena->multicast;
-    mHeaps.emplace_back(Heap{arena}).free.give({kAlignment, kAlignment + arena->getBytes()});
+    mSpaces.emplace_back(ArenaSpace{arena}).free.give({kAlignment, kAlignment + arena->getBytes()});
 }
 
 } // namespace tensorhold::detail::sharing

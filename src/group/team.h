@@ -2,8 +2,8 @@
 
 #include "core/forkWatch.h"
 #include "core/rangeAllocator.h"
-#include "group/arena.h"
-#include "lifetime/useLog.h"
+#include "group/groupArena.h"
+#include "lifetime/retireList.h"
 #include "tensorhold/core/dataType.h"
 #include "tensorhold/core/shape.h"
 
@@ -14,36 +14,30 @@ namespace tensorhold::detail::sharing
 {
 
 //! What all ranks of an allocation must agree on.
-struct Request
+struct TensorRequest
 {
     std::size_t bytes;
     DataType type;
     Shape shape;
 };
 
-//! The blocks that this rank has dropped and not yet told its peers of.
-struct Dropped
+//! The serial numbers of the allocations that this rank has dropped and not yet told its peers of.
+struct DroppedSerials
 {
-    struct Block
-    {
-        std::uint64_t serial;
-        UseSet uses;
-    };
-
     ForkWatch fork;
     std::mutex mutex;
-    std::list<Block> blocks;
+    RetireList<std::uint64_t> serials;
 };
 
-//! This rank's hold on a block that lies at one offset of every rank's page.
-class Share
+//! This rank's hold on the memory of one tensor, which lies at the same offset in every rank's page of an arena.
+class TeamAllocation
 {
 public:
-    Share(std::shared_ptr<Arena const> arena, std::size_t offset, std::size_t bytes, std::size_t index,
-        std::uint64_t serial, std::shared_ptr<Dropped> dropped);
-    Share(Share const&) = delete;
-    Share& operator=(Share const&) = delete;
-    ~Share();
+    TeamAllocation(std::shared_ptr<GroupArena const> arena, std::size_t offset, std::size_t bytes, std::size_t index,
+        std::uint64_t serial, std::shared_ptr<DroppedSerials> dropped);
+    TeamAllocation(TeamAllocation const&) = delete;
+    TeamAllocation& operator=(TeamAllocation const&) = delete;
+    ~TeamAllocation();
 
     [[nodiscard]] std::span<void* const> getPeers() const noexcept
     {
@@ -74,19 +68,19 @@ public:
 private:
     [[nodiscard]] MemoryType getMemoryType() const noexcept;
 
-    std::shared_ptr<Arena const> mArena;
+    std::shared_ptr<GroupArena const> mArena;
     std::size_t mOffset;
     std::size_t mBytes;
     std::size_t mIndex;
     std::uint64_t mSerial;
-    std::shared_ptr<Dropped> mDropped;
+    std::shared_ptr<DroppedSerials> mDropped;
     std::vector<void*> mPeers;
 };
 
 //! Places the tensors of one set of ranks. Not thread-safe.
 //!
-//! Invariant: the arenas, their free ranges and the blocks are the same on every rank, since they change only with
-//! what all have heard in a vote. So each finds the same offset on its own.
+//! Invariant: the arenas, their free ranges and the placements are the same on every rank, since they change only
+//! with what all ranks have heard in a vote. So each rank finds the same offset on its own.
 class Team
 {
 public:
@@ -94,34 +88,39 @@ public:
     explicit Team(ArenaRequest growth);
 
     //! Collective.
-    [[nodiscard]] std::unique_ptr<Share> allocate(Collective& call, Request const& request);
+    [[nodiscard]] std::unique_ptr<TeamAllocation> allocate(Collective& call, TensorRequest const& request);
 
 private:
-    struct Heap
+    struct ArenaSpace
     {
-        std::shared_ptr<Arena const> arena;
+        std::shared_ptr<GroupArena const> arena;
         RangeAllocator free{};
-        std::size_t blocks{};
+        std::size_t placements{};
     };
 
-    struct Block
+    //! Where an allocation lies.
+    struct Placement
     {
-        Heap* heap;
+        ArenaSpace* space;
         Range range;
         std::size_t holders; //!< The ranks that may still use it.
     };
 
-    //! Compares the requests, and frees the blocks that all are done with. True if a rank has dropped more than that.
-    bool confer(Collective& call, char const* step, Request const& request, Clock::time_point waitUntil);
+    //! One vote: checks that all ranks ask for the same, and frees the allocations that all are done with. True if some
+    //! rank has dropped others that its GPU may still be using.
+    bool agree(Collective& call, char const* step, TensorRequest const& request, Clock::time_point waitUntil);
+    //! Packs the serial numbers of the dropped allocations whose work ends by `waitUntil`. Sets `hasMore` if any
+    //! remain.
     [[nodiscard]] std::string takeFinished(Clock::time_point waitUntil, bool& hasMore);
-    [[nodiscard]] std::unique_ptr<Share> place(Collective const& call, std::size_t bytes);
+    //! Null if no arena has room.
+    [[nodiscard]] std::unique_ptr<TeamAllocation> place(Collective const& call, std::size_t bytes);
     void grow(Collective& call, std::size_t bytes);
 
     ArenaRequest mGrowth;
-    std::list<Heap> mHeaps;
-    std::map<std::uint64_t, Block> mBlocks;
+    std::list<ArenaSpace> mSpaces;
+    std::map<std::uint64_t, Placement> mPlacements; //!< By serial number.
     std::uint64_t mSerials{};
-    std::shared_ptr<Dropped> mDropped = std::make_shared<Dropped>();
+    std::shared_ptr<DroppedSerials> mDropped = std::make_shared<DroppedSerials>();
 };
 
 } // namespace tensorhold::detail::sharing

@@ -176,6 +176,26 @@ TEST(Multicast, AFullGpuGivesUpIdlePagesAndThenTakesASmallerArena)
         });
 }
 
+TEST(Multicast, AFullGpuThatStaysBusyGivesEveryRankOutOfMemoryAndLeavesTheGroupWhole)
+{
+    SKIP_UNLESS_STAND_IN("it needs a small GPU");
+    runRanks(2,
+        [](Rank const& rank)
+        {
+            setenv("TENSORHOLD_STANDIN_MEMORY_MIB", rank.index == 1 ? "16" : "64", 1);
+            auto const group = rank.join({.timeout = 4s, .arenaBytes = 4 * kMiB});
+            auto const allocate = [&] { return MulticastBuffer(8 * kMiB, kByte, {0, 1}, group); };
+            prepareGates();
+            {
+                BlockedStream const busy;
+                BufferManager{busy.shared()}.gpu(14 * kMiB).reset();
+                rank.meet();
+                EXPECT_THROW_WITH(allocate(), OutOfMemory, "rank 1", "8388608");
+            }
+            EXPECT_NE(allocate().data(), nullptr);
+        });
+}
+
 TEST(Multicast, ABlockIsReusedOnlyWhenEveryRankAndItsGpuAreDoneWithIt)
 {
     runRanks(2,

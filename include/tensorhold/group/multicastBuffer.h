@@ -12,7 +12,7 @@ namespace tensorhold
 
 namespace detail::sharing
 {
-class Share;
+class TeamAllocation;
 } // namespace detail::sharing
 
 //! A buffer on each of some ranks of one domain. A rank reaches its own, each peer's and, with multicast, all at once.
@@ -89,7 +89,7 @@ private:
     std::shared_ptr<std::set<int> const> mRanks; //!< Never null, so that the source of a move can allocate again.
     DataType mType;
     std::size_t mSize{};
-    std::shared_ptr<detail::sharing::Share> mShare;
+    std::shared_ptr<detail::sharing::TeamAllocation> mAllocation;
 };
 
 } // namespace tensorhold

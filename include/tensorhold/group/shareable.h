@@ -7,15 +7,15 @@ namespace tensorhold
 namespace detail
 {
 
-//! Null for 0 bytes. `device` is -1 for the host. With `hasNeighbours`, the caller places several tensors in the block.
+//! Null for 0 bytes. `device` is -1 for the host. With `hasNeighbours`, the caller places several tensors in it.
 [[nodiscard]] TENSORHOLD_API void* allocateShareable(int device, std::size_t bytes, bool hasNeighbours = false);
-TENSORHOLD_API void freeShareable(void* block);
+TENSORHOLD_API void freeShareable(void* address);
 
 } // namespace detail
 
-//! Blocks with pages of their own, on the current device or the host, so that sharing one exposes nothing else. A GPU
-//! block is one driver allocation that meets NCCL's rules for registered buffers, and its free waits for the device. A
-//! host block keeps a descriptor open.
+//! Gives each allocation pages of its own, on the current device or the host, so that sharing one exposes nothing else.
+//! On a GPU it is one driver allocation that meets NCCL's rules for registered buffers, and freeing it waits for the
+//! device. On the host it keeps a descriptor open.
 template <MemoryType kType>
 class ShareableAllocator : public BaseAllocator<ShareableAllocator<kType>, kType>
 {
@@ -23,14 +23,14 @@ class ShareableAllocator : public BaseAllocator<ShareableAllocator<kType>, kType
     friend BaseAllocator<ShareableAllocator, kType>;
 
 protected:
-    static void allocateImpl(void** block, std::size_t bytes)
+    static void allocateImpl(void** address, std::size_t bytes)
     {
-        *block = detail::allocateShareable(kType == MemoryType::kGPU ? common::getDevice() : -1, bytes);
+        *address = detail::allocateShareable(kType == MemoryType::kGPU ? common::getDevice() : -1, bytes);
     }
 
-    static void deallocateImpl(void* block, std::size_t /*bytes*/)
+    static void deallocateImpl(void* address, std::size_t /*bytes*/)
     {
-        detail::freeShareable(block);
+        detail::freeShareable(address);
     }
 };
 

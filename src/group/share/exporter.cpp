@@ -3,7 +3,7 @@
 #include "copy/streamScope.h"
 #include "core/forkWatch.h"
 #include "group/share/server.h"
-#include "group/share/shareableBlocks.h"
+#include "group/share/shareableMemory.h"
 #include "memory/pool/access.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/group/share.h"
@@ -25,23 +25,22 @@ using detail::sharing::Server;
 
 //! These two return where the pages begin.
 void const* describeShareable(
-    Export& offer, detail::sharing::ShareableBlock const& block, std::span<std::byte const> span)
+    Export& offer, detail::sharing::ShareableMemory const& shareable, std::span<std::byte const> span)
 {
-    auto const pages = block.pages->get();
+    auto const pages = shareable.pages->get();
     if (span.data() + span.size() > pages.data() + pages.size())
     {
         fail("shareTensor: the tensor's {} bytes pass the end of its block", span.size());
     }
     offer.pageBytes = {pages.size()};
-    offer.exportPage = [kept = block.pages](std::size_t /*page*/) { return kept->exportPage(); };
+    offer.exportPage = [kept = shareable.pages](std::size_t /*page*/) { return kept->exportPage(); };
     return pages.data();
 }
 
 void const* describePooled(Export& offer, DevicePool& pool, std::span<std::byte const> span)
 {
-    auto const device = pool.getDevice();
-    static_cast<void>(detail::sharing::SharedRange::getGranularity(device));
-    // The pages of a held block neither move nor go.
+    std::shared_ptr<PageSource const> const source = PageSource::forSharing(pool.getDevice());
+    // The pool neither moves nor releases the pages of a held block.
     auto hold = std::make_shared<DevicePool::Hold>(pool.hold(span.data()));
     auto const begin = toDevicePointer(span.data());
     auto const pages = detail::pool::listPages(pool, {begin, begin + span.size()});
@@ -51,8 +50,7 @@ void const* describePooled(Export& offer, DevicePool& pool, std::span<std::byte 
         offer.pageBytes.push_back(page.addresses.size());
         handles.push_back(page.handle);
     }
-    offer.exportPage
-        = [hold, handles, device](std::size_t page) { return detail::sharing::exportHandle(device, handles[page]); };
+    offer.exportPage = [hold, handles, source](std::size_t page) { return source->exportPage(handles[page]); };
     return toPointer(pages.front().addresses.begin);
 }
 
@@ -66,14 +64,14 @@ int describePages(Export& offer, TensorRef const& tensor, bool exposeNeighbours)
     auto const span = getByteSpan(tensor);
     void const* begin{};
     int device{};
-    if (auto const block = detail::sharing::findShareable(span.data()); block.pages)
+    if (auto const shareable = detail::sharing::findShareable(span.data()); shareable.pages)
     {
-        if (block.hasNeighbours && !exposeNeighbours)
+        if (shareable.hasNeighbours && !exposeNeighbours)
         {
             failNeighbours();
         }
-        begin = describeShareable(offer, block, span);
-        device = block.pages->getDevice();
+        begin = describeShareable(offer, shareable, span);
+        device = shareable.pages->getDevice();
     }
     else if (auto* const pool = tensor.memory == MemoryType::kGPU ? detail::pool::ownerOf(span.data()) : nullptr)
     {

@@ -4,7 +4,8 @@
 #include "core/forkWatch.h"
 #include "device/driver.h"
 #include "group/share/protocol.h"
-#include "group/share/shareableBlocks.h"
+#include "group/share/shareableMemory.h"
+#include "lifetime/releases.h"
 #include "tensorhold/group/share.h"
 
 #include <map>
@@ -26,7 +27,7 @@ using namespace detail::sharing;
     }
 }
 
-//! This process's line to one exporter, for as long as it has one of its tensors.
+//! This process's connection to one exporter. It lasts for as long as we have any of that exporter's tensors.
 class Connection : public std::enable_shared_from_this<Connection>
 {
 public:
@@ -49,7 +50,7 @@ public:
         return connection;
     }
 
-    //! The lease ends with the result.
+    //! The exporter keeps a tensor for each lease. Destroying the result tells it that this lease has ended.
     std::shared_ptr<std::uint64_t const> makeLease()
     {
         return {new std::uint64_t{++mLeases},
@@ -67,7 +68,7 @@ public:
         auto const deadline = Clock::now() + timeout;
         for (bool isSent = false;;)
         {
-            // A reply to a lease that was given up on is passed over.
+            // Skip late replies to earlier requests that timed out.
             while (auto message = mChannel.receive())
             {
                 if (unpack<std::uint64_t>(message->bytes) == request.lease)
@@ -90,7 +91,7 @@ public:
         }
     }
 
-    //! Never waits: it leaves to a thread what does not fit into the socket, as when the exporter is stopped.
+    //! Never waits. If the socket is full, as when the exporter is stopped, a new thread sends the notice later.
     void tell(PageRequest const& notice)
     {
         if (mFork.isInherited())
@@ -130,7 +131,7 @@ private:
     Channel mChannel;
     std::atomic<std::uint64_t> mLeases{};
     std::mutex mAsking;
-    std::mutex mTelling; //!< Guards mUnsent, which has a thread whenever it is left with some.
+    std::mutex mTelling; //!< Guards mUnsent. While that is not empty, a thread is sending it.
     std::deque<PageRequest> mUnsent;
 };
 
@@ -166,12 +167,16 @@ ImportedTensor mapPages(Connection& connection, std::shared_ptr<std::uint64_t co
             {
                 return imported;
             }
+            if (device >= 0)
+            {
+                releaseOverdue();
+            }
             range = std::make_unique<SharedRange>(device, reply.totalBytes);
         }
         message.descriptors.resize(reply.pageBytes.size());
         for (std::size_t index = 0; index < reply.pageBytes.size() && bytes < reply.totalBytes; ++index, ++pages)
         {
-            range->append(message.descriptors[index], reply.pageBytes[index]);
+            range->append(std::move(message.descriptors[index]), reply.pageBytes[index]);
             bytes += reply.pageBytes[index];
         }
     } while (bytes < reply.totalBytes);

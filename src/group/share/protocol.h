@@ -33,9 +33,9 @@ struct Ticket
 
 struct PageRequest
 {
-    // In place of a page. These get no reply.
-    static constexpr std::uint64_t kRelease = ~std::uint64_t{0};
-    static constexpr std::uint64_t kCount = kRelease - 1; //!< One importer has mapped the tensor, or will not.
+    // Special values of `firstPage`, which get no reply.
+    static constexpr std::uint64_t kRelease = ~std::uint64_t{0}; //!< The lease ends.
+    static constexpr std::uint64_t kCount = kRelease - 1;        //!< One importer has mapped the tensor, or will not.
 
     std::uint64_t lease;
     std::uint64_t firstPage; //!< 0 begins the lease.

@@ -171,7 +171,7 @@ void Server::serve()
         }
         catch (std::exception const& error)
         {
-            // Such as a want of descriptors, which may pass.
+            // The cause may pass, as when the process has run out of descriptors, so log it once and try again.
             if (std::exchange(wasWell, false))
             {
                 logMessage(LogLevel::kERROR, formatText("sharing tensors: {}", error.what()));
@@ -204,7 +204,10 @@ bool Server::answer(Importer& importer, Message const& message)
     clear(reply);
     try
     {
-        tensor = tensor ? tensor : find(request.tensor);
+        if (!tensor)
+        {
+            tensor = find(request.tensor);
+        }
         if (!tensor)
         {
             fail("the ticket is spent or revoked; each importer needs its own, or a ticket made for several");

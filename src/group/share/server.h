@@ -11,7 +11,7 @@
 namespace tensorhold::detail::sharing
 {
 
-//! A tensor that is on offer. It keeps the memory.
+//! A tensor that is offered to importers. It keeps the tensor's memory alive.
 struct Export
 {
     std::shared_ptr<void const> owner; //!< First, so that it is dropped last, when its pages are no longer held.

@@ -1,8 +1,9 @@
-#include "group/arena.h"
+#include "group/groupArena.h"
 
 #include "core/sizeMath.h"
 #include "group/multicastCheck.h"
 #include "group/runNow.h"
+#include "lifetime/releases.h"
 
 namespace tensorhold::detail::sharing
 {
@@ -11,7 +12,7 @@ namespace
 
 //! Runs steps of the multicast protocol, unless there is a problem already. Their failure becomes the problem.
 template <typename Steps>
-void tryMulticast(Collective& call, ArenaRequest const& request, Arena& arena, Steps const& steps)
+void tryMulticast(Collective& call, ArenaRequest const& request, GroupArena& arena, Steps const& steps)
 {
     if (!arena.multicastProblem.empty())
     {
@@ -35,7 +36,7 @@ void tryMulticast(Collective& call, ArenaRequest const& request, Arena& arena, S
     call.vote("fall back", [&] { runNow(request.device, [](CUstream /*stream*/) {}); });
 }
 
-//! Granularities are powers of two.
+//! The largest that any rank names. Granularities are powers of two, so that one suits all.
 std::size_t agreeOnGranularity(Collective& call, char const* step, std::function<std::size_t()> const& ask)
 {
     std::size_t largest = 0;
@@ -46,7 +47,7 @@ std::size_t agreeOnGranularity(Collective& call, char const* step, std::function
     return largest;
 }
 
-TeamPointer<float> teamPointerOf(Arena const& arena, std::size_t index)
+TeamPointer<float> teamPointerOf(GroupArena const& arena, std::size_t index)
 {
     TeamPointer<float> team{{}, {reinterpret_cast<float*>(arena.multicast->data())}, static_cast<int>(index), 0, false};
     for (auto const& page : arena.pages)
@@ -58,16 +59,16 @@ TeamPointer<float> teamPointerOf(Arena const& arena, std::size_t index)
 
 } // namespace
 
-std::shared_ptr<Arena const> createArena(Collective& call, ArenaRequest const& request)
+std::shared_ptr<GroupArena const> createArena(Collective& call, ArenaRequest const& request)
 {
     auto const device = request.device;
     auto const ranks = call.getRanks().size();
-    auto arena = std::make_shared<Arena>();
+    auto arena = std::make_shared<GroupArena>();
     arena->pages.resize(ranks);
     arena->multicastProblem = request.multicastProblem;
 
-    auto bytes = roundUp(
-        request.bytes, agreeOnGranularity(call, "measure", [&] { return SharedRange::getGranularity(device); }));
+    auto bytes = roundUp(request.bytes,
+        agreeOnGranularity(call, "measure", [&] { return PageSource::forSharing(device)->getGranularity(); }));
     tryMulticast(call, request, *arena,
         [&]
         {
@@ -81,7 +82,9 @@ std::shared_ptr<Arena const> createArena(Collective& call, ArenaRequest const& r
     auto offers = call.ballot("create",
         [&]
         {
-            own = SharedRange::create(device, bytes);
+            // Half of the time that is left, so that the peers hear of a failure before they give up on this rank.
+            auto const now = Clock::now();
+            own = SharedRange::create(device, bytes, now + (call.getDeadline() - now) / 2);
             return Ballot{{}, own->exportPage()};
         });
     call.vote("import",
@@ -92,7 +95,7 @@ std::shared_ptr<Arena const> createArena(Collective& call, ArenaRequest const& r
                 if (auto& page = arena->pages[index]; !page)
                 {
                     page = std::make_unique<SharedRange>(device, bytes);
-                    page->append(offers[index].descriptor, bytes);
+                    page->append(std::move(offers[index].descriptor), bytes);
                 }
             }
         });
@@ -108,6 +111,10 @@ std::shared_ptr<Arena const> createArena(Collective& call, ArenaRequest const& r
             }
         });
 
+    if (device >= 0)
+    {
+        releaseOverdue(); // After the last vote, since it may wait for the whole device.
+    }
     std::vector<std::span<std::byte>> ranges;
     for (auto const& page : arena->pages)
     {
@@ -115,7 +122,7 @@ std::shared_ptr<Arena const> createArena(Collective& call, ArenaRequest const& r
     }
     auto const* const result = arena.get();
     return {result,
-        [kept = std::move(arena), device, ranges, timeout = request.timeout](Arena const* /*same*/) mutable
+        [kept = std::move(arena), device, ranges, timeout = request.timeout](GroupArena const* /*same*/) mutable
         { dropWhenIdle(std::move(kept), device, ranges, timeout); }};
 }
 

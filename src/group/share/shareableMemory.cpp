@@ -1,30 +1,26 @@
-#include "group/share/shareableBlocks.h"
+#include "group/share/shareableMemory.h"
 
 #include "core/fail.h"
 #include "core/forkSafeMutex.h"
 #include "core/sizeMath.h"
+#include "lifetime/releases.h"
+#include "memory/runtime/addressMap.h"
 #include "memory/runtime/ledger.h"
 #include "memory/runtime/sizeClass.h"
 #include "tensorhold/group/shareable.h"
-
-#include <map>
-#include <mutex>
 
 namespace tensorhold
 {
 namespace
 {
 
-struct Blocks
-{
-    std::mutex& mutex = forkSafeMutex<Blocks>();
-    std::map<void const*, detail::sharing::ShareableBlock, std::greater<>> live;
-};
+using detail::sharing::ShareableMemory;
 
-Blocks& blocks()
+//! Under forkSafeMutex<ShareableMemory>.
+AddressMap<ShareableMemory>& liveShareables()
 {
-    static auto& instance = *new Blocks;
-    return instance;
+    static auto& live = *new AddressMap<ShareableMemory>;
+    return live;
 }
 
 } // namespace
@@ -44,19 +40,17 @@ std::shared_ptr<detail::sharing::SharedRange const> detail::sharing::keepWhileIn
         { dropWhenIdle(std::move(kept), same->getDevice(), std::array{same->get()}); }};
 }
 
-detail::sharing::ShareableBlock detail::sharing::findShareable(void const* address)
+ShareableMemory detail::sharing::findShareable(void const* address)
 {
-    std::scoped_lock const lock{blocks().mutex};
-    auto const below = blocks().live.lower_bound(address);
-    return below != blocks().live.end() && address < std::to_address(below->second.pages->get().end())
-        ? below->second
-        : ShareableBlock{};
+    std::scoped_lock const lock{forkSafeMutex<ShareableMemory>()};
+    auto const* const found = liveShareables().find(toAddress(address));
+    return found != nullptr ? found->value : ShareableMemory{};
 }
 
 void* detail::allocateShareable(int device, std::size_t bytes, bool hasNeighbours)
 {
     using detail::sharing::SharedRange;
-    auto const granularity = SharedRange::getGranularity(device);
+    auto const granularity = PageSource::forSharing(device)->getGranularity();
     if (bytes == 0)
     {
         return nullptr;
@@ -65,25 +59,30 @@ void* detail::allocateShareable(int device, std::size_t bytes, bool hasNeighbour
     {
         fail<OutOfMemory>("ShareableAllocator: no machine has {} bytes", bytes);
     }
+    if (device >= 0)
+    {
+        releaseOverdue();
+    }
     LedgerEntry entry{device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device, bytes, granularity};
     auto pages = detail::sharing::keepWhileInUse(SharedRange::create(device, roundUp(bytes, granularity)));
     auto* const address = pages->get().data();
-    std::unique_lock lock{blocks().mutex};
-    blocks().live.emplace(address, detail::sharing::ShareableBlock{std::move(pages), hasNeighbours});
+    Range const range{toAddress(address), toAddress(address) + pages->get().size()};
+    std::unique_lock lock{forkSafeMutex<ShareableMemory>()};
+    liveShareables().insert(range, {std::move(pages), hasNeighbours});
     lock.unlock();
     return entry.commit(address);
 }
 
-void detail::freeShareable(void* block)
+void detail::freeShareable(void* address)
 {
-    std::unique_lock lock{blocks().mutex};
-    auto const entry = blocks().live.extract(block);
+    std::unique_lock lock{forkSafeMutex<ShareableMemory>()};
+    auto const entry = liveShareables().extract(toAddress(address));
     lock.unlock();
-    if (entry.empty())
+    if (!entry)
     {
-        fail("ShareableAllocator: {} is not a live block: it was freed already, or allocated elsewhere", block);
+        fail("ShareableAllocator: {} is not a live block: it was freed already, or allocated elsewhere", address);
     }
-    eraseFromLedger(block);
+    eraseFromLedger(address);
 }
 
 } // namespace tensorhold
