@@ -111,6 +111,7 @@ TEST_F(DriverCapture, SomeCallsRuinItInEveryMode)
         {"its stream's synchronise", [&] { return cuStreamSynchronize(stream.get()); }},
         {"context synchronise", [] { return cuCtxSynchronize(); }},
         {"context event", [&] { return cuCtxRecordEvent(context, event.get()); }},
+        {"context wait", [&] { return cuCtxWaitEvent(context, earlier.get()); }},
         {"wait for uncaptured work", [&] { return cuStreamWaitEvent(stream.get(), earlier.get(), 0); }},
         {"captured event's query",
             [&]
@@ -123,8 +124,11 @@ TEST_F(DriverCapture, SomeCallsRuinItInEveryMode)
     {
         EXPECT_TRUE(ruins(call, kRelaxed, kRelaxed)) << name;
     }
-    CapturedGraph const graph{stream};
-    EXPECT_EQ(cuCtxRecordEvent(context, event.get()), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    for (auto const* const name : {"context event", "context wait"})
+    {
+        CapturedGraph const graph{stream};
+        EXPECT_EQ(calls.at(name)(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) << name;
+    }
 }
 
 TEST_F(DriverCapture, VirtualMemoryAndOtherStreamsWorkAreHarmless)

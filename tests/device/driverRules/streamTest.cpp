@@ -1,4 +1,5 @@
 #include "device/driverRules/raw.h"
+#include "support/graph.h"
 
 #include <thread>
 
@@ -179,6 +180,39 @@ TEST(DriverEvents, OneOfTheContextFollowsEveryStream)
     EXPECT_EQ(cuEventQuery(event.get()), CUDA_ERROR_NOT_READY);
     busy.release();
     EXPECT_EQ(cuEventSynchronize(event.get()), CUDA_SUCCESS);
+}
+
+TEST(DriverEvents, AContextThatWaitsForOneHoldsUpAllLaterWorkButNotTheHost)
+{
+    CUcontext context{};
+    require(cuCtxGetCurrent(&context));
+    DeviceBytes const bytes;
+    CudaStream const plain;
+    CudaStream const launching;
+    CapturedGraph graph{launching};
+    require(cuMemsetD8Async(bytes + 2, 0, 1, launching.get()));
+    graph.end();
+    // The first launch and the first fill may load code, which can wait for the device.
+    graph.launch(launching);
+    require(cuMemsetD8Async(bytes, 0, 1, plain.get()));
+    require(cuCtxSynchronize());
+
+    CudaEvent const event;
+    BlockedStream busy;
+    require(cuEventRecord(event.get(), busy.get()));
+    require(cuCtxWaitEvent(context, event.get()));
+    EXPECT_FALSE(busy.isReleased());
+
+    CudaStream const madeLater;
+    require(cuMemsetD8Async(bytes, 1, 1, plain.get()));
+    require(cuMemsetD8Async(bytes + 1, 1, 1, madeLater.get()));
+    graph.launch(launching);
+    std::this_thread::sleep_for(std::chrono::milliseconds{20});
+    EXPECT_EQ(cuStreamQuery(plain.get()), CUDA_ERROR_NOT_READY);
+    EXPECT_EQ(cuStreamQuery(madeLater.get()), CUDA_ERROR_NOT_READY);
+    EXPECT_EQ(cuStreamQuery(launching.get()), CUDA_ERROR_NOT_READY);
+    busy.release();
+    EXPECT_EQ(cuCtxSynchronize(), CUDA_SUCCESS);
 }
 
 TEST(DriverEvents, AnotherDeviceMayWaitForOneButNotRecordIt)
