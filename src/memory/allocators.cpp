@@ -1,39 +1,32 @@
 #include "tensorhold/memory/allocators.h"
 
-#include "core/fail.h"
 #include "core/heap.h"
-#include "device/context.h"
+#include "device/call.h"
 #include "lifetime/releases.h"
-#include "lifetime/useLog.h"
 #include "memory/pages/hostPages.h"
+#include "memory/runtime/allocationTable.h"
 #include "memory/runtime/ledger.h"
+#include "memory/runtime/pressure.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <sys/mman.h>
 
 #include <cstdlib>
 #include <limits>
-#include <mutex>
-#include <unordered_map>
 
 namespace tensorhold
 {
 namespace
 {
 
-//! The live blocks of one kind of driver allocation. Knowing them lets a bad free be refused before it reaches the
-//! driver, which may since have given the address to someone else.
-class DriverBlocks
+//! Managed or plain GPU memory, with one driver allocation for each request.
+class DriverAllocator
 {
 public:
-    using Allocate = CUresult (*)(void** block, std::size_t bytes);
-    using Free = CUresult (*)(void* block);
-
-    DriverBlocks(char const* name, MemoryType memory, Allocate allocateBlock, Free freeBlock)
+    DriverAllocator(char const* name, MemoryType memory)
         : mName{name}
         , mMemory{memory}
-        , mAllocate{allocateBlock}
-        , mFree{freeBlock}
+        , mLive{name}
     {
     }
 
@@ -47,104 +40,49 @@ public:
         releaseOverdue();
         auto const device = ensureContext();
         LedgerEntry entry{mMemory, -1, bytes};
-        DeviceGuard const guard{device};
-        RelaxedCapture const relaxed;
-        void* block = nullptr;
-        if (auto const result = mAllocate(&block, bytes); result != CUDA_SUCCESS)
-        {
-            throwDriverError(result, formatText("{}: allocating {} bytes with device {}", mName, bytes, device));
-        }
-        std::unique_ptr<void, Free> unlisted{block, mFree};
-        std::scoped_lock const lock{mMutex};
-        mBlocks.insert_or_assign(block, Block{bytes, device});
-        return entry.commit(unlisted.release());
+        auto* const address = Pressure::retryIfShort({mMemory, device}, [&] { return askDriver(bytes, device); });
+        mLive.add(address, bytes,
+            [this, address, bytes, device]
+            {
+                auto const operation = formatText("{}: freeing {} bytes at {}", mName, bytes, address);
+                callOn(device, operation.c_str(), driver().memFree, toDevicePointer(address));
+            });
+        return entry.commit(address);
     }
 
     void deallocate(void* address)
     {
         eraseFromLedger(address);
-        if (isDriverInherited())
-        {
-            return;
-        }
-        auto const block = remove(address);
-        if (isDriverClosed())
-        {
-            return;
-        }
-        releaseOverdue();
-        releaseAfter(takeUses(address, block.bytes), [this, address, block] { release(address, block); });
+        mLive.free(address);
     }
 
 private:
-    struct Block
+    [[nodiscard]] void* askDriver(std::size_t bytes, int device) const
     {
-        std::size_t bytes;
-        int device;
-    };
-
-    Block remove(void* address)
-    {
-        std::scoped_lock const lock{mMutex};
-        auto const entry = mBlocks.extract(address);
-        if (entry.empty())
-        {
-            fail("{}: {} is not a live block: it was freed already, or allocated elsewhere", mName, address);
-        }
-        return entry.mapped();
-    }
-
-    void release(void* address, Block block) const
-    {
-        DeviceGuard const guard{block.device};
+        DeviceGuard const guard{device};
         RelaxedCapture const relaxed;
-        if (auto const result = mFree(address); result != CUDA_SUCCESS)
-        {
-            throwDriverError(result, formatText("{}: freeing {} bytes at {}", mName, block.bytes, address));
-        }
+        CUdeviceptr address{};
+        check(mMemory == MemoryType::kUVM ? driver().memAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL)
+                                          : driver().memAlloc(&address, bytes),
+            formatText("{}: allocating {} bytes with device {}", mName, bytes, device));
+        return toPointer(address);
     }
 
     char const* mName;
     MemoryType mMemory;
-    Allocate mAllocate;
-    Free mFree;
-    std::mutex mMutex;
-    std::unordered_map<void*, Block> mBlocks;
+    AllocationTable mLive;
 };
 
-CUresult allocateManaged(void** block, std::size_t bytes)
+DriverAllocator& managedMemory()
 {
-    CUdeviceptr address{};
-    auto const result = driver().memAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL);
-    *block = toPointer(address);
-    return result;
+    static auto& allocator = *new DriverAllocator{"UVMAllocator", MemoryType::kUVM};
+    return allocator;
 }
 
-CUresult allocateDevice(void** block, std::size_t bytes)
+DriverAllocator& plainGpuMemory()
 {
-    CUdeviceptr address{};
-    auto const result = driver().memAlloc(&address, bytes);
-    *block = toPointer(address);
-    return result;
-}
-
-CUresult freeDevice(void* block)
-{
-    return driver().memFree(toDevicePointer(block));
-}
-
-// None of these is ever destroyed, so that static buffers can be freed at exit.
-
-DriverBlocks& managedBlocks()
-{
-    static auto& blocks = *new DriverBlocks{"UVMAllocator", MemoryType::kUVM, allocateManaged, freeDevice};
-    return blocks;
-}
-
-DriverBlocks& deviceBlocks()
-{
-    static auto& blocks = *new DriverBlocks{"CudaAllocator", MemoryType::kGPU, allocateDevice, freeDevice};
-    return blocks;
+    static auto& allocator = *new DriverAllocator{"CudaAllocator", MemoryType::kGPU};
+    return allocator;
 }
 
 } // namespace
@@ -153,7 +91,7 @@ void HostAllocator::allocateImpl(PointerType* block, std::size_t bytes)
 {
     constexpr std::size_t kAlignment = 256;
     constexpr std::size_t kLargest = std::numeric_limits<std::ptrdiff_t>::max();
-    constexpr std::size_t kLeastForHugePages = 4 * kMiB; // It holds a whole one wherever it starts.
+    constexpr std::size_t kLeastForHugePages = 4 * kMiB; // So much holds a whole huge page wherever it starts.
     *block = nullptr;
     LedgerEntry entry{MemoryType::kCPU, -1, bytes};
     auto const alignment = bytes < kAlignment ? alignof(std::max_align_t) : kAlignment;
@@ -164,7 +102,7 @@ void HostAllocator::allocateImpl(PointerType* block, std::size_t bytes)
     entry.commit(*block);
     if (bytes >= kLeastForHugePages)
     {
-        // From the start of its first page, so that the kernel merges neighbouring blocks into one mapping.
+        // From the start of its first page, so that the kernel merges neighbouring allocations into one mapping.
         auto const lead = toDevicePointer(*block) % hostPageSize();
         madvise(toPointer(toDevicePointer(*block) - lead), lead + bytes, MADV_HUGEPAGE);
     }
@@ -178,22 +116,22 @@ void HostAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
 
 void UVMAllocator::allocateImpl(PointerType* block, std::size_t bytes)
 {
-    *block = managedBlocks().allocate(bytes);
+    *block = managedMemory().allocate(bytes);
 }
 
 void UVMAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
 {
-    managedBlocks().deallocate(block);
+    managedMemory().deallocate(block);
 }
 
 void CudaAllocator::allocateImpl(PointerType* block, std::size_t bytes)
 {
-    *block = deviceBlocks().allocate(bytes);
+    *block = plainGpuMemory().allocate(bytes);
 }
 
 void CudaAllocator::deallocateImpl(PointerType block, std::size_t /*bytes*/)
 {
-    deviceBlocks().deallocate(block);
+    plainGpuMemory().deallocate(block);
 }
 
 } // namespace tensorhold

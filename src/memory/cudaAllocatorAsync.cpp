@@ -1,14 +1,14 @@
 #include "tensorhold/memory/allocators.h"
 
-#include "core/fail.h"
-#include "device/capture.h"
-#include "device/context.h"
+#include "device/call.h"
+#include "memory/runtime/allocationTable.h"
 #include "memory/runtime/ledger.h"
+#include "memory/runtime/pressure.h"
 #include "tensorhold/memory/devicePool.h"
 
 #include <mutex>
-#include <unordered_set>
 #include <utility>
+#include <variant>
 
 namespace tensorhold
 {
@@ -24,17 +24,18 @@ CudaStream const& nonNull(CudaAllocatorAsync::CudaStreamPtr const& stream)
     return *stream;
 }
 
-//! The live blocks of all CudaMemPools, so that a bad free never reaches the driver.
-struct MemPoolBlocks
+//! The live allocations of all CudaMemPools, so that a bad free never reaches the driver. An AllocationTable would not
+//! do, since these are freed in the order of a stream, with no wait.
+struct MemPoolAllocations
 {
     std::mutex mutex; //!< Also held across a free, after which the driver may give the address out again.
-    std::unordered_set<void*> live;
+    AddressMap<std::monostate> live;
 };
 
-MemPoolBlocks& memPoolBlocks()
+MemPoolAllocations& memPoolAllocations()
 {
-    static auto& blocks = *new MemPoolBlocks;
-    return blocks;
+    static auto& allocations = *new MemPoolAllocations;
+    return allocations;
 }
 
 void* allocateFrom(CudaMemPool const& pool, std::size_t bytes, CudaStream const& stream)
@@ -47,30 +48,35 @@ void* allocateFrom(CudaMemPool const& pool, std::size_t bytes, CudaStream const&
     DeviceGuard const guard{stream.getDevice()};
     RelaxedCapture const relaxed;
     CUdeviceptr address{};
-    if (auto const result = driver().memAllocFromPoolAsync(&address, bytes, pool.getPool(), stream.get());
-        result != CUDA_SUCCESS)
-    {
-        throwDriverError(
-            result, formatText("CudaAllocatorAsync: allocating {} bytes on device {}", bytes, stream.getDevice()));
-    }
-    auto& blocks = memPoolBlocks();
-    std::scoped_lock const lock{blocks.mutex};
-    return entry.commit(*blocks.live.insert(toPointer(address)).first);
+    Pressure::retryIfShort(shortageOn(stream.getDevice()),
+        [&]
+        {
+            if (auto const result = driver().memAllocFromPoolAsync(&address, bytes, pool.getPool(), stream.get());
+                result != CUDA_SUCCESS)
+            {
+                throwDriverError(result,
+                    formatText("CudaAllocatorAsync: allocating {} bytes on device {}", bytes, stream.getDevice()));
+            }
+        });
+    auto& allocations = memPoolAllocations();
+    std::scoped_lock const lock{allocations.mutex};
+    allocations.live.insert({address, address + bytes}, {});
+    return entry.commit(toPointer(address));
 }
 
-void freeToMemPool(void* block, CudaStream const& stream)
+void freeToMemPool(void* address, CudaStream const& stream)
 {
-    DeviceGuard const guard{stream.getDevice()};
-    RelaxedCapture const relaxed;
-    auto& blocks = memPoolBlocks();
-    std::scoped_lock const lock{blocks.mutex};
-    if (!blocks.live.contains(block))
+    auto& allocations = memPoolAllocations();
+    std::scoped_lock const lock{allocations.mutex};
+    if (auto const* const live = allocations.live.find(toAddress(address));
+        live == nullptr || live->range.begin != toAddress(address))
     {
-        fail("CudaAllocatorAsync: {} is not a live block: it was freed already, or allocated elsewhere", block);
+        failNotLive("CudaAllocatorAsync", address);
     }
-    check(driver().memFreeAsync(toDevicePointer(block), stream.get()), "CudaAllocatorAsync: cuMemFreeAsync");
-    blocks.live.erase(block);
-    eraseFromLedger(block);
+    callOn(stream.getDevice(), "CudaAllocatorAsync: cuMemFreeAsync", driver().memFreeAsync, toDevicePointer(address),
+        stream.get());
+    allocations.live.extract(toAddress(address));
+    eraseFromLedger(address);
 }
 
 } // namespace

@@ -1,8 +1,7 @@
 #include "tensorhold/memory/cudaMemPool.h"
 
 #include "core/fail.h"
-#include "device/capture.h"
-#include "device/context.h"
+#include "device/call.h"
 
 #include <algorithm>
 #include <limits>
@@ -31,6 +30,7 @@ std::size_t attributeOf(CUmemoryPool pool, CUmemPool_attribute attribute)
     return value;
 }
 
+//! A pool that keeps its freed memory until it is trimmed.
 std::shared_ptr<CudaMemPool> createKeepingPool(int device)
 {
     DeviceGuard const guard{device};
@@ -69,14 +69,8 @@ void CudaMemPool::Destroy::operator()(cudaMemPool_t pool) const noexcept
 
 bool CudaMemPool::supportsMemoryPool(int device)
 {
-    if (device < 0 || device >= driverStatus().deviceCount)
-    {
-        return false;
-    }
-    int supported = 0;
-    check(driver().deviceGetAttribute(&supported, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, device),
-        "cuDeviceGetAttribute");
-    return supported != 0;
+    return device >= 0 && device < driverStatus().deviceCount
+        && hasAttribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, device);
 }
 
 std::shared_ptr<CudaMemPool> CudaMemPool::getPrimaryPoolForDevice(int device)

@@ -7,6 +7,7 @@
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/devicePool.h"
 #include "tensorhold/memory/pinned.h"
+#include "tensorhold/runtime/bufferManager.h"
 
 #include <filesystem>
 #include <limits>
@@ -266,6 +267,24 @@ TEST(CudaMemPool, ShrinksOnlyWhenTrimmed)
     allocator.deallocate(allocator.allocate(kMiB), kMiB);
     pool->memoryPoolTrimTo(0);
     EXPECT_EQ(pool->memoryPoolReserved(), 0U);
+}
+
+TEST(CudaMemPool, AShortageReleasesWhatWasKeptForAGraphAndTriesAgain)
+{
+    SKIP_UNLESS_STAND_IN("injects faults");
+    auto const stream = std::make_shared<CudaStream>();
+    CudaAllocatorAsync allocator{stream, CudaMemPool::getPrimaryPoolForDevice(0)};
+    auto kept = BufferManager::gpuSync(kMiB);
+    auto const* const address = kept->data();
+    CapturedGraph graph{*stream};
+    BufferManager{stream}.setZero(*kept);
+    graph.end();
+    kept.reset();
+    graph.reset();
+    ASSERT_EQ(getPointerInfo(address).type, MemoryType::kGPU);
+    InjectedFault const fault{1, "cuMemAllocFromPoolAsync", CUDA_ERROR_OUT_OF_MEMORY};
+    EXPECT_NO_THROW(allocator.deallocate(allocator.allocate(64), 64));
+    EXPECT_EQ(getPointerInfo(address).type, MemoryType::kCPU);
 }
 
 TEST(CudaMemPool, OwnsItsHandle)

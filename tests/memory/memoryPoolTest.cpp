@@ -1,9 +1,11 @@
 #include "tensorhold/memory/memoryPool.h"
 
+#include "support/blockedStream.h"
 #include "support/expect.h"
 #include "support/standIn.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/core/log.h"
+#include "tensorhold/runtime/bufferManager.h"
 
 #include <algorithm>
 #include <cstring>
@@ -63,6 +65,19 @@ private:
     std::size_t mBudget;
 };
 
+//! Hands out the caller's memory from its end downwards, so that its chunks touch and a later one lies lower.
+struct FallingAllocator : BaseAllocator<FallingAllocator, MemoryType::kCPU, false>
+{
+    void allocateImpl(void** block, std::size_t bytes)
+    {
+        *block = end -= bytes;
+    }
+
+    static void deallocateImpl(void* /*block*/, std::size_t /*bytes*/) {}
+
+    char* end;
+};
+
 TEST(MemoryPool, ReservesAndCountsWholeChunksFromFirstUseUntilItDies)
 {
     auto const& counters = MemoryCounters::getInstance();
@@ -119,6 +134,44 @@ TEST(MemoryPool, MergesNeighboursWithinAChunkOnly)
     EXPECT_EQ(layoutOf(pool.getMemorySegments()), "[-256 256 -256][-256 256 256]");
     pool.deallocate(blocks[1], 256);
     EXPECT_EQ(layoutOf(pool.getMemorySegments()), "[-768][-256 256 256]");
+}
+
+TEST(MemoryPool, KeepsChunksThatTouchApartAndInTheOrderOfTheirArrival)
+{
+    std::vector<char> memory(2048);
+    MemoryPool<FallingAllocator> pool{512, {{}, memory.data() + memory.size()}};
+    auto* const first = pool.allocate(512);
+    pool.deallocate(pool.allocate(512), 512);
+    pool.deallocate(first, 512);
+    EXPECT_EQ(pool.allocate(1024), memory.data());
+    EXPECT_EQ(pool.allocate(256), first);
+    EXPECT_EQ(layoutOf(pool.getMemorySegments()), "[256 -256][-512][1024]");
+}
+
+TEST(MemoryPool, FindsEveryIdleBlockAmongBusyOnesOfTheSameStreamBeforeItGrows)
+{
+    constexpr std::size_t kBlocks = 7;
+    constexpr std::size_t kSize = 256;
+    MemoryPool<PinnedAllocator> pool{2 * kBlocks * kSize};
+    std::vector<void*> blocks(2 * kBlocks);
+    std::ranges::generate(blocks, [&] { return pool.allocate(kSize); });
+    BufferManager const manager;
+    auto const target = manager.gpu(kSize);
+    auto const copyAndFree = [&](void* block)
+    {
+        manager.copy(block, *target);
+        pool.deallocate(block, kSize);
+    };
+    StreamGate earlier{manager.getStream()};
+    std::for_each(blocks.begin(), blocks.begin() + kBlocks, copyAndFree);
+    CudaEvent const earlierDone;
+    manager.getStream().record(earlierDone);
+    StreamGate const later{manager.getStream()};
+    std::for_each(blocks.begin() + kBlocks, blocks.end(), copyAndFree);
+    earlier.release();
+    earlierDone.synchronize();
+    EXPECT_EQ(pool.allocate(kBlocks * kSize), blocks.front());
+    EXPECT_NE(pool.getMemorySegments().back().tag, nullptr) << "a block that a copy still uses stays taken";
 }
 
 TEST(MemoryPool, TrimReleasesOnlyChunksWithNothingLive)

@@ -7,6 +7,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 namespace tensorhold
@@ -102,7 +103,8 @@ private:
     static ChunkSource sourceOf(std::shared_ptr<Allocator> const& allocator)
     {
         return {Allocator::kMemoryType, [allocator](std::size_t bytes) { return allocator->allocate(bytes); },
-            [allocator](void* chunk, std::size_t bytes) { allocator->deallocate(chunk, bytes); }};
+            [allocator](void* chunk, std::size_t bytes) { allocator->deallocate(chunk, bytes); },
+            /*isThreadSafe=*/std::is_same_v<Allocator, PinnedAllocator>};
     }
 };
 

@@ -25,7 +25,7 @@ public:
     //! False if there was no part to take.
     bool runOne() noexcept;
 
-    //! Runs parts until close. Sleeps if none comes for a while.
+    //! Runs parts until close. Spins between parts, and blocks if none comes for a while.
     void serve() noexcept;
 
     void close() noexcept;

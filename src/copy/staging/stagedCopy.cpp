@@ -17,7 +17,7 @@
 #include <thread>
 
 // The host packs or unpacks each piece in the order of its own memory, and the GPU does any transposing. The narrower
-// type crosses the link. Only the calling thread calls the driver, whose lock would put several to sleep in turn.
+// type crosses the link. Only the calling thread calls the driver, since several would only queue for its lock.
 
 namespace tensorhold
 {
@@ -28,13 +28,14 @@ namespace
 constexpr std::int64_t kLeastStagedUpload = 4 * kMiB;
 constexpr std::size_t kLeastPieceBytes = 256 * kKiB;
 constexpr std::size_t kBytesPerThread = kMiB;
-//! More only compete for the memory's bandwidth.
+//! More threads would only compete for the memory's bandwidth.
 constexpr std::size_t kMostThreads = 12;
-//! With fewer, a slot is written again while its last writer's cache still holds it. More overflow the shared cache.
+//! The slots that a long upload cycles through. With fewer, a slot is written again while another core's cache still
+//! holds it. With more, they overflow the cache that the cores share.
 constexpr std::size_t kLongUploadSlots = 8;
 
-//! Each piece is opened, which gives it a slot; started, when the GPU is done with that; and finished, when the host
-//! is.
+//! Moves one copy through staging slots, piece by piece. A piece is "opened" when it gets a slot, "started" when the
+//! GPU is done with that slot and the host begins its part, and "finished" when the host's part is done.
 class Pipeline
 {
 public:
@@ -71,27 +72,28 @@ public:
             {
                 return;
             }
-            laneOf(mStarted).slot->wait();
+            inFlight(mStarted).slot->wait();
         }
     }
 
 private:
-    struct Lane
+    struct PieceInFlight
     {
         std::optional<StagingSlot> slot;
         std::atomic<std::size_t> partsLeft;
     };
 
-    //! Short, so that the two sides overlap, but few enough to be queued at once behind a busy stream.
+    //! Pieces are short, so that the host and the GPU work at the same time, but they are few enough to be queued at
+    //! once behind a busy stream.
     [[nodiscard]] std::int64_t pieceBytes() const noexcept
     {
         auto const even = std::bit_ceil((mBytes - 1) / (StagingSlot::kMostPerStream / 2) + 1);
         return static_cast<std::int64_t>(std::clamp(even, kLeastPieceBytes, StagingSlot::kBytes));
     }
 
-    [[nodiscard]] Lane& laneOf(std::size_t piece) noexcept
+    [[nodiscard]] PieceInFlight& inFlight(std::size_t piece) noexcept
     {
-        return mLanes[piece % mLanes.size()];
+        return mInFlight[piece % mInFlight.size()];
     }
 
     //! Returns early if the stream is busy with other work, so that the workers are free for other callers meanwhile.
@@ -120,17 +122,17 @@ private:
     //! False if there was nothing to do.
     bool step(HostTasks& tasks)
     {
-        if (mFinished < mStarted && laneOf(mFinished).partsLeft.load(std::memory_order_acquire) == 0)
+        if (mFinished < mStarted && inFlight(mFinished).partsLeft.load(std::memory_order_acquire) == 0)
         {
             finish();
         }
-        else if (mStarted < mOpened && laneOf(mStarted).slot->isReady())
+        else if (mStarted < mOpened && inFlight(mStarted).slot->isReady())
         {
-            auto& lane = laneOf(mStarted);
-            Relay const relay{mPieces[mStarted++], lane.slot->data(), mWhere};
-            tasks.add(mIsUpload ? relay.in : relay.out, lane.partsLeft);
+            auto& piece = inFlight(mStarted);
+            Relay const relay{mPieces[mStarted++], piece.slot->data(), mWhere};
+            tasks.add(mIsUpload ? relay.in : relay.out, piece.partsLeft);
         }
-        else if (mOpened < mPieces.size() && mOpened - mFinished < mLanes.size() && !mIsRingSpent)
+        else if (mOpened < mPieces.size() && mOpened - mFinished < mInFlight.size() && !mIsOutOfSlots)
         {
             open();
         }
@@ -144,9 +146,9 @@ private:
     void open()
     {
         auto const share = mIsLongUpload ? kLongUploadSlots : StagingSlot::kMostPerStream;
-        auto& slot = laneOf(mOpened).slot.emplace(mScope.get(), mScope.getDevice(), share, mOpened == mFinished);
-        mIsRingSpent = slot.data() == nullptr;
-        if (mIsRingSpent)
+        auto& slot = inFlight(mOpened).slot.emplace(mScope.get(), mScope.getDevice(), share, mOpened == mFinished);
+        mIsOutOfSlots = slot.data() == nullptr;
+        if (mIsOutOfSlots)
         {
             return;
         }
@@ -175,7 +177,7 @@ private:
 
     void finish()
     {
-        auto& slot = laneOf(mFinished).slot;
+        auto& slot = inFlight(mFinished).slot;
         if (mIsUpload)
         {
             auto const piece = mPieces[mFinished];
@@ -198,7 +200,7 @@ private:
         }
         slot.reset();
         ++mFinished;
-        mIsRingSpent = false;
+        mIsOutOfSlots = false;
     }
 
     //! False if the GPU's pool is full, so that the kernel has to reach the slot itself.
@@ -227,14 +229,15 @@ private:
     Relay::Convert mWhere;
     std::size_t mBytes;
     Pieces mPieces;
-    bool mIsLongUpload; //!< Too long to be queued at once, so it may as well wait in a window that suits the caches.
-    std::array<Lane, StagingSlot::kMostPerStream> mLanes;
+    //! It has too many pieces to be queued at once. Since it must wait anyway, it keeps to kLongUploadSlots.
+    bool mIsLongUpload;
+    std::array<PieceInFlight, StagingSlot::kMostPerStream> mInFlight;
     Cache mCache;
     std::size_t mOpened{};
     std::size_t mStarted{};
     std::size_t mFinished{};
     bool mIsPoolFull{};
-    bool mIsRingSpent{}; //!< Until the next piece is finished.
+    bool mIsOutOfSlots{}; //!< The ring has refused a slot, so we ask again only after a piece is finished.
 };
 
 } // namespace
@@ -242,15 +245,18 @@ private:
 void upload(CopyPlan const& plan, Place from, Place to, StreamScope const& scope)
 {
     auto ordered = plan;
-    // Unsigned, so that an axis of repeats goes last.
+    // Sorts by source stride. A stride of 0, which repeats elements, wraps round and so goes last.
     std::ranges::stable_sort(std::span{ordered.axes.data(), ordered.rank}, {},
         [](CopyPlan::Axis const& axis) { return static_cast<std::uint64_t>(std::abs(axis.source)) - 1; });
     scope.onStreamOf(to.device,
         [&](StreamScope const& local)
         {
-            plan.isFlat() && plan.run < kLeastStagedUpload && !from.isPatchy
-                ? queueBytes(plan.source, plan.destination, plan.run, local)
-                : Pipeline{ordered, Pipeline::Direction::kUP, local}.run();
+            if (plan.isFlat() && plan.run < kLeastStagedUpload && !from.isPatchy)
+            {
+                queueBytes(plan.source, plan.destination, plan.run, local);
+                return;
+            }
+            Pipeline{ordered, Pipeline::Direction::kUP, local}.run();
         });
 }
 

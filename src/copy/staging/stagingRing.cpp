@@ -3,7 +3,7 @@
 #include "copy/staging/uncountedPinned.h"
 #include "core/fail.h"
 #include "core/heap.h"
-#include "memory/host/pinnedBudget.h"
+#include "memory/runtime/pressure.h"
 #include "tensorhold/memory/pinned.h"
 
 #include <algorithm>
@@ -17,16 +17,17 @@ namespace tensorhold
 namespace
 {
 
+//! The staging slots of the process. Each is idle, on loan to a StagingSlot, or busy with queued work. Thread-safe.
 class Ring
 {
 public:
-    //! A handle may name another stream on another device or thread, or once it is destroyed. An id never does.
+    //! A stream's id. Its handle would not do: that may name another stream on another device or thread, or later on.
     using Owner = unsigned long long;
 
     struct Loan
     {
         void* memory{};               //!< Null if the borrower has to pin it.
-        std::shared_ptr<Fence> fence; //!< To be waited for.
+        std::shared_ptr<Fence> fence; //!< Earlier work on the memory, which the borrower must wait for.
         bool isGranted = true;
     };
 
@@ -34,13 +35,14 @@ public:
     {
         static auto& ring = *[]
         {
-            addPinnedTrimmer([] { get().trim(); });
+            Pressure::add(Pressure::Stage::kCACHES,
+                [](Shortage const& shortage) { return shortage.memory == MemoryType::kPINNED && get().trim(); });
             return new Ring;
         }();
         return ring;
     }
 
-    //! Without `mayGrow`, only memory that is pinned already.
+    //! Lends an idle slot, or else the oldest busy one of the same stream. With `mayGrow`, it may also allow a new one.
     Loan borrow(Owner owner, std::size_t share, bool mayGrow)
     {
         std::scoped_lock const lock{mMutex};
@@ -55,7 +57,7 @@ public:
             {
                 return {};
             }
-            // The latest is the likeliest to be in the cache.
+            // The slot that came back last is the likeliest to be in the CPU's cache.
             Loan loan{mIdle.back(), nullptr};
             mIdle.pop_back();
             return loan;
@@ -108,6 +110,7 @@ private:
         }
     }
 
+    //! Makes the busy slots whose work is done idle. Once one of a stream's is still busy, its later ones are too.
     void collect()
     {
         std::vector<Owner> lagging;
@@ -128,7 +131,8 @@ private:
         }
     }
 
-    void trim()
+    //! True if there was anything to unpin.
+    bool trim()
     {
         std::unique_lock lock{mMutex};
         collect();
@@ -138,12 +142,13 @@ private:
         {
             UncountedPinned::release(memory);
         }
+        return !idle.empty();
     }
 
     std::mutex mMutex;
     std::vector<void*> mIdle;
     std::list<Busy> mBusy;              //!< Oldest first.
-    std::map<Owner, std::size_t> mHeld; //!< On loan or busy.
+    std::map<Owner, std::size_t> mHeld; //!< How many slots each stream has, on loan or busy.
     std::size_t mHeldInAll{};
 };
 

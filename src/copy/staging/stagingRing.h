@@ -11,8 +11,8 @@ namespace tensorhold
 
 //! One slot of the process's ring of pinned memory, on loan for one piece of a copy on one stream.
 //!
-//! A stream never holds more slots than it leaves, so one that is held up cannot starve the others. A slot may come
-//! with earlier work of the same stream, which the host must wait for before it writes.
+//! A stream never holds more slots than remain for the others, so one that is held up cannot starve the others. A slot
+//! may come with earlier work of the same stream, which the host must wait for before it writes.
 class StagingSlot
 {
 public:

@@ -1,27 +1,30 @@
 #include "tensorhold/memory/memoryPool.h"
 
-#include "core/fail.h"
 #include "core/forkWatch.h"
 #include "core/sizeMath.h"
 #include "device/driver.h"
 #include "lifetime/releases.h"
+#include "lifetime/retireList.h"
 #include "lifetime/useLog.h"
-#include "memory/host/segmentList.h"
+#include "memory/host/chunkLayout.h"
+#include "memory/runtime/allocationTable.h"
 #include "memory/runtime/checker.h"
 #include "memory/runtime/ledger.h"
+#include "memory/runtime/pressure.h"
+#include "tensorhold/memory/pinned.h"
 
 #include <algorithm>
 #include <atomic>
 #include <limits>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 
 namespace tensorhold
 {
 namespace detail
 {
 
+//! Invariant: each block of the layout is either live, or freed and waiting in mBusy until nothing uses it.
 class MemoryPoolCore::Impl
 {
 public:
@@ -50,7 +53,7 @@ public:
         LedgerEntry entry{mSource.memoryType, -1, bytes, kAlignment};
         bool const isGuarded = mIsChecked && bytes < kLargest;
         auto const size = std::max(roundUp(bytes + (isGuarded ? Checker::kGuardBytes : 0), kAlignment), kAlignment);
-        auto* block = tryTake(size, kGlance);
+        auto* block = tryTake(size, Look::kQUICK);
         block = block != nullptr ? block : growAndTake(size);
         if (isGuarded)
         {
@@ -62,31 +65,42 @@ public:
     void deallocate(void* block)
     {
         std::unique_lock lock{mutex};
-        auto const live = mLive.find(block);
-        if (live == mLive.end())
+        auto const live = mLive.extract(toAddress(block));
+        if (!live)
         {
-            fail("MemoryPool::deallocate: {} is not a live block: it was freed already, or allocated elsewhere", block);
+            failNotLive("MemoryPool::deallocate", block);
         }
-        mBusy.push_front({block, takeUses(block, live->second)});
-        usedSize -= live->second;
-        mLive.erase(live);
+        usedSize -= live->range.size();
         eraseFromLedger(block);
+        auto uses = takeUses(block, live->range.size());
+        uses.close();
         if (mIsChecked)
         {
-            quarantineLatest(lock);
+            quarantine(live->value, std::move(uses), lock);
             return;
         }
-        // The block is freed whatever a query says: if one fails, it only stays busy for longer.
-        detail::logFailure([this] { reclaim(kGlance); });
+        if (isIdle(uses))
+        {
+            layout.giveBack(live->value);
+        }
+        else
+        {
+            mBusy.add(live->value, std::move(uses));
+        }
+        // The block is freed whatever a query says, so a failure here must not reach the caller.
+        logFailure([this] { reclaim(Look::kQUICK); });
     }
 
     void trim()
     {
-        mIsChecked ? Checker::get()->drain(this) : void();
+        if (mIsChecked)
+        {
+            Checker::get()->drain(this);
+        }
         std::scoped_lock const sourceLock{mSource.isThreadSafe ? mTrimMutex : mSourceMutex};
         std::unique_lock lock{mutex};
-        reclaim(kAll);
-        auto chunks = segments.removeFreeChunks();
+        reclaim(Look::kTHOROUGH);
+        auto chunks = layout.takeFreeChunks();
         lock.unlock();
         release(std::move(chunks), {});
         releaseOverdue();
@@ -94,15 +108,19 @@ public:
 
     void releaseAll()
     {
-        mIsChecked ? Checker::get()->forget(this) : void();
-        detail::logFailure([this] { trim(); });
-        auto uses = usesOfBusyBlocks();
-        for (auto const& [block, size] : mLive)
+        if (mIsChecked)
         {
-            eraseFromLedger(block);
-            uses.add(takeUses(block, size));
+            Checker::get()->forget(this);
         }
-        release(segments.getChunks(), std::move(uses));
+        logFailure([this] { trim(); });
+        auto uses = usesOfBusyBlocks();
+        mLive.forEach(
+            [&](auto const& live)
+            {
+                eraseFromLedger(toPointer(live.range.begin));
+                uses.add(takeUses(toPointer(live.range.begin), live.range.size()));
+            });
+        release(layout.listChunks(), std::move(uses));
     }
 
     //! True in a forked child, unless the memory is the CPU's. The chunks, and perhaps the locks, are the parent's.
@@ -111,88 +129,87 @@ public:
         return mSource.memoryType != MemoryType::kCPU && isDriverInherited();
     }
 
-    std::mutex mutex; //!< Guards `segments`, `usedSize`, mLive and mBusy. Never held while the source is called.
-    SegmentList segments;
+    std::mutex mutex; //!< Guards `layout`, `usedSize`, mLive and mBusy. Never held while the source is called.
+    ChunkLayout layout;
     std::size_t usedSize{};
     std::atomic<std::size_t> chunkSize;
 
 private:
-    //! Freed, but still used by work that is queued or captured.
-    struct BusyBlock
+    //! How hard to look for freed blocks that have become idle.
+    enum class Look : bool
     {
-        void* block;
-        UseSet uses;
+        kQUICK, //!< Until a few are found still busy, so that a backlog does not slow every call.
+        kTHOROUGH,
     };
 
-    static constexpr std::size_t kGlance = 4;
-    static constexpr std::size_t kAll = std::numeric_limits<std::size_t>::max();
-
-    //! Keeps the block that was just freed busy while the checker has it, unless a graph uses it.
-    void quarantineLatest(std::unique_lock<std::mutex>& lock)
+    //! False if a query fails, so that the block only stays busy for longer.
+    [[nodiscard]] static bool isIdle(UseSet& uses) noexcept
     {
-        auto& [block, uses] = mBusy.front();
-        auto pending = uses;
+        bool isOver = false;
+        logFailure([&] { isOver = uses.empty() || uses.isOver(); });
+        return isOver;
+    }
+
+    //! Keeps a freed block from reuse while the checker watches it for stray writes. A block that a graph uses is not
+    //! watched, since the graph may still write it.
+    void quarantine(ChunkLayout::Block block, UseSet uses, std::unique_lock<std::mutex>& lock)
+    {
+        auto const* const address = block.segment->tag;
         auto hold = std::make_shared<HoldToken>();
-        uses.add({.hold = hold});
-        auto const* const address = block;
+        auto usesWithHold = uses;
+        usesWithHold.add({.hold = hold});
+        mBusy.add(block, std::move(usesWithHold));
         lock.unlock();
         if (auto const guarded = Checker::get()->takeGuarded(address);
-            guarded && pending.awaitQueuedWork() && pending.isOver())
+            guarded && uses.awaitQueuedWork() && uses.isOver())
         {
             Checker::get()->quarantine(*guarded, std::move(hold));
         }
     }
 
-    //! Frees busy blocks whose uses are over, in rotation, until it has met `patience` that are still busy.
-    void reclaim(std::size_t patience)
+    void reclaim(Look look)
     {
-        for (auto left = mBusy.size(); left > 0 && patience > 0; --left)
+        constexpr std::size_t kMostMisses = 4;
+        if (mBusy.empty())
         {
-            if (mBusy.front().uses.isOver())
-            {
-                segments.giveBack(mBusy.front().block);
-                mBusy.pop_front();
-            }
-            else
-            {
-                mBusy.splice(mBusy.end(), mBusy, mBusy.begin());
-                --patience;
-            }
+            return;
+        }
+        // takeFinished skips all blocks of a stream once one is busy, so a thorough look asks about each block.
+        DeviceFences deviceFences;
+        auto const finished = look == Look::kQUICK ? mBusy.takeFinished(deviceFences, kMostMisses)
+                                                   : mBusy.takeIf([](auto& busy) { return isIdle(busy.uses); });
+        for (auto const& entry : finished)
+        {
+            layout.giveBack(entry.item);
         }
     }
 
-    void* tryTake(std::size_t size, std::size_t patience)
+    void* tryTake(std::size_t size, Look look)
     {
         std::scoped_lock const lock{mutex};
-        reclaim(patience);
+        reclaim(look);
         return take(size);
     }
 
     void* take(std::size_t size)
     {
-        auto* const block = segments.take(size);
-        if (block != nullptr)
+        auto const block = layout.take(size);
+        if (!block)
         {
-            try
-            {
-                mLive.emplace(block, size);
-            }
-            catch (...)
-            {
-                segments.giveBack(block);
-                throw;
-            }
-            usedSize += size;
+            return nullptr;
         }
-        return block;
+        auto* const address = block->segment->tag;
+        mLive.insert({toAddress(address), toAddress(address) + size}, *block);
+        usedSize += size;
+        return address;
     }
 
     void* growAndTake(std::size_t size)
     {
-        PurposeScope const untagged{Purpose::kINTERNAL}; // Its blocks are counted, and so not its chunks.
+        PurposeScope const untagged{Purpose::kINTERNAL}; // Tags count the blocks, so they must skip the chunks.
         std::scoped_lock const sourceLock{mSourceMutex};
         // Another thread may have grown the pool while this one waited.
-        if (auto* const block = tryTake(size, kAll))
+        if (auto* const block = tryTake(size, Look::kTHOROUGH))
         {
             return block;
         }
@@ -203,10 +220,11 @@ private:
         }
         catch (OutOfMemory const&)
         {
-            mIsChecked ? Checker::get()->drain(this) : void();
+            // Room can also come from within: from our own blocks in quarantine, or from those that copies still use.
+            Pressure::makeRoom({mSource.memoryType}, Pressure::Stage::kFREED);
             auto uses = usesOfBusyBlocks();
             uses.awaitQueuedWork();
-            if (auto* const block = tryTake(size, kAll))
+            if (auto* const block = tryTake(size, Look::kTHOROUGH))
             {
                 return block;
             }
@@ -221,13 +239,14 @@ private:
 
     void* takeFromNewChunk(std::size_t size, std::size_t newChunkSize)
     {
-        SegmentList::Chunk const chunk{mSource.allocate(newChunkSize), newChunkSize};
+        auto const begin = toAddress(mSource.allocate(newChunkSize));
+        Range const chunk{begin, begin + newChunkSize};
         std::unique_lock lock{mutex};
         try
         {
-            segments.append(chunk);
+            layout.addChunk(chunk);
         }
-        catch (...)
+        catch (Error const&)
         {
             lock.unlock();
             release({chunk}, {});
@@ -242,36 +261,33 @@ private:
     {
         UseSet uses;
         std::scoped_lock const lock{mutex};
-        for (auto const& busy : mBusy)
-        {
-            uses.add(busy.uses);
-        }
+        mBusy.forEach([&](auto const& busy) { uses.add(busy.uses); });
         return uses;
     }
 
-    void release(std::vector<SegmentList::Chunk> chunks, UseSet uses) const
+    void release(std::vector<Range> chunks, UseSet uses) const
     {
         releaseAfter(std::move(uses),
             [deallocate = mSource.deallocate, chunks = std::move(chunks)]
             {
                 for (auto const& chunk : chunks)
                 {
-                    detail::logFailure([&] { deallocate(chunk.base, chunk.size); });
+                    logFailure([&] { deallocate(toPointer(chunk.begin), chunk.size()); });
                 }
             });
     }
 
     ChunkSource mSource;
-    //! Only memory that the host can reach is painted.
+    //! The checking mode watches only memory that the host can reach.
     bool const mIsChecked = Checker::get() != nullptr
         && (mSource.memoryType == MemoryType::kCPU || mSource.memoryType == MemoryType::kPINNED);
-    //! Taken before `mutex`. Recursive, since PinnedAllocator trims the process's pool even while that pool grows.
+    //! Held while the source is called. Taken before `mutex`. Recursive, since a source that runs short may trim us.
     std::recursive_mutex mSourceMutex;
     //! A trim takes this instead if the source is thread-safe, so that two pools which trim each other as they grow
     //! cannot deadlock. It still makes a trim wait for the chunks that another thread's trim is releasing.
     std::recursive_mutex mTrimMutex;
-    std::unordered_map<void*, std::size_t> mLive;
-    std::list<BusyBlock> mBusy;
+    AddressMap<ChunkLayout::Block> mLive;
+    RetireList<ChunkLayout::Block> mBusy;
     std::optional<GpuUseInterest> mGpuUseInterest;
 };
 
@@ -284,7 +300,7 @@ MemoryPoolCore::~MemoryPoolCore()
 {
     if (!mImpl->isInherited())
     {
-        detail::logFailure([this] { mImpl->releaseAll(); });
+        logFailure([this] { mImpl->releaseAll(); });
     }
 }
 
@@ -295,7 +311,12 @@ void MemoryPoolCore::allocateImpl(void** block, std::size_t bytes)
 
 void MemoryPoolCore::deallocateImpl(void* block, std::size_t /*bytes*/)
 {
-    mImpl->isInherited() ? eraseFromLedger(block) : mImpl->deallocate(block);
+    if (mImpl->isInherited())
+    {
+        eraseFromLedger(block);
+        return;
+    }
+    mImpl->deallocate(block);
 }
 
 void MemoryPoolCore::trim()
@@ -338,12 +359,12 @@ std::size_t MemoryPoolCore::getReservedSize() const
         return 0;
     }
     std::scoped_lock const lock{mImpl->mutex};
-    return mImpl->segments.getReservedSize();
+    return mImpl->layout.getReservedSize();
 }
 
 std::list<MemorySegment> const& MemoryPoolCore::getMemorySegments() const
 {
-    return mImpl->segments.getSegments();
+    return mImpl->layout.getSegments();
 }
 
 void MemoryPoolCore::logSegments() const
@@ -366,7 +387,22 @@ void MemoryPoolCore::logSegments() const
 template <>
 MemoryPool<PinnedAllocator>& PoolAllocator<PinnedAllocator>::getPool()
 {
-    static auto& pool = *new PoolType;
+    static auto& pool = *[]
+    {
+        auto* const created = new PoolType;
+        Pressure::add(Pressure::Stage::kPOOLS,
+            [created](Shortage const& shortage)
+            {
+                if (shortage.memory != MemoryType::kPINNED)
+                {
+                    return false;
+                }
+                auto const before = getPinnedStats().bytes;
+                created->trim();
+                return getPinnedStats().bytes < before;
+            });
+        return created;
+    }();
     return pool;
 }
 

@@ -1,22 +1,24 @@
 #include "memory/host/pinnedBackup.h"
 
 #include "memory/host/pinnedBlock.h"
-#include "memory/host/pinnedBudget.h"
 #include "memory/runtime/ownStream.h"
+#include "memory/runtime/pressure.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <utility>
 
 namespace tensorhold
 {
 namespace
 {
 
-//! One chunk is pinned while the one before is on the link.
+//! A large backup takes several chunks, so that we can pin each while the GPU copies into the one before.
 constexpr std::size_t kLargestBackupChunk = kGiB;
 
+//! The chunks of backups that have ended, kept because pinning is slow.
 struct IdleChunks
 {
     std::mutex mutex;
@@ -26,7 +28,8 @@ struct IdleChunks
     {
         static auto& chunks = *[]
         {
-            addPinnedTrimmer([] { get().trim(); });
+            Pressure::add(Pressure::Stage::kCACHES,
+                [](Shortage const& shortage) { return shortage.memory == MemoryType::kPINNED && get().trim(); });
             return new IdleChunks;
         }();
         return chunks;
@@ -44,12 +47,17 @@ struct IdleChunks
         return {entry.mapped(), entry.key()};
     }
 
-    void trim()
+    //! True if there was anything to unpin.
+    bool trim()
     {
-        for (auto chunk = take(0); !chunk.empty(); chunk = take(0))
+        std::unique_lock lock{mutex};
+        auto const idle = std::exchange(bySize, {});
+        lock.unlock();
+        for (auto const& [size, chunk] : idle)
         {
-            unpinBlock(chunk.data());
+            unpinBlock(chunk);
         }
+        return !idle.empty();
     }
 };
 

@@ -8,8 +8,8 @@
 namespace tensorhold
 {
 
-//! The contents of ranges of one GPU's memory, in pinned chunks. The chunks then wait for the next backup, until
-//! trimPinned.
+//! The contents of ranges of one GPU's memory, in pinned chunks. When it ends, the chunks are kept for the next
+//! backup, until Pressure asks for pinned memory.
 class PinnedBackup final : public Backup
 {
 public:
@@ -19,7 +19,7 @@ public:
     void restore(std::span<Range const> ranges) const override;
 
 private:
-    //! Pinned memory on loan.
+    //! The chunks that this backup has taken. They return to the idle ones when it ends.
     class Chunks
     {
     public:

@@ -2,10 +2,8 @@
 
 #include "core/fail.h"
 #include "core/forkSafeMutex.h"
-#include "device/driver.h"
-#include "lifetime/releases.h"
+#include "memory/runtime/pressure.h"
 #include "tensorhold/core/byteSize.h"
-#include "tensorhold/memory/memoryPool.h"
 #include "tensorhold/memory/pinned.h"
 
 #include <algorithm>
@@ -14,7 +12,6 @@
 #include <mutex>
 #include <optional>
 #include <utility>
-#include <vector>
 
 namespace tensorhold
 {
@@ -40,7 +37,6 @@ struct Budget
     PinnedStats stats;
     std::size_t claimed{}; //!< Pinned, or about to be.
     std::optional<std::size_t> chosenLimit;
-    std::vector<std::function<void()>> trimmers;
 
     std::size_t limit()
     {
@@ -121,28 +117,9 @@ void setPinnedLimit(std::size_t bytes)
     }
 }
 
-void addPinnedTrimmer(std::function<void()> trim)
-{
-    std::scoped_lock const lock{budget().mutex};
-    budget().trimmers.push_back(std::move(trim));
-}
-
 void trimPinned()
 {
-    if (isDriverClosed())
-    {
-        return;
-    }
-    std::unique_lock lock{budget().mutex};
-    auto const trimmers = budget().trimmers;
-    lock.unlock();
-    // A release that waited for a graph may leave blocks of the pool idle, so it comes first.
-    releaseOverdue();
-    for (auto const& trim : trimmers)
-    {
-        trim();
-    }
-    PinnedPoolAllocator::getPool().trim();
+    Pressure::makeRoom(kPinnedShortage);
 }
 
 } // namespace tensorhold

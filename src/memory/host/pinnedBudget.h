@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <string_view>
 
 namespace tensorhold
@@ -11,7 +10,7 @@ namespace tensorhold
 class PinnedClaim
 {
 public:
-    //! Trims if that can help, and else throws OutOfMemory, naming `operation`.
+    //! At the limit it asks Pressure for room, and then throws OutOfMemory, naming `operation`.
     PinnedClaim(std::size_t bytes, std::string_view operation);
     PinnedClaim(PinnedClaim const&) = delete;
     PinnedClaim& operator=(PinnedClaim const&) = delete;
@@ -25,9 +24,5 @@ private:
 };
 
 void countUnpinned(std::size_t bytes) noexcept;
-
-//! Has trimPinned call `trim`, for a holder of idle pinned memory in a later layer. It may be called on any thread that
-//! pins memory, so it must take no lock that is held meanwhile.
-void addPinnedTrimmer(std::function<void()> trim);
 
 } // namespace tensorhold

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "core/hostLimits.h"
 #include "core/workers.h"
+#include "memory/runtime/pressure.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <linux/mempolicy.h>
@@ -33,8 +34,9 @@ std::atomic<std::uint64_t> gForkCount{0};
 //! Counted before and after, so that the count changes for a piece that another thread cuts or frees during the fork.
 [[maybe_unused]] int const kForkCounter = pthread_atfork([] { ++gForkCount; }, [] { ++gForkCount; }, nullptr);
 
-//! Holds off other checks until the caller has touched its pages, or two requests could count on the same room.
-std::unique_lock<std::mutex> claimRoom(std::size_t bytes, void (*makeRoom)(), std::string_view operation)
+//! Checks that the machine has room for `bytes`. The caller keeps the lock until it has touched its pages, since two
+//! requests could otherwise count on the same room.
+std::unique_lock<std::mutex> claimRoom(std::size_t bytes, std::string_view operation)
 {
     static auto& mutex = *new std::mutex;
     static std::atomic<std::size_t> unchecked{0};
@@ -46,7 +48,7 @@ std::unique_lock<std::mutex> claimRoom(std::size_t bytes, void (*makeRoom)(), st
     if (!describeHostShortage(bytes).empty())
     {
         lock.unlock();
-        makeRoom();
+        Pressure::makeRoom(kPinnedShortage);
         lock.lock();
         if (auto const shortage = describeHostShortage(bytes); !shortage.empty())
         {
@@ -57,7 +59,8 @@ std::unique_lock<std::mutex> claimRoom(std::size_t bytes, void (*makeRoom)(), st
     return lock;
 }
 
-//! The end is not rounded up: what is left over after the last huge page takes small ones.
+//! Starts at a huge page if one fits. The end is not rounded up: what is left over after the last huge page takes small
+//! ones.
 HostPages mapAligned(std::size_t bytes, std::string_view operation)
 {
     auto const slack = bytes >= kHugePage ? kHugePage - hostPageSize() : 0;
@@ -93,7 +96,7 @@ void makeShared(char* begin, std::size_t bytes, std::string_view operation)
     }
 }
 
-//! The kernel never merges separate shared mappings, and allows a process only 65,530 by default. So small blocks are
+//! The kernel never merges separate shared mappings, and allows a process only 65,530 by default. So small pieces are
 //! cut from one slab after another.
 HostPages cutSharedPiece(std::size_t bytes, std::string_view operation)
 {
@@ -209,14 +212,14 @@ void Unmap::operator()(void* address) const noexcept
     }
 }
 
-void requireHostRoom(std::size_t bytes, void (*makeRoom)(), std::string_view operation)
+void requireHostRoom(std::size_t bytes, std::string_view operation)
 {
-    claimRoom(bytes, makeRoom, operation);
+    claimRoom(bytes, operation);
 }
 
-HostPages mapHostPages(std::size_t bytes, OnFork onFork, int numaNode, void (*makeRoom)(), std::string_view operation)
+HostPages mapHostPages(std::size_t bytes, OnFork onFork, int numaNode, std::string_view operation)
 {
-    auto const claim = claimRoom(bytes, makeRoom, operation);
+    auto const claim = claimRoom(bytes, operation);
     auto pages = mapFor(onFork, bytes, operation);
     auto* const begin = static_cast<char*>(pages.get());
     if (bytes >= kHugePage)

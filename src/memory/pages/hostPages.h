@@ -12,10 +12,11 @@ namespace tensorhold
 
 [[nodiscard]] std::size_t hostPageSize() noexcept;
 
+//! The deleter of HostPages. With 0 bytes it does nothing.
 struct Unmap
 {
     std::size_t bytes{};
-    //! Set for a small block that was cut from a slab: the process's count of forks at that time.
+    //! Set for a small piece that was cut from a slab: the process's count of forks at that time.
     std::optional<std::uint64_t> forkCount{};
 
     void operator()(void* address) const noexcept;
@@ -31,19 +32,19 @@ enum class OnFork : bool
     kSHARED, //!< As with the driver's own pinned memory. It has huge pages from Linux 6.1 on.
 };
 
-//! Whole pages that are present already, and so quick to pin: huge ones where they fit, on `numaNode` if that is
-//! possible and not negative. Throws OutOfMemory, naming `operation`, if the machine
-//! or the cgroup has no room even after `makeRoom`, which is called without a lock.
-[[nodiscard]] HostPages mapHostPages(
-    std::size_t bytes, OnFork onFork, int numaNode, void (*makeRoom)(), std::string_view operation);
+//! Maps whole pages and touches them, so that they are quick to pin. They are huge pages where those fit, and lie on
+//! `numaNode` if that is possible and not negative. Throws OutOfMemory, naming `operation`, if the machine or the
+//! cgroup has no room even after Pressure has given back idle pinned memory.
+[[nodiscard]] HostPages mapHostPages(std::size_t bytes, OnFork onFork, int numaNode, std::string_view operation);
 
 //! Only mapHostPages' check on the room, for pages that the driver is about to allocate.
-void requireHostRoom(std::size_t bytes, void (*makeRoom)(), std::string_view operation);
+void requireHostRoom(std::size_t bytes, std::string_view operation);
 
-//! Reading the room costs more than a small block does, so it is done once for this many bytes.
+//! Asking the kernel how much memory is left costs more than a small allocation, so we ask once for this many bytes.
 inline constexpr std::size_t kHostCheckInterval = 16 << 20;
 
-//! Empty if `bytes` fit with their page tables and the small blocks that may follow unchecked.
+//! Says why `bytes` do not fit, or is empty if they do. It leaves a margin for their page tables, and for the small
+//! allocations that may follow unchecked.
 [[nodiscard]] std::string describeHostShortage(std::size_t bytes);
 
 } // namespace tensorhold

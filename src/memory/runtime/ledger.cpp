@@ -4,12 +4,12 @@
 #include "core/forkSafeMutex.h"
 #include "core/sizeMath.h"
 #include "device/context.h"
+#include "memory/runtime/addressMap.h"
 #include "memory/runtime/checker.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <map>
 #include <tuple>
-#include <unordered_map>
 
 namespace tensorhold
 {
@@ -31,7 +31,9 @@ struct TagLedger
     }
 
     std::map<std::tuple<TagId, MemoryType, int>, Account> accounts;
-    std::unordered_map<void const*, std::pair<LiveBlock, std::size_t>> blocks; //!< With their rounded sizes.
+    //! With their rounded sizes. Each is entered under its first byte alone, since one may lie inside another, as when
+    //! a MemoryPool borrows a tagged buffer.
+    AddressMap<std::pair<LiveBlock, std::size_t>> blocks;
 };
 
 TagLedger& tagLedger()
@@ -48,11 +50,11 @@ bool isCounted(TagId tag, std::size_t bytes)
     return bytes != 0 && (tag != 0 || (Checker::get() != nullptr && gLabel.purpose != Purpose::kINTERNAL));
 }
 
-//! Under the mutex.
+//! The caller holds the ledger's mutex.
 void enterInLedger(LiveBlock const& block, std::size_t rounded)
 {
     auto& ledger = tagLedger();
-    ledger.blocks.insert_or_assign(block.address, std::pair{block, rounded});
+    ledger.blocks.insert({toAddress(block.address), toAddress(block.address) + 1}, {block, rounded});
     gLedgerBlocks = ledger.blocks.size();
     auto& account = ledger.accountOf(block);
     account.tally += {block.bytes, rounded};
@@ -128,9 +130,9 @@ void eraseFromLedger(void const* address) noexcept
         return;
     }
     std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
-    if (auto const entry = tagLedger().blocks.extract(address))
+    if (auto const entry = tagLedger().blocks.extract(toAddress(address)))
     {
-        auto const& [block, rounded] = entry.mapped();
+        auto const& [block, rounded] = entry->value;
         auto& account = tagLedger().accountOf(block);
         account.tally -= {block.bytes, rounded};
         account.joint.inLedger = account.tally.liveBytes;
@@ -160,10 +162,7 @@ std::vector<LiveBlock> listLedger()
 {
     std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
     std::vector<LiveBlock> blocks;
-    for (auto const& entry : tagLedger().blocks)
-    {
-        blocks.push_back(entry.second.first);
-    }
+    tagLedger().blocks.forEach([&](auto const& entry) { blocks.push_back(entry.value.first); });
     return blocks;
 }
 

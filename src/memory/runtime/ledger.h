@@ -24,13 +24,13 @@ class LedgerEntry
 {
 public:
     //! For GPU memory, device -1 is the current one. `unit` is what the allocator rounds to. Throws OutOfMemory at the
-    //! tag's limit, and Error for GPU memory under a tag that sleeps.
+    //! tag's limit, and Error for GPU memory under a tag that is asleep.
     LedgerEntry(MemoryType memory, int device, std::size_t bytes, std::size_t unit = 1);
     LedgerEntry(LedgerEntry const&) = delete;
     LedgerEntry& operator=(LedgerEntry const&) = delete;
     ~LedgerEntry();
 
-    //! Keeps it counted until eraseFromLedger. Returns `address`.
+    //! Says that the allocation has succeeded, which keeps it counted until eraseFromLedger. Returns `address`.
     void* commit(void* address);
 
 private:

@@ -2,8 +2,8 @@
 
 #include "core/spinLock.h"
 #include "device/driver.h"
+#include "memory/runtime/addressMap.h"
 
-#include <map>
 #include <mutex>
 
 namespace tensorhold
@@ -13,9 +13,9 @@ namespace
 
 struct PeerRanges
 {
-    std::atomic<bool> wasUsed;
+    std::atomic<bool> wasUsed; //!< Spares the lock in a process that has never opened such memory.
     SpinLock mutex;
-    std::map<void const*, std::pair<void const*, int>> byEnd; //!< The beginning and the device.
+    AddressMap<int> devices;
 };
 
 PeerRanges& peerRanges()
@@ -30,7 +30,7 @@ void addPeerRange(std::span<std::byte const> range, int device)
 {
     auto& ranges = peerRanges();
     std::scoped_lock const lock{ranges.mutex};
-    ranges.byEnd[range.data() + range.size()] = {range.data(), device};
+    ranges.devices.insert({toAddress(range.data()), toAddress(range.data() + range.size())}, device);
     ranges.wasUsed = true;
 }
 
@@ -41,7 +41,7 @@ void removePeerRange(std::span<std::byte const> range) noexcept
         return;
     }
     std::scoped_lock const lock{peerRanges().mutex};
-    peerRanges().byEnd.erase(range.data() + range.size());
+    peerRanges().devices.extract(toAddress(range.data()));
 }
 
 int findReachingDevice(void const* address, int owner) noexcept
@@ -52,8 +52,8 @@ int findReachingDevice(void const* address, int owner) noexcept
         return owner;
     }
     std::scoped_lock const lock{ranges.mutex};
-    auto const found = ranges.byEnd.upper_bound(address);
-    return found != ranges.byEnd.end() && found->second.first <= address ? found->second.second : owner;
+    auto const* const found = ranges.devices.find(toAddress(address));
+    return found != nullptr ? found->value : owner;
 }
 
 } // namespace tensorhold

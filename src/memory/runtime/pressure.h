@@ -16,6 +16,8 @@ struct Shortage
     int device = -1; //!< For GPU memory: the device, or -1 for all.
 };
 
+inline constexpr Shortage kPinnedShortage{MemoryType::kPINNED};
+
 //! The one way to make room. Whatever keeps memory that nobody needs registers here, and whoever runs out asks here.
 //! Thread-safe.
 class Pressure
