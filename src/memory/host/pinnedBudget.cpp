@@ -1,5 +1,6 @@
 #include "memory/host/pinnedBudget.h"
 
+#include "core/environment.h"
 #include "core/fail.h"
 #include "core/forkSafeMutex.h"
 #include "memory/runtime/pressure.h"
@@ -7,7 +8,6 @@
 #include "tensorhold/memory/pinned.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 #include <mutex>
 #include <optional>
@@ -18,19 +18,6 @@ namespace tensorhold
 namespace
 {
 
-std::size_t limitFromEnvironment()
-{
-    char const* const text = std::getenv("TENSORHOLD_PINNED_LIMIT");
-    try
-    {
-        return text == nullptr || *text == '\0' ? std::numeric_limits<std::size_t>::max() : parseByteSize(text);
-    }
-    catch (Error const& error)
-    {
-        fail("TENSORHOLD_PINNED_LIMIT: {}", error.what());
-    }
-}
-
 struct Budget
 {
     std::mutex& mutex = forkSafeMutex<Budget>(); //!< Guards all below. Never held while trimming.
@@ -40,7 +27,11 @@ struct Budget
 
     std::size_t limit()
     {
-        return chosenLimit ? *chosenLimit : chosenLimit.emplace(limitFromEnvironment());
+        if (!chosenLimit)
+        {
+            chosenLimit = environment::kPinnedLimit.read().value_or(std::numeric_limits<std::size_t>::max());
+        }
+        return *chosenLimit;
     }
 };
 

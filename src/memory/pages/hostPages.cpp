@@ -1,13 +1,13 @@
 #include "memory/pages/hostPages.h"
 
 #include "core/fail.h"
+#include "core/forkWatch.h"
 #include "core/hostLimits.h"
 #include "core/workers.h"
 #include "memory/runtime/pressure.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <linux/mempolicy.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -29,10 +29,6 @@ namespace
 
 constexpr std::size_t kHugePage = 2 * kMiB;
 constexpr std::size_t kLargestPiece = kHugePage / 2;
-
-std::atomic<std::uint64_t> gForkCount{0};
-//! Counted before and after, so that the count changes for a piece that another thread cuts or frees during the fork.
-[[maybe_unused]] int const kForkCounter = pthread_atfork([] { ++gForkCount; }, [] { ++gForkCount; }, nullptr);
 
 //! Checks that the machine has room for `bytes`. The caller keeps the lock until it has touched its pages, since two
 //! requests could otherwise count on the same room.
@@ -110,7 +106,7 @@ HostPages cutSharedPiece(std::size_t bytes, std::string_view operation)
         Unmap{rest.size()}(rest.data());
         rest = {static_cast<char*>(slab.release()), kHugePage};
     }
-    return {std::exchange(rest, rest.subspan(bytes)).data(), Unmap{bytes, gForkCount.load()}};
+    return {std::exchange(rest, rest.subspan(bytes)).data(), Unmap{bytes, ForkHook::getForkCount()}};
 }
 
 HostPages mapFor(OnFork onFork, std::size_t bytes, std::string_view operation)
@@ -202,7 +198,7 @@ void Unmap::operator()(void* address) const noexcept
 {
     // Unmapping a piece frees no memory until the whole slab is unmapped, so we also remove its pages. We leave them if
     // the process has forked since the cut, because the child would lose them too. A refusal only delays their release.
-    if (forkCount == gForkCount.load())
+    if (forkCount == ForkHook::getForkCount())
     {
         madvise(address, bytes, MADV_REMOVE);
     }
