@@ -25,7 +25,7 @@ nb::bytes fromPath(std::string const& path)
     return nb::bytes{path.data(), path.size()};
 }
 
-//! This is also where Ctrl-C takes effect.
+//! Reports progress to a Python callable, and lets Ctrl-C take effect at each report.
 TransferOptions reportingTo(nb::handle progress)
 {
     return {[progress](std::size_t done, std::size_t total)
@@ -39,7 +39,7 @@ TransferOptions reportingTo(nb::handle progress)
         }};
 }
 
-//! Waits for earlier work on all of them, so that the transfer needs no particular stream.
+//! Waits for earlier work on all the tensors, so that the transfer needs no particular stream.
 StreamRef settle(std::vector<Tensor> const& tensors)
 {
     StreamRef stream;

@@ -15,14 +15,14 @@ namespace tensorhold::python
 namespace
 {
 
-//! The end of each of these may wait for the GPU, so it is held through `unlockingAtEnd`.
+//! Destroying the value may wait for the GPU, so it is wrapped by `unlockingAtEnd`.
 template <typename T>
 struct Held
 {
     std::shared_ptr<T const> value;
 };
 
-//! Unlike a MulticastTensor, it has true scalars.
+//! A multicast buffer with a shape. Unlike that of a MulticastTensor, a shape of rank 0 has one element.
 struct ShapedBuffer : MulticastBuffer
 {
     ShapedBuffer(Shape const& shape, DataType type, std::set<int> const& ranks, Group const& group)

@@ -27,7 +27,7 @@ Tensor leaseFor(std::shared_ptr<Storage> const& storage, Shape const& shape, Dat
             bytes, memory.getMaxBytes());
     }
     Unlocked const unlocked;
-    auto lease = unlockingAtEnd(relievingOn(memory.getDevice(), [&] { return memory.lease(bytes); }));
+    auto lease = unlockingAtEnd(memory.lease(bytes));
     tensor.ref.data = memory.data();
     tensor.storage = {std::make_shared<Leased>(Leased{storage, std::move(lease)}), storage.get()};
     tensor.canResize = true;
@@ -50,7 +50,7 @@ Tensor makeGrowable(nb::handle extents, nb::handle maxExtents, nb::handle dtype,
     auto const storage = std::make_shared<Storage>();
     {
         Unlocked const unlocked;
-        storage->growable = relievingOn(index, [&] { return GrowableMemory{maxBytes, memory, index}; });
+        storage->growable = GrowableMemory{maxBytes, memory, index};
         storage->owner = std::make_shared<GrowableMemory>(*storage->growable);
     }
     return leaseFor(storage, shape, type);

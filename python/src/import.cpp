@@ -186,7 +186,7 @@ Tensor importAny(nb::handle object)
 
 DLPackExchangeAPI const* findExchange(nb::handle type)
 {
-    // The latest types. They are kept alive, so that no other gets one's address.
+    // A cache of the latest types. It keeps them alive, so that no new type can get a cached one's address.
     static std::array<std::pair<nb::handle, DLPackExchangeAPI const*>, 8> known{};
     static std::size_t oldest = 0;
     for (auto const& [knownType, exchange] : known)

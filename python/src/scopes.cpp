@@ -63,7 +63,7 @@ private:
 struct ScopeState
 {
     std::atomic<bool> isOpen{true};
-    std::atomic<bool> hasMissed{};             //!< Whether a thread in doubt has allocated.
+    std::atomic<bool> hasMissed{};             //!< Whether a thread has allocated while isInDoubt held.
     std::atomic<std::uint64_t> turns{};        //!< How often asyncio has run code that is outside the scope.
     std::shared_ptr<ContextSwitches> switches; //!< Stands in for `turns` under a loop that does not report them.
 
@@ -86,7 +86,8 @@ struct Scope
         return state == other.state;
     }
 
-    //! Once another task has run, it may have handed work to a thread, and nothing tells that from the scope's own.
+    //! True if another task has run since the scope was lent to this thread. That task may have handed the thread work
+    //! too, which cannot be told from the scope's own.
     [[nodiscard]] bool isInDoubt() const noexcept
     {
         return lentAt && !(isJobRunning && *isJobRunning) && *lentAt != state->countTurns();
@@ -261,7 +262,8 @@ public:
         }
     }
 
-    //! Replaces the scopes that came from another thread. Those that were not lent to a thread are a job's.
+    //! Replaces the scopes that came from another thread. Any that was not lent to a new thread belongs to the
+    //! job that a thread pool is about to run.
     void inherit(std::vector<Scope> scopes)
     {
         std::erase_if(mScopes, [](ThreadScope const& each) { return each.isInherited; });

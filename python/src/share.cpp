@@ -28,10 +28,11 @@ nb::bytes shareAny(nb::handle object, bool exposeNeighbours, int importers)
     {
         options.stream = Queue::of(nullptr, tensor.ref.device, true).stream;
     }
-    // A foreign deleter takes the GIL in a way that aborts a thread of ours at exit, so Python itself calls it. Not the
-    // storage's, which would leave another library's tensor to a later call to drop.
-    using Owner = std::shared_ptr<void const>;
-    nb::capsule keeper{new Owner{tensor.storage->owner}, [](void* kept) noexcept { delete static_cast<Owner*>(kept); }};
+    // Another library's deleter takes the GIL in a way that aborts a thread of ours at exit, so a capsule has Python
+    // call it. The capsule keeps the owner and not the storage, whose end would put off the deleter to a later call.
+    using KeptPointer = std::shared_ptr<void const>;
+    nb::capsule keeper{
+        new KeptPointer{tensor.storage->owner}, [](void* kept) noexcept { delete static_cast<KeptPointer*>(kept); }};
     auto owner = share(keeper.release().ptr());
     auto const ticket = [&]
     {
@@ -68,7 +69,7 @@ nb::bytes offerLoan(HeldLoan const& self)
     return nb::bytes{ticket.data(), ticket.size()};
 }
 
-// A pluggable allocator of PyTorch's.
+// PyTorch calls these two as a pluggable allocator.
 
 void* allocateSegment(std::size_t bytes, int device, cudaStream_t /*stream*/)
 {
@@ -82,7 +83,7 @@ void* allocateSegment(std::size_t bytes, int device, cudaStream_t /*stream*/)
             }
             catch (OutOfMemory const&)
             {
-                // Null says so.
+                // PyTorch takes null to mean that there is no room.
             }
         });
     return segment;

@@ -30,7 +30,7 @@ std::shared_ptr<void> allocateOnGpu(std::size_t bytes, Queue const& queue)
     auto const device = queue.stream.getDevice();
     auto& pool = DevicePool::forDevice(device);
     auto const freeOn = queue.isLasting ? queue : Queue::of(nullptr, device, true);
-    auto* const address = relievingOn(device, [&] { return pool.allocate(bytes, queue.stream); });
+    auto* const address = pool.allocate(bytes, queue.stream);
     MemoryCounters::getInstance().allocate(MemoryType::kGPU, bytes);
     std::shared_ptr<void> block{address,
         [&pool, bytes, freeOn](void* freed)

@@ -6,8 +6,6 @@
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/sleep.h"
 
-#include <algorithm>
-
 namespace tensorhold::python
 {
 namespace
@@ -27,26 +25,6 @@ std::size_t sleep(std::string const& tag, bool keep)
     // Another library's tensors that are only waiting to be dropped need no backup.
     releaseKept(true);
     return sleepTag(tag, keep ? SleepContents::kKEEP : SleepContents::kDROP);
-}
-
-void wake(std::string const& tag)
-{
-    try
-    {
-        wakeTag(tag);
-    }
-    catch (OutOfMemory const&)
-    {
-        for (int device = 0; device < common::getDeviceCount(); ++device)
-        {
-            if (std::ranges::any_of(getTagStats(device),
-                    [&](TagStats const& stats) { return stats.name == tag && stats.sleepingBytes != 0; }))
-            {
-                detail::framework::GpuAllocator::relieveAll(device);
-            }
-        }
-        wakeTag(tag);
-    }
 }
 
 } // namespace
@@ -87,7 +65,8 @@ void bindTags(nb::module_& module)
         "Returns the bytes that it gave back.\n"
         "The contents go to pinned memory, or with `keep=False` become zeros. Until `wake`, Tensorhold's calls on the\n"
         "tag's tensors raise `Error`, and no kernel may touch them. After a failure nothing is lost.");
-    module.def("wake", &wake, "tag"_a, nb::call_guard<Unlocked>(),
+    module.def(
+        "wake", [](std::string const& tag) { wakeTag(tag); }, "tag"_a, nb::call_guard<Unlocked>(),
         "Brings a tag's GPU memory back at the same addresses. After a failure it still sleeps, and has lost nothing.");
 }
 

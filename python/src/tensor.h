@@ -1,7 +1,6 @@
 #pragma once
 
 #include "tensorhold/interop/dlpack.h"
-#include "tensorhold/interop/framework/gpuAllocator.h"
 #include "tensorhold/memory/growableMemory.h"
 
 #include <cstdint>
@@ -95,24 +94,5 @@ struct Tensor
         return (ref.getSize() * common::getDTypeSizeInBits(ref.type) + 7) / 8;
     }
 };
-
-//! Runs `action` again after an OutOfMemory, once PyTorch's side has given back what it merely keeps on `device`.
-template <typename Action>
-auto relievingOn(int device, Action const& action)
-{
-    try
-    {
-        return action();
-    }
-    catch (OutOfMemory const&)
-    {
-        if (device < 0)
-        {
-            throw;
-        }
-        detail::framework::GpuAllocator::relieveAll(device);
-    }
-    return action();
-}
 
 } // namespace tensorhold::python

@@ -2,55 +2,80 @@
 
 #include "copy/streamScope.h"
 #include "core/fail.h"
+#include "lifetime/retireList.h"
 #include "lifetime/useLog.h"
 #include "memory/pool/access.h"
+#include "memory/runtime/pressure.h"
 
-#include <list>
 #include <mutex>
 #include <utility>
 
 namespace tensorhold
 {
-
-struct KeptOwner
-{
-    std::shared_ptr<void const> owner;
-    std::shared_ptr<Fence> fence; //!< If null, one is yet to be placed behind all work on `device`.
-    int device = -1;
-
-    static std::shared_ptr<Fence> fenceOf(StreamMark const& mark)
-    {
-        return mark.mFollowed ? StreamMark::now(*mark.mFollowed).mFence : mark.mFence;
-    }
-};
-
 namespace
 {
 
-struct KeptOwners
+//! The owners of other libraries' memory that our queued work still uses. Thread-safe.
+class KeptOwners
 {
-    std::mutex mutex;
-    std::list<KeptOwner> list;
-
-    void add(std::list<KeptOwner> more)
+public:
+    //! Never destroyed: at exit an owner's library may be gone.
+    static KeptOwners& get()
     {
-        std::scoped_lock const lock{mutex};
-        list.splice(list.end(), more);
+        static auto& kept = *new KeptOwners;
+        return kept;
     }
 
-    std::list<KeptOwner> take()
+    void add(std::shared_ptr<void const> owner, Milestone end)
     {
-        std::scoped_lock const lock{mutex};
-        return std::exchange(list, {});
+        UseSet uses;
+        uses.add({std::move(end)});
+        std::scoped_lock const lock{mMutex};
+        mOwners.add(std::move(owner), std::move(uses));
     }
+
+    //! True if it has dropped any.
+    bool release(bool wait)
+    {
+        // A backlog must not slow every call that does not wait.
+        constexpr std::size_t kMostMisses = 8;
+        // Declared before the lock, so that the deleters run without it. They may take Python's, or come back here.
+        RetireList<std::shared_ptr<void const>>::Entries finished;
+        std::unique_lock lock{mMutex};
+        DeviceFences deviceFences;
+        if (isDriverClosed())
+        {
+            finished = mOwners.takeWaiting();
+        }
+        else if (wait)
+        {
+            auto const fences = mOwners.listFences(deviceFences);
+            lock.unlock();
+            std::ranges::for_each(fences, &Fence::synchronize);
+            lock.lock();
+            // Owners that came meanwhile need newer fences than those above.
+            DeviceFences newer;
+            finished = mOwners.takeFinished(newer);
+        }
+        else
+        {
+            finished = mOwners.takeFinished(deviceFences, kMostMisses);
+        }
+        return !finished.empty();
+    }
+
+private:
+    KeptOwners()
+    {
+        // Only for GPU memory. Memory is pinned under locks that a thread with Python's lock may be waiting for, and a
+        // deleter that wanted Python's lock there would never get it.
+        Pressure::add(Pressure::Stage::kCACHES,
+            [this](Shortage const& shortage) { return shortage.memory == MemoryType::kGPU && release(true); });
+    }
+
+    std::mutex mMutex;
+    RetireList<std::shared_ptr<void const>> mOwners;
 };
-
-//! Never destroyed: at exit an owner's library may be gone.
-KeptOwners& keptOwners()
-{
-    static auto& kept = *new KeptOwners;
-    return kept;
-}
 
 std::shared_ptr<Fence> fenceOutsideCapture(StreamRef stream)
 {
@@ -90,7 +115,8 @@ void orderStreams(StreamRef producer, StreamRef consumer)
 StreamMark StreamMark::now(StreamRef stream)
 {
     StreamMark mark;
-    mark.mFence = Fence::afterStream(stream.get(), detail::getStreamDevice(stream));
+    mark.mDevice = detail::getStreamDevice(stream);
+    mark.mFence = Fence::afterStream(stream.get(), mark.mDevice);
     return mark;
 }
 
@@ -153,9 +179,14 @@ void detail::endLoan(TensorRef const& ref, int device)
 
 void keepUntil(std::shared_ptr<void const> owner, StreamMark const& mark)
 {
-    if (auto fence = isDriverClosed() ? nullptr : KeptOwner::fenceOf(mark); fence && !fence->hasPassed())
+    if (isDriverClosed())
     {
-        keptOwners().add({{std::move(owner), std::move(fence)}});
+        return;
+    }
+    if (auto const end = mark.mFollowed ? StreamMark::now(*mark.mFollowed) : mark;
+        end.mFence && !end.mFence->hasPassed())
+    {
+        KeptOwners::get().add(std::move(owner), Milestone::ofDevice(end.mDevice, end.mFence));
     }
 }
 
@@ -164,49 +195,16 @@ void keepUntilIdle(std::shared_ptr<void const> owner, int device)
     if (!isDriverClosed())
     {
         checkDevice(device, "keepUntilIdle");
-        keptOwners().add({{std::move(owner), nullptr, device}});
+        KeptOwners::get().add(std::move(owner), Milestone::ofDevice(device));
     }
 }
 
 void releaseKept(bool wait)
 {
-    if (isDriverInherited())
+    if (!isDriverInherited())
     {
-        return;
+        detail::logFailure([wait] { KeptOwners::get().release(wait); });
     }
-    // Deleters run without the lock, since they may take Python's, or come back here.
-    auto kept = keptOwners().take();
-    if (kept.empty())
-    {
-        return;
-    }
-    DeviceFences deviceFences;
-    auto const isDone = [&](KeptOwner& entry)
-    {
-        entry.fence = entry.fence ? entry.fence : deviceFences.of(entry.device);
-        if (entry.fence && wait)
-        {
-            entry.fence->synchronize();
-        }
-        return entry.fence && entry.fence->hasPassed();
-    };
-    detail::logFailure(
-        [&]
-        {
-            // A backlog must not slow every call. Those that are not done go to the back, so that each gets its turn.
-            constexpr std::size_t kMostMisses = 8;
-            for (auto misses = wait ? kept.size() : kMostMisses, left = kept.size(); misses > 0 && left > 0; --left)
-            {
-                if (isDriverClosed() || isDone(kept.front()))
-                {
-                    kept.pop_front();
-                    continue;
-                }
-                kept.splice(kept.end(), kept, kept.begin());
-                --misses;
-            }
-        });
-    keptOwners().add(std::move(kept));
 }
 
 int detail::getStreamDevice(StreamRef stream)

@@ -8,6 +8,7 @@
 #include "tensorhold/device/device.h"
 #include "tensorhold/interop/framework/gpuAllocator.h"
 #include "tensorhold/interop/framework/pinnedCache.h"
+#include "tensorhold/interop/handover.h"
 
 #include <numeric>
 #include <random>
@@ -29,7 +30,7 @@ framework::Stream on(StreamRef stream)
     return {stream.get(), stream.getDevice()};
 }
 
-Span spanOf(framework::Block const& block)
+Span spanOf(framework::Allocation const& block)
 {
     return {block.address, block.size};
 }
@@ -49,6 +50,7 @@ struct Rig
 
     void expectEmptyAfterTrim()
     {
+        allocator.validate();
         allocator.trim();
         pool.validate();
         EXPECT_EQ(allocator.getStats(pool.getDevice()).reservedBytes[0].current, 0);
@@ -115,6 +117,37 @@ TEST(FrameworkAllocator, KeepsAReleasedPoolsMemoryWhileAnyStreamRuns)
     replaying.releaseAfter();
     rig.expectEmptyAfterTrim();
     EXPECT_TRUE(replaying.isReleased());
+}
+
+TEST(FrameworkAllocator, AReleasedPoolGivesWayToAnyUserOfTheDevicesPool)
+{
+    CudaStream const stream;
+    Rig rig{{.limit = 2 * kLarge}};
+    rig.routeAll(stream);
+    rig.allocator.free(rig.allocator.allocate(2 * kLarge, on(stream)).address);
+    rig.allocator.endRoute(0, kPool);
+    EXPECT_THROW(static_cast<void>(rig.pool.allocate(kLarge, stream)), OutOfMemory);
+    rig.allocator.releasePool(0, kPool);
+    rig.pool.free(rig.pool.allocate(kLarge, stream), stream);
+    rig.expectEmptyAfterTrim();
+}
+
+TEST(FrameworkAllocator, AKeptOwnerGivesWayToAPrivatePoolAndItsDeleterMayAllocate)
+{
+    CudaStream const stream;
+    Rig rig{{.limit = 2 * kLarge}};
+    auto const kept = rig.allocator.allocate(2 * kLarge, on(stream));
+    auto const deleter = [&](void const*)
+    {
+        rig.allocator.free(kept.address);
+        rig.allocator.free(rig.allocator.allocate(kLarge, on(stream)).address);
+    };
+    keepUntilIdle({kept.address, deleter}, 0);
+    rig.routeAll(stream);
+    rig.allocator.free(rig.allocator.allocate(kLarge, on(stream)).address);
+    EXPECT_EQ(rig.allocator.getStats(0).retries, 1);
+    rig.allocator.releasePool(0, kPool);
+    rig.expectEmptyAfterTrim();
 }
 
 TEST(FrameworkAllocator, RestoreFreesWhatCameAfterTheCheckpointAndRespectsAHold)
@@ -185,7 +218,7 @@ TEST(FrameworkAllocator, ThreadsWithPoolsStreamsAndPinnedBlocksKeepTheirBytes)
         common::setDevice(0);
         tCurrent = stream.get();
         std::mt19937 random{index};
-        std::vector<std::pair<framework::Block, std::uint8_t>> live;
+        std::vector<std::pair<framework::Allocation, std::uint8_t>> live;
         auto const drop = [&](std::size_t position)
         {
             auto const [block, byte] = live[position];
@@ -226,6 +259,7 @@ TEST(FrameworkAllocator, ThreadsWithPoolsStreamsAndPinnedBlocksKeepTheirBytes)
             }
             if (step % 50 == 49)
             {
+                rig.allocator.validate();
                 rig.allocator.trim();
                 for (auto const& segment : rig.allocator.listSegments())
                 {

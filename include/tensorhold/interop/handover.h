@@ -40,10 +40,11 @@ public:
     void synchronize() const;
 
 private:
-    friend struct KeptOwner;
+    friend TENSORHOLD_API void keepUntil(std::shared_ptr<void const> owner, StreamMark const& mark);
 
     std::optional<StreamRef> mFollowed;
     std::shared_ptr<detail::Fence> mFence;
+    int mDevice = -1; //!< That of the fence.
 };
 
 //! Keeps the owner of another library's memory until the mark's work is done, or all work queued on `device`.
@@ -52,6 +53,7 @@ TENSORHOLD_API void keepUntilIdle(std::shared_ptr<void const> owner, int device)
 
 //! Drops kept owners whose work is done. With `wait`, blocks the host and drops them all. For an owner that waits for a
 //! whole device it records an event that ruins any capture in progress that Tensorhold has not been used in.
+//! A GPU allocation that runs out of memory does the same with `wait`, so a deleter may run on any allocating thread.
 TENSORHOLD_API void releaseKept(bool wait = false);
 
 namespace detail

@@ -67,9 +67,9 @@ def install() -> None:
         if problem := shim.tensorholdInstall(patience):
             raise Error(f"tensorhold.torch.install(): {problem.decode(errors='replace')}")
         _installed.set()
-        # Programs also set them from within, before their first use of a GPU.
+        # A program may still set the allocator's environment variables before its first use of a GPU.
         torch.cuda._lazy_call(lambda: _warn_of_settings(reported))
-        # Neither of these reaches the shim.
+        # PyTorch handles these two calls without asking the shim, so they are replaced.
         torch._C._accelerator_setAllocatorSettings = lambda text: _warn_of_setting("The allocator's setting ", text)
         torch._C._cuda_changeCurrentAllocator = _refuse_other_allocator
         _follow_synchronize(shim)

@@ -32,7 +32,7 @@ def _gather_in_store(store: Any, rank: int, size: int, mine: bytes, seconds: flo
     parts: list[bytes] = []
     awaited = keys
     while time.monotonic() < deadline:
-        # In this order: a rank that has gone on to its next call has completed the consents before.
+        # Read the parts before the consents: a rank replaces its part, in its next call, only once all have consented.
         latest = store.multi_get(keys) if store.check(keys) else []
         if parts and store.check(awaited):
             return parts

@@ -19,7 +19,7 @@ from tensorhold._core import _decline, _Loan
 # The address, size and loan of each storage that has been sent. An entry goes just before its storage is freed.
 _loans: weakref.WeakKeyDictionary[Any, tuple[tuple[int, int], _Loan]] = weakref.WeakKeyDictionary()
 
-# By the ticket of each one's loan, so that views of one storage arrive as views of one.
+# The storages that have been received, by their loan's ticket, so that views of one storage still share it.
 _received: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
 
 

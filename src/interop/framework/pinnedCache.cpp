@@ -5,6 +5,7 @@
 #include "interop/framework/streams.h"
 #include "lifetime/useLog.h"
 #include "memory/host/pinnedBlock.h"
+#include "memory/runtime/addressMap.h"
 #include "memory/runtime/pressure.h"
 #include "memory/runtime/sizeClass.h"
 #include "tensorhold/core/byteSize.h"
@@ -24,7 +25,8 @@ using Clock = std::chrono::steady_clock;
 constexpr std::size_t kLargestSmall = kMiB;
 constexpr std::size_t kSmallChunk = 2 * kMiB;
 
-//! Exact chunks of rising sizes never fit again, so the idle ones go once there is this much beyond twice the peak use.
+//! A program whose sizes keep rising never reuses its old chunks. So the idle ones are unpinned once all chunks come to
+//! this much more than twice the peak use.
 constexpr std::size_t kSlack = 64 * kMiB;
 
 //! Shared with the chunks' source, which a graph can keep alive beyond the allocator.
@@ -93,12 +95,6 @@ private:
 
 struct PinnedCache::State
 {
-    struct Record
-    {
-        std::size_t bytes{};
-        std::vector<StreamRef> streams{}; //!< The lasting ones that use the block.
-    };
-
     [[nodiscard]] ChunkPool& poolFor(std::size_t bytes) noexcept
     {
         return bytes <= kLargestSmall ? small : large;
@@ -116,8 +112,8 @@ struct PinnedCache::State
     std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
     std::mutex mutex; //!< Guards the three below. Taken before the ledger's.
     Streams streams;
-    std::map<void const*, Record> records;
-    std::int64_t peakUse{}; //!< Since the last trim.
+    AddressMap<std::vector<StreamRef>> liveBlocks; //!< With the lasting streams that use each.
+    std::int64_t peakUse{};                        //!< Since the last trim.
     ChunkPool small{kSmallChunk, ledger};
     ChunkPool large{0, ledger};
 };
@@ -142,7 +138,6 @@ PinnedCache::~PinnedCache() = default;
 void* PinnedCache::allocate(std::size_t bytes)
 {
     refuseIfInherited("pinning memory");
-    watchForks();
     auto& state = *mState;
     auto const chunksBefore = getStats().chunks.added;
     void* block{};
@@ -152,7 +147,8 @@ void* PinnedCache::allocate(std::size_t bytes)
     }
     catch (OutOfMemory const&)
     {
-        trim();
+        // Pressure has run by now, but for pinned memory it leaves the kept owners alone, since it runs under locks.
+        releaseKept(true);
         block = state.poolFor(bytes).take(bytes);
     }
 
@@ -160,7 +156,7 @@ void* PinnedCache::allocate(std::size_t bytes)
     {
         std::scoped_lock const guard{state.mutex, state.ledger->mutex};
         auto& stats = state.ledger->stats;
-        state.records[block] = {bytes};
+        state.liveBlocks.insert({toAddress(block), toAddress(block) + bytes}, {});
         stats.blocks.change(1);
         stats.blockBytes.change(static_cast<std::int64_t>(bytes));
         state.peakUse = std::max(state.peakUse, stats.blockBytes.current);
@@ -176,29 +172,29 @@ void* PinnedCache::allocate(std::size_t bytes)
 
 void PinnedCache::free(void* block)
 {
-    if (isInherited())
+    if (isDriverInherited())
     {
         return;
     }
     auto& state = *mState;
     std::unique_lock guard{state.mutex};
-    auto const entry = state.records.extract(block);
+    auto const entry = state.liveBlocks.extract(toAddress(block));
     guard.unlock();
-    if (entry.empty())
+    if (!entry)
     {
         fail("free: no live pinned block is at {}; it was freed already, or allocated elsewhere", block);
     }
-    auto const& record = entry.mapped();
+    auto const bytes = entry->range.size();
     {
         std::scoped_lock const ledgerGuard{state.ledger->mutex};
         state.ledger->stats.blocks.change(-1);
-        state.ledger->stats.blockBytes.change(-static_cast<std::int64_t>(record.bytes));
+        state.ledger->stats.blockBytes.change(-static_cast<std::int64_t>(bytes));
     }
-    for (auto const stream : record.streams)
+    for (auto const stream : entry->value)
     {
         auto& target = Streams::stateOf(stream);
         Use use{Milestone::ofStream(target.shared_from_this(), target.getEpoch()), Timeline::Key::of(target)};
-        // Now, so that the event does not land behind later work.
+        // The event is recorded now, so that it does not land behind later work.
         logFailure(
             [&]
             {
@@ -209,7 +205,7 @@ void PinnedCache::free(void* block)
             });
         logUse(block, use);
     }
-    state.poolFor(record.bytes).deallocateImpl(block, record.bytes);
+    state.poolFor(bytes).deallocateImpl(block, bytes);
 }
 
 bool PinnedCache::recordStream(void const* address, Stream stream)
@@ -217,13 +213,8 @@ bool PinnedCache::recordStream(void const* address, Stream stream)
     refuseIfInherited("record_event");
     auto& state = *mState;
     std::scoped_lock const guard{state.mutex};
-    auto const next = state.records.upper_bound(address);
-    if (next == state.records.begin())
-    {
-        return false;
-    }
-    auto& [block, record] = *std::prev(next);
-    if (static_cast<std::size_t>(static_cast<char const*>(address) - static_cast<char const*>(block)) >= record.bytes)
+    auto* const entry = state.liveBlocks.find(toAddress(address));
+    if (entry == nullptr)
     {
         return false;
     }
@@ -233,11 +224,11 @@ bool PinnedCache::recordStream(void const* address, Stream stream)
         = [ref](StreamRef other) { return other.get() == ref.get() && other.getDevice() == ref.getDevice(); };
     if (!timeline.is(Timeline::Kind::kKNOWN))
     {
-        logUse(block, {timeline.mark(), timeline.getKey()});
+        logUse(toPointer(entry->range.begin), {timeline.mark(), timeline.getKey()});
     }
-    else if (std::ranges::none_of(record.streams, isSame))
+    else if (std::ranges::none_of(entry->value, isSame))
     {
-        record.streams.push_back(ref);
+        entry->value.push_back(ref);
     }
     return true;
 }

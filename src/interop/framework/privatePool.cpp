@@ -1,7 +1,5 @@
 #include "interop/framework/privatePool.h"
 
-#include "device/driver.h"
-
 #include <algorithm>
 
 namespace tensorhold::detail::framework
@@ -18,7 +16,7 @@ bool serves(PrivatePool::Heap const& heap, cudaStream_t stream, pool::SizeClass 
 
 Range PrivatePool::take(std::size_t size, cudaStream_t stream)
 {
-    // Among isolated pieces the best fit, since they cannot merge again.
+    // Isolated pieces never merge, so among them the best fit wins.
     Range best;
     for (auto& heap : mHeaps)
     {
@@ -47,16 +45,16 @@ Range PrivatePool::take(std::size_t size, cudaStream_t stream)
     return best;
 }
 
-void PrivatePool::takeExactly(Range block)
+void PrivatePool::takeExactly(Range range)
 {
-    heapAt(block.begin).free.cut(block);
+    heapAt(range.begin).free.cut(range);
 }
 
-void PrivatePool::give(Range block)
+void PrivatePool::give(Range range)
 {
-    auto& heap = heapAt(block.begin);
-    auto uses = takeUses(toPointer(block.begin), block.size());
-    // Only the heap's stream gets the block again, and its work runs in order.
+    auto& heap = heapAt(range.begin);
+    auto uses = takeUses(toPointer(range.begin), range.size());
+    // Only the heap's stream gets the memory again, and its work runs in order.
     uses.eraseIf(
         [&heap](Use const& use)
         {
@@ -65,49 +63,47 @@ void PrivatePool::give(Range block)
         });
     if (uses.empty())
     {
-        heap.free.give(block);
+        heap.free.give(range);
         return;
     }
-    auto& pending = mPending.emplace_back(Pending{block, std::move(uses)});
-    pending.uses.close();
+    auto& pending = mPending.add(range, std::move(uses));
     logFailure([&] { pending.uses.placeFences(); });
 }
 
-Fences PrivatePool::listFences(DeviceFences& deviceFences)
+void PrivatePool::listFences(DeviceFences& deviceFences, Fences& fences)
 {
-    Fences fences;
-    for (auto& pending : mPending)
-    {
-        pending.uses.listFences(deviceFences, fences);
-    }
-    return fences;
+    std::ranges::copy(mPending.listFences(deviceFences), std::back_inserter(fences));
 }
 
 void PrivatePool::forgetGraphs()
 {
-    for (auto& pending : mPending)
+    auto entries = mPending.takeIf([](auto const& entry) { return entry.uses.waitsForGraph(); });
+    for (auto& entry : entries)
     {
-        pending.uses.eraseIf([](Use const& use) { return use.end.waitsForGraph(); });
+        entry.uses.eraseIf([](Use const& use) { return use.end.waitsForGraph(); });
     }
+    mPending.putBack(std::move(entries));
 }
 
 void PrivatePool::collect()
 {
-    for (std::size_t index = 0; index < mPending.size();)
+    if (mPending.empty())
     {
-        auto& pending = mPending[index];
-        pending.uses.placeFences();
-        if (pending.uses.isOver())
-        {
-            heapAt(pending.block.begin).free.give(pending.block);
-            std::swap(pending, mPending.back());
-            mPending.pop_back();
-        }
-        else
-        {
-            ++index;
-        }
+        return;
     }
+    mPending.forEachWaiting([](auto& entry) { entry.uses.placeFences(); });
+    DeviceFences deviceFences;
+    for (auto const& entry : mPending.takeFinished(deviceFences))
+    {
+        heapAt(entry.item.begin).free.give(entry.item);
+    }
+}
+
+std::vector<Range> PrivatePool::listPending() const
+{
+    std::vector<Range> ranges;
+    mPending.forEach([&ranges](auto const& entry) { ranges.push_back(entry.item); });
+    return ranges;
 }
 
 void PrivatePool::addPiece(Range addresses, Stream stream, pool::SizeClass sizeClass, bool isIsolated)
@@ -122,9 +118,9 @@ void PrivatePool::addPiece(Range addresses, Stream stream, pool::SizeClass sizeC
     ++heap.pieces;
 }
 
-std::vector<PrivatePool::Released> PrivatePool::removeFreePieces()
+std::vector<PrivatePool::FreePiece> PrivatePool::removeFreePieces()
 {
-    std::vector<Released> released;
+    std::vector<FreePiece> released;
     for (auto next = mPieces.begin(); next != mPieces.end();)
     {
         auto const piece = next->second;
@@ -156,20 +152,34 @@ PrivatePool::Tip PrivatePool::getTip(cudaStream_t stream, pool::SizeClass sizeCl
     return {};
 }
 
-bool PrivatePool::covers(Range block) const
+bool PrivatePool::covers(Range range) const
 {
-    auto next = mPieces.upper_bound(block.begin);
+    auto next = mPieces.upper_bound(range.begin);
     if (next == mPieces.begin())
     {
         return false;
     }
     auto const* const heap = std::prev(next)->second.heap;
     auto end = std::prev(next)->second.addresses.end;
-    for (; end < block.end && next != mPieces.end() && next->first == end && next->second.heap == heap; ++next)
+    for (; end < range.end && next != mPieces.end() && next->first == end && next->second.heap == heap; ++next)
     {
         end = next->second.addresses.end;
     }
-    return end >= block.end;
+    return end >= range.end;
+}
+
+void PrivatePool::validate() const
+{
+    mPending.validate();
+    auto ranges = listPending();
+    for (auto const& heap : mHeaps)
+    {
+        heap.free.validate();
+        std::ranges::copy(heap.free.list(), std::back_inserter(ranges));
+    }
+    require(std::ranges::all_of(ranges, [this](Range range) { return covers(range); }),
+        "a private pool's free and pending memory lie in its pieces");
+    requireDisjoint(std::move(ranges), "a private pool's free and pending memory do not overlap");
 }
 
 PrivatePool::Heap& PrivatePool::heapAt(Address address) const

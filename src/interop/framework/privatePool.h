@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/rangeAllocator.h"
+#include "lifetime/retireList.h"
 #include "lifetime/useLog.h"
 #include "memory/runtime/sizeClass.h"
 #include "tensorhold/interop/framework/gpuAllocator.h"
@@ -11,10 +12,12 @@
 namespace tensorhold::detail::framework
 {
 
-//! Places blocks in pieces of memory that it is given, and never moves a page. Not thread-safe.
+//! Places allocations in pieces of memory that it is given, and never moves a page. Not thread-safe.
 //!
-//! Free memory stays with the stream and size class that it was taken for. Pieces that touch merge, unless they are
-//! `isolated`, so a heap that grows at its tip serves rising sizes as tightly as falling ones.
+//! Free memory stays in the heap of the stream and size class that it was taken for. Pieces that touch merge, unless
+//! they are isolated, so a heap that grows at its end (its tip) serves rising sizes as tightly as falling ones.
+//!
+//! Invariant: free and pending memory do not overlap, and lie in the pool's pieces.
 class PrivatePool
 {
 public:
@@ -35,12 +38,6 @@ public:
         int serial{};
     };
 
-    struct Pending
-    {
-        Range block;
-        UseSet uses;
-    };
-
     //! What the pool has at the end of a heap that can grow.
     struct Tip
     {
@@ -48,36 +45,44 @@ public:
         std::size_t freeBytes{};
     };
 
-    struct Released
+    struct FreePiece
     {
         Range addresses;
         Stream stream;
     };
 
+    //! Without a `source`, the pieces come from the device's pool.
+    PrivatePool(PoolId id, std::shared_ptr<SegmentSource> source) noexcept
+        : mId{std::move(id)}
+        , mSource{std::move(source)}
+    {
+    }
+
     //! Empty if nothing fits. Larger than `size` only if `isUnsplit`.
     [[nodiscard]] Range take(std::size_t size, cudaStream_t stream);
-    //! Takes a block that is free.
-    void takeExactly(Range block);
-    //! The block is pending until the uses that were logged for it are over.
-    void give(Range block);
+    //! Takes a range that is free.
+    void takeExactly(Range range);
+    //! The range is pending until the uses that were logged for it are over.
+    void give(Range range);
 
-    //! Frees the pending blocks whose uses are over.
+    //! Frees the pending ranges whose uses are over.
     void collect();
-    [[nodiscard]] Fences listFences(DeviceFences& deviceFences);
-    //! Stops the pending blocks from waiting for graphs.
+    //! Adds to `fences` those that the pending ranges wait for.
+    void listFences(DeviceFences& deviceFences, Fences& fences);
+    //! Stops the pending ranges from waiting for graphs.
     void forgetGraphs();
 
     void addPiece(Range addresses, Stream stream, pool::SizeClass sizeClass, bool isIsolated);
     //! Removes the pieces that are wholly free.
-    [[nodiscard]] std::vector<Released> removeFreePieces();
+    [[nodiscard]] std::vector<FreePiece> removeFreePieces();
 
     [[nodiscard]] Tip getTip(cudaStream_t stream, pool::SizeClass sizeClass) const;
-    //! True if pieces cover all of `block`.
-    [[nodiscard]] bool covers(Range block) const;
+    //! True if pieces cover all of `range`.
+    [[nodiscard]] bool covers(Range range) const;
 
-    [[nodiscard]] bool isFree(Range block) const
+    [[nodiscard]] bool isFree(Range range) const
     {
-        return covers(block) && heapAt(block.begin).free.contains(block);
+        return covers(range) && heapAt(range.begin).free.contains(range);
     }
 
     [[nodiscard]] std::map<Address, Piece> const& getPieces() const noexcept
@@ -85,26 +90,31 @@ public:
         return mPieces;
     }
 
-    [[nodiscard]] std::vector<Pending> const& getPending() const noexcept
+    [[nodiscard]] std::vector<Range> listPending() const;
+
+    [[nodiscard]] PoolId getId() const noexcept
     {
-        return mPending;
+        return mId;
     }
 
-    PoolId id;
-    std::shared_ptr<SegmentSource> source;
-    //! Where each stream's large pieces come from, so that they follow each other.
-    std::map<cudaStream_t, ArenaId> arenas;
-    int users{};
-    int growers{}; //!< Threads that are fetching a piece.
-    bool isLending{};
-    bool isUnsplit{};
+    [[nodiscard]] std::shared_ptr<SegmentSource> const& getSource() const noexcept
+    {
+        return mSource;
+    }
+
+    void validate() const;
+
+    bool isLending{}; //!< Ordinary requests may use its free memory as a last resort.
+    bool isUnsplit{}; //!< Each allocation gets a piece of its own.
 
 private:
     [[nodiscard]] Heap& heapAt(Address address) const;
 
+    PoolId mId;
+    std::shared_ptr<SegmentSource> mSource;
     std::list<Heap> mHeaps;
     std::map<Address, Piece> mPieces;
-    std::vector<Pending> mPending;
+    RetireList<Range> mPending;
     int mPiecesAdded{};
 };
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "core/forkWatch.h"
 #include "device/capture.h"
-#include "tensorhold/device/cudaStream.h"
+#include "device/driver.h"
+#include "lifetime/timeline.h"
 #include "tensorhold/interop/framework/types.h"
 
 #include <map>
@@ -9,12 +11,28 @@
 namespace tensorhold::detail::framework
 {
 
-//! Vouches for a framework's lasting streams, so that no free on one costs an event. Not thread-safe.
+//! Tells the library that a framework's lasting streams are never destroyed, so that it can put off their events until
+//! someone has to wait. Not thread-safe.
 class Streams
 {
 public:
     //! Valid as long as this object, and for a stream that is not lasting, during the call that named it.
-    [[nodiscard]] StreamRef of(Stream stream);
+    [[nodiscard]] StreamRef of(Stream stream)
+    {
+        auto const known = mLasting.find({stream.device, stream.handle});
+        if (known != mLasting.end())
+        {
+            return known->second;
+        }
+        if (!stream.isLasting && stream.handle != nullptr)
+        {
+            // A borrowing CudaStream has no state for the reference to outlive.
+            return CudaStream{stream.handle, stream.device, false};
+        }
+        return mLasting
+            .emplace(std::pair{stream.device, stream.handle}, CudaStream::vouchFor(stream.handle, stream.device))
+            .first->second;
+    }
 
     //! For a result of `of`.
     [[nodiscard]] static bool isLasting(StreamRef stream) noexcept
@@ -23,18 +41,23 @@ public:
     }
 
     //! For a lasting stream.
-    [[nodiscard]] static StreamState& stateOf(StreamRef stream);
+    [[nodiscard]] static StreamState& stateOf(StreamRef stream)
+    {
+        return detail::stateOf(stream) != nullptr ? *detail::stateOf(stream) : legacyStreamState(stream.getDevice());
+    }
 
 private:
     std::map<std::pair<int, cudaStream_t>, CudaStream> mLasting;
 };
 
-//! From now on a forked child counts as having inherited the framework's memory, and perhaps a held lock.
-void watchForks();
-
-[[nodiscard]] bool isInherited() noexcept;
-
-//! Throws Error, naming `operation`, if isInherited.
-void refuseIfInherited(char const* operation);
+//! Throws Error, naming `operation`, in a child that was forked after its parent used CUDA. Such a child has inherited
+//! the framework's memory, and perhaps a lock that nobody will release.
+inline void refuseIfInherited(char const* operation)
+{
+    if (isDriverInherited())
+    {
+        failForked(operation);
+    }
+}
 
 } // namespace tensorhold::detail::framework

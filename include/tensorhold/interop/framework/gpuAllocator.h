@@ -24,23 +24,24 @@ public:
 
 struct GpuStats
 {
-    Gauges blocks;
+    Gauges allocations;
     Gauges allocatedBytes;
     Gauges requestedBytes;
     // These are sampled whenever they are read or memory is given back.
-    Gauges activeBlocks; //!< Live or pending.
+    Gauges activeAllocations; //!< Live or pending.
     Gauges activeBytes;
-    Gauges pages; //!< And the segments of sources.
+    Gauges pages; //!< Each segment of a source counts as one.
     Gauges reservedBytes;
 
     std::int64_t retries{};
     std::int64_t failures{};
 };
 
-//! GPU memory by a caching allocator's rules: a block is freed on the stream that allocated it, and requests can be
+//! GPU memory by a caching allocator's rules: memory is freed on the stream that allocated it, and requests can be
 //! routed to private pools. Thread-safe.
 //!
 //! A private pool keeps its addresses and pages while it has a user, so the graphs that share it may share memory too.
+//! Once it has none, a trim takes its free memory, and so does any GPU allocation of the process that runs out.
 class TENSORHOLD_API GpuAllocator
 {
 public:
@@ -57,16 +58,16 @@ public:
     ~GpuAllocator();
 
     //! `bytes` is not 0. Throws OutOfMemory once nothing more can be given back.
-    [[nodiscard]] Block allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context = nullptr);
-    //! The allocating stream may reuse the block at once; all else waits for the whole device. Throws Error
-    //! unless a live block begins at `address`. In a forked child it does nothing, and returns no block.
-    Block free(void* address);
-    //! The live block that contains `address`. Quick only for its first byte.
-    [[nodiscard]] std::optional<Block> find(void const* address) const;
+    [[nodiscard]] Allocation allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context = nullptr);
+    //! The allocating stream may reuse the memory at once; all else waits for the whole device. Throws Error
+    //! unless a live allocation begins at `address`. In a forked child it does nothing, and returns an empty one.
+    Allocation free(void* address);
+    //! The live allocation that contains `address`. For any but its first byte, this looks at all.
+    [[nodiscard]] std::optional<Allocation> find(void const* address) const;
 
-    //! As DevicePool::recordStream. False unless a live block begins at `address`.
+    //! As DevicePool::recordStream. False unless a live allocation begins at `address`.
     bool recordStream(void const* address, Stream stream);
-    //! As DevicePool::hold, for a block of any private pool or of any pool of DevicePool::forDevice. Null for other
+    //! As DevicePool::hold, for memory of any private pool or of any pool of DevicePool::forDevice. Null for other
     //! memory.
     [[nodiscard]] static std::shared_ptr<void> hold(void const* address);
 
@@ -76,7 +77,7 @@ public:
     [[nodiscard]] int getUserCount(int device, PoolId pool) const;
     //! Lets ordinary requests use the pool's free memory as a last resort.
     void setLending(int device, PoolId pool, bool isLending);
-    //! Gives each of the pool's blocks a segment of its own.
+    //! Gives each of the pool's allocations a segment of its own.
     void setUnsplit(int device, PoolId pool);
 
     //! Retains the pool, and routes to it the requests on the streams that `filter` accepts. The latest route wins.
@@ -85,17 +86,15 @@ public:
     void endRoute(int device, PoolId pool);
 
     //! A checkpoint of a private pool.
-    [[nodiscard]] std::vector<Block> listLive(int device, PoolId pool) const;
-    //! Makes exactly the blocks of `checkpoint` live, and returns those that were live before. Waits for the streams
-    //! recorded on the others.
-    std::vector<Block> restore(int device, PoolId pool, std::vector<Block> const& checkpoint);
+    [[nodiscard]] std::vector<Allocation> listLive(int device, PoolId pool) const;
+    //! Makes exactly the allocations of `checkpoint` live, and returns those that were live before. Waits for the
+    //! streams recorded on the others.
+    std::vector<Allocation> restore(int device, PoolId pool, std::vector<Allocation> const& checkpoint);
 
     //! The program is about to wait for the whole device, after which all that it has freed there may change streams.
     static void beforeSynchronize(int device);
     //! Gives back what pools without a user have free and, for no `pool`, the idle pages too.
     void trim(PoolId pool = {});
-    //! For another user of the device's pool that has run out: does for every allocator what precedes a retry.
-    static void relieveAll(int device);
     //! Bounds the device's pool and the sources together. Without `bytes`, the pool's own limit holds again.
     void setLimit(int device, std::optional<std::size_t> bytes);
     //! About the largest request that would succeed.
@@ -109,10 +108,13 @@ public:
     //! By device and address. Without a `pool`, all memory.
     [[nodiscard]] std::vector<Segment> listSegments(PoolId pool = {});
 
+    //! Throws Error if an invariant does not hold.
+    void validate() const;
+
 private:
     struct State;
 
-    std::unique_ptr<State> mState;
+    std::shared_ptr<State> mState;
 };
 
 } // namespace tensorhold::detail::framework

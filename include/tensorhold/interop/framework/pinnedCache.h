@@ -46,7 +46,7 @@ public:
     //! a lasting stream, or by now on another. If the stream is capturing, until its graph is gone. False if there is
     //! no such block.
     bool recordStream(void const* address, Stream stream);
-    //! Only the last of these.
+    //! As recordStream, but does nothing unless the stream is capturing.
     void keepForCapture(void const* block, Stream stream);
 
     //! Unpins the idle chunks, as trimPinned does too.

@@ -56,10 +56,11 @@ struct Gauge
     }
 };
 
-//! Of all blocks, of those up to 1 MiB, and of the larger ones.
+//! Of all allocations, of those up to 1 MiB, and of the larger ones.
 using Gauges = std::array<Gauge, 3>;
 
-struct Block
+//! What the framework gets for one request: a block of the device's pool, or a part of a private pool.
+struct Allocation
 {
     void* address{};
     std::size_t size{}; //!< Rounded up.

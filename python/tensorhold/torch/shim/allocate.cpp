@@ -1,4 +1,4 @@
-// Blocks, limits and devices.
+// Allocations, limits and devices.
 
 #include "allocator.h"
 #include "processState.h"
@@ -22,7 +22,7 @@ c10::Device cudaDevice(int index)
     return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)};
 }
 
-void freeBlock(void* address)
+void freeAllocation(void* address)
 {
     // Destructors call this, and a failed driver call must not end the process.
     detail::logFailure([address] { Allocator::instance().raw_delete(address); });
@@ -89,10 +89,10 @@ void* Allocator::allocateOn(std::size_t bytes, framework::Stream stream)
     std::string cause;
     try
     {
-        auto const block = mGpu.allocate(bytes, stream, context);
-        mHistory.record(History::Action::ALLOC, block, context);
-        announce(block, false);
-        return block.address;
+        auto const allocation = mGpu.allocate(bytes, stream, context);
+        mHistory.record(History::Action::ALLOC, allocation, context);
+        announce(allocation, false);
+        return allocation.address;
     }
     catch (OutOfMemory const& error)
     {
@@ -124,19 +124,26 @@ void Allocator::failOutOfMemory(
         format_size(allocated), ". Tensorhold: ", cause);
 }
 
-void Allocator::announce(framework::Block const& block, bool isFreed)
+void Allocator::announce(framework::Allocation const& allocation, bool isFreed)
 {
     if (c10::memoryProfilingEnabled())
     {
-        auto const [allocated, reserved] = mGpu.getTotals(block.stream.device);
-        c10::reportMemoryUsageToProfiler(block.address, static_cast<std::int64_t>(block.size) * (isFreed ? -1 : 1),
-            allocated, reserved, cudaDevice(block.stream.device));
+        auto const [allocated, reserved] = mGpu.getTotals(allocation.stream.device);
+        c10::reportMemoryUsageToProfiler(allocation.address,
+            static_cast<std::int64_t>(allocation.size) * (isFreed ? -1 : 1), allocated, reserved,
+            cudaDevice(allocation.stream.device));
     }
     if (auto const* const tracer = c10::impl::GPUTrace::get_trace())
     {
-        auto const address = reinterpret_cast<std::uintptr_t>(block.address);
-        isFreed ? (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, address)
-                : (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, address);
+        auto const address = reinterpret_cast<std::uintptr_t>(allocation.address);
+        if (isFreed)
+        {
+            (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, address);
+        }
+        else
+        {
+            (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, address);
+        }
     }
 }
 
@@ -145,7 +152,7 @@ c10::DataPtr Allocator::allocate(std::size_t bytes)
     ProcessStateScope const awake{&isAllocatingProcessState};
     auto const device = c10::cuda::current_device();
     auto* const address = allocateOn(bytes, currentStream(device));
-    return {address, address, &freeBlock, cudaDevice(device)};
+    return {address, address, &freeAllocation, cudaDevice(device)};
 }
 
 void* Allocator::raw_alloc(std::size_t bytes)
@@ -169,24 +176,24 @@ void Allocator::raw_delete(void* address)
         return;
     }
     auto const context = mHistory.gather(caching::RecordContext::ALL);
-    framework::Block block;
+    framework::Allocation allocation;
     {
         auto const paused = mHistory.isWatched() ? mHistory.pause() : std::unique_lock<std::recursive_mutex>{};
-        block = mGpu.free(address);
-        if (block.address == nullptr)
+        allocation = mGpu.free(address);
+        if (allocation.address == nullptr)
         {
             return;
         }
-        auto const stack = context ? context : std::static_pointer_cast<c10::GatheredContext>(block.context);
-        mHistory.record(History::Action::FREE_REQUESTED, block, stack);
-        mHistory.record(History::Action::FREE_COMPLETED, block, stack);
+        auto const stack = context ? context : std::static_pointer_cast<c10::GatheredContext>(allocation.context);
+        mHistory.record(History::Action::FREE_REQUESTED, allocation, stack);
+        mHistory.record(History::Action::FREE_COMPLETED, allocation, stack);
     }
-    announce(block, true);
+    announce(allocation, true);
 }
 
 c10::DeleterFnPtr Allocator::raw_deleter() const
 {
-    return &freeBlock;
+    return &freeAllocation;
 }
 
 void Allocator::recordStream(c10::DataPtr const& data, c10::cuda::CUDAStream stream)
@@ -206,19 +213,24 @@ void Allocator::recordStream(c10::DataPtr const& data, c10::cuda::CUDAStream str
 
 void* Allocator::getBaseAllocation(void* address, std::size_t* size)
 {
-    auto const block = mGpu.find(address);
-    TORCH_CHECK(block.has_value(), "invalid device pointer: ", address);
+    auto const allocation = mGpu.find(address);
+    TORCH_CHECK(allocation.has_value(), "invalid device pointer: ", address);
     if (size != nullptr)
     {
-        *size = block->size;
+        *size = allocation->size;
     }
-    return block->address;
+    return allocation->address;
 }
 
 void Allocator::emptyCache(PoolId pool)
 {
-    // With a pool, the caller is its destructor.
-    pool == PoolId{} ? mGpu.trim() : detail::logFailure([&] { mGpu.trim(pool); });
+    if (pool == PoolId{})
+    {
+        mGpu.trim();
+        return;
+    }
+    // The caller is the pool's destructor, which must not throw.
+    detail::logFailure([&] { mGpu.trim(pool); });
 }
 
 double Allocator::getMemoryFraction(Device device)

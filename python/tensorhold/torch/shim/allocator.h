@@ -6,8 +6,8 @@
 namespace tensorhold::shim
 {
 
-//! PyTorch's header has the contracts. allocate.cpp has blocks and devices, pools.cpp private pools, and report.cpp
-//! statistics and history.
+//! PyTorch's header has the contracts. allocate.cpp has allocations and devices, pools.cpp private pools, and
+//! report.cpp statistics and history.
 class Allocator final : public caching::CUDAAllocator
 {
 public:
@@ -92,8 +92,8 @@ private:
     [[nodiscard]] void* allocateOn(std::size_t bytes, framework::Stream stream);
     [[noreturn]] void failOutOfMemory(
         std::size_t bytes, framework::Stream stream, History::Context context, char const* cause);
-    //! Tells the profiler and the stream sanitizer of a block.
-    void announce(framework::Block const& block, bool isFreed);
+    //! Tells the profiler and the stream sanitizer of an allocation or a free.
+    void announce(framework::Allocation const& allocation, bool isFreed);
 
     framework::GpuAllocator mGpu{&currentStream, &poolOf};
     History mHistory;

@@ -71,16 +71,17 @@ History::Context History::gather(caching::RecordContext level) const
     return recorder != nullptr && mWhen >= level ? recorder() : nullptr;
 }
 
-void History::record(Action action, framework::Block const& block, Context context)
+void History::record(Action action, framework::Allocation const& allocation, Context context)
 {
     if (!isWatched())
     {
         return;
     }
     bool const hasContext = gLabels != nullptr && !gLabels->compileContexts.empty();
-    caching::TraceEntry entry{action, static_cast<c10::DeviceIndex>(block.stream.device),
-        reinterpret_cast<std::size_t>(block.address), block.requested, block.stream.handle, block.pool,
-        c10::getApproximateTime(), mWhen >= caching::RecordContext::ALLOC ? std::move(context) : nullptr,
+    caching::TraceEntry entry{action, static_cast<c10::DeviceIndex>(allocation.stream.device),
+        reinterpret_cast<std::size_t>(allocation.address), allocation.requested, allocation.stream.handle,
+        allocation.pool, c10::getApproximateTime(),
+        mWhen >= caching::RecordContext::ALLOC ? std::move(context) : nullptr,
         hasContext ? gLabels->compileContexts.back() : "N/A", gLabels != nullptr ? gLabels->userMetadata : ""};
     auto const guard = pause();
     for (auto const& tracker : mTrackers)
@@ -89,7 +90,7 @@ void History::record(Action action, framework::Block const& block, Context conte
     }
     if (mIsEnabled && !mSkipped.contains(action))
     {
-        append(mEntries[block.stream.device], std::move(entry), mMostEntries);
+        append(mEntries[allocation.stream.device], std::move(entry), mMostEntries);
     }
 }
 

@@ -35,13 +35,13 @@ public:
     //! The caller's stack, if stacks are kept at `level`. May take the GIL, so no lock may be held.
     [[nodiscard]] Context gather(caching::RecordContext level) const;
 
-    //! Keeps other threads' events back, so that a block's free is recorded before its reuse.
+    //! Keeps other threads' events back, so that a free is recorded before the memory's reuse.
     [[nodiscard]] std::unique_lock<std::recursive_mutex> pause()
     {
         return std::unique_lock{mMutex};
     }
 
-    void record(Action action, framework::Block const& block, Context context = nullptr);
+    void record(Action action, framework::Allocation const& allocation, Context context = nullptr);
     void annotate(std::vector<std::pair<std::string, std::string>> const& metadata);
     void addTracker(caching::AllocatorTraceTracker tracker);
     void report(caching::SnapshotInfo& snapshot, int devices);

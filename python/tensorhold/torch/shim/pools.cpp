@@ -48,7 +48,7 @@ private:
 struct Checkpoint : caching::AllocatorState
 {
     c10::MempoolId_t pool;
-    std::vector<framework::Block> blocks;
+    std::vector<framework::Allocation> allocations;
 };
 
 } // namespace
@@ -93,14 +93,15 @@ bool Allocator::checkPoolLiveAllocations(Device device, PoolId pool, std::unorde
 {
     auto const live = mGpu.listLive(checked(device), pool);
     return live.size() == expected.size()
-        && std::ranges::all_of(live, [&](framework::Block const& block) { return expected.contains(block.address); });
+        && std::ranges::all_of(
+            live, [&](framework::Allocation const& allocation) { return expected.contains(allocation.address); });
 }
 
 std::shared_ptr<caching::AllocatorState> Allocator::getCheckpointState(Device device, PoolId pool)
 {
     auto checkpoint = std::make_shared<Checkpoint>();
     checkpoint->pool = pool;
-    checkpoint->blocks = mGpu.listLive(checked(device), pool);
+    checkpoint->allocations = mGpu.listLive(checked(device), pool);
     return checkpoint;
 }
 
@@ -109,19 +110,20 @@ caching::CheckpointDelta Allocator::setCheckpointPoolState(
 {
     auto const* const checkpoint = dynamic_cast<Checkpoint const*>(state.get());
     TORCH_CHECK(checkpoint != nullptr, "this is not a checkpoint of Tensorhold's allocator");
-    auto const before = mGpu.restore(checked(device), checkpoint->pool, checkpoint->blocks);
+    auto const before = mGpu.restore(checked(device), checkpoint->pool, checkpoint->allocations);
     caching::CheckpointDelta delta;
-    for (auto const& block : before)
+    for (auto const& allocation : before)
     {
-        mHistory.record(History::Action::FREE_REQUESTED, block);
-        mHistory.record(History::Action::FREE_COMPLETED, block);
-        delta.ptrs_freed.push_back(block.address);
+        mHistory.record(History::Action::FREE_REQUESTED, allocation);
+        mHistory.record(History::Action::FREE_COMPLETED, allocation);
+        delta.ptrs_freed.push_back(allocation.address);
     }
-    for (auto const& block : checkpoint->blocks)
+    for (auto const& allocation : checkpoint->allocations)
     {
-        mHistory.record(History::Action::ALLOC, block, std::static_pointer_cast<c10::GatheredContext>(block.context));
+        mHistory.record(
+            History::Action::ALLOC, allocation, std::static_pointer_cast<c10::GatheredContext>(allocation.context));
         delta.dataptrs_allocd.emplace_back(
-            block.address, block.address, raw_deleter(), c10::Device{c10::kCUDA, device});
+            allocation.address, allocation.address, raw_deleter(), c10::Device{c10::kCUDA, device});
     }
     return delta;
 }

@@ -1,4 +1,4 @@
-// PyTorch does not tell its allocator what a block is for, so the call stack has to.
+// PyTorch does not tell its allocator what an allocation is for, so the call stack has to.
 
 #include "processState.h"
 
@@ -13,8 +13,8 @@ namespace tensorhold::shim
 namespace
 {
 
-//! The nearest exported callers of the code that allocates. Each allocates nothing else, and is still on the stack
-//! then, which CUDAGeneratorImpl::register_graph is not, since it ends in a jump.
+//! The exported functions that are nearest to the code that allocates. Each allocates nothing else, and is still on the
+//! stack at the time. CUDAGeneratorImpl::register_graph would not be, since it ends in a jump.
 constexpr std::array kStateMakers{
     // The workspaces of cuBLAS and cuBLASLt, one for each handle and stream.
     "_ZN2at4cuda24getCurrentCUDABlasHandleEv",

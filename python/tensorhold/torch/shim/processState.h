@@ -14,7 +14,8 @@ namespace tensorhold::shim
 //! microseconds.
 [[nodiscard]] bool isAllocatingProcessState();
 
-//! Takes a sleepable tag off this thread for one allocation, if `isProcessState` says so. Only then is that asked.
+//! Takes a sleepable tag off this thread for one allocation, if `isProcessState` returns true. That is called only
+//! while such a tag is open.
 class ProcessStateScope
 {
 public:

@@ -49,10 +49,10 @@ caching::DeviceStats Allocator::getDeviceStats(Device device)
 {
     auto const ours = mGpu.getStats(checked(device));
     caching::DeviceStats stats;
-    stats.allocation = toStats(ours.blocks);
+    stats.allocation = toStats(ours.allocations);
     stats.allocated_bytes = toStats(ours.allocatedBytes);
     stats.requested_bytes = toStats(ours.requestedBytes);
-    stats.active = toStats(ours.activeBlocks);
+    stats.active = toStats(ours.activeAllocations);
     stats.active_bytes = toStats(ours.activeBytes);
     stats.segment = toStats(ours.pages);
     stats.reserved_bytes = toStats(ours.reservedBytes);

@@ -22,7 +22,7 @@ namespace caching = c10::cuda::CUDACachingAllocator;
     return {handle, stream.device_index(), handle == nullptr || stream.id() != reinterpret_cast<c10::StreamId>(handle)};
 }
 
-//! The default stream on a thread that is ending, where PyTorch's record of the current one is gone.
+//! PyTorch's current stream. On a thread that is ending, PyTorch's record of it is gone, so this gives the default one.
 [[nodiscard]] framework::Stream currentStream(int device);
 
 [[nodiscard]] inline c10::CachingAllocator::Stat toStat(framework::Gauge const& gauge) noexcept

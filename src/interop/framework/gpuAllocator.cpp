@@ -1,0 +1,668 @@
+#include "tensorhold/interop/framework/gpuAllocator.h"
+
+#include "core/forkSafeMutex.h"
+#include "core/sizeMath.h"
+#include "interop/framework/gpuReport.h"
+#include "interop/framework/pieceSupply.h"
+#include "interop/framework/streams.h"
+#include "memory/pool/access.h"
+#include "memory/runtime/pressure.h"
+#include "memory/runtime/tagTable.h"
+#include "tensorhold/interop/handover.h"
+
+#include <set>
+
+namespace tensorhold::detail::framework
+{
+namespace
+{
+
+using Lock = std::unique_lock<std::mutex>;
+
+//! A program may make external streams without end. Those beyond this many share the first stream's arena.
+constexpr std::size_t kMostStreamArenas = 128;
+
+//! Runs `action` without the lock, and takes the lock again even if `action` throws.
+template <typename Action>
+auto unlocked(Lock& lock, Action const& action)
+{
+    auto const relock = [](Lock* released) { released->lock(); };
+    lock.unlock();
+    std::unique_ptr<Lock, decltype(relock)> const atEnd{&lock, relock};
+    return action();
+}
+
+//! What an allocator has on one GPU. Each method needs the allocator's lock, and one that is given it may let go of it.
+struct Device
+{
+    DevicePool& pool;
+    GpuStats& stats;
+    PrivatePools privatePools{pool};
+    PieceSupply supply{pool};
+    std::map<cudaStream_t, ArenaId> streamArenas{};
+
+    void sample()
+    {
+        sampleStats(stats, pool, privatePools);
+    }
+
+    //! Each stream places its large ordinary allocations in addresses of its own. In shared ones it would spread over
+    //! far more idle memory than it needs at once, and all of that would then wait for the whole device.
+    [[nodiscard]] ArenaId chooseArena(Allocation const& request)
+    {
+        // A sleepable tag has an arena of its own, which the pool puts in place of the default one.
+        if (pool::classOf(request.size) == pool::kSMALL || isUnderSleepableTag())
+        {
+            return ArenaId::kDEFAULT;
+        }
+        if (auto const found = streamArenas.find(request.stream.handle); found != streamArenas.end())
+        {
+            return found->second;
+        }
+        if (streamArenas.size() == kMostStreamArenas || !pool::canMap(pool))
+        {
+            return ArenaId::kDEFAULT;
+        }
+        auto const arena = streamArenas.empty() ? ArenaId::kDEFAULT : pool.createArena();
+        return streamArenas[request.stream.handle] = arena;
+    }
+
+    //! Adds a piece to `target`, so that it has room for `size` bytes.
+    void grow(Lock& lock, PrivatePool& target, std::size_t size, Stream stream)
+    {
+        auto const kept = privatePools.keepWhileGrowing(target.getId());
+        auto const sizeClass = pool::classOf(size);
+        bool const maySplit = !target.isUnsplit;
+        if (auto const& source = target.getSource())
+        {
+            sample();
+            auto const segment = unlocked(lock, [&] { return supply.take(*source, size, stream, maySplit); });
+            target.addPiece(segment, stream, sizeClass, true);
+            return;
+        }
+        bool const isIsolated = !maySplit || !pool::canMap(pool);
+        bool const growsAtTip = sizeClass == pool::kLARGE && !isIsolated;
+        auto const arena = growsAtTip ? privatePools.arenaFor(target.getId(), stream.handle) : ArenaId::kDEFAULT;
+        auto const tip = growsAtTip ? target.getTip(stream.handle, sizeClass) : PrivatePool::Tip{};
+        target.addPiece(unlocked(lock, [&] { return supply.take(size, arena, tip); }), stream, sizeClass, isIsolated);
+    }
+
+    //! Waits for the queued work that keeps the private pools' freed memory pending.
+    void awaitPending(Lock& lock)
+    {
+        DeviceFences deviceFences;
+        Fences fences;
+        privatePools.forEach([&](PrivatePool& each) { each.listFences(deviceFences, fences); });
+        unlocked(lock, [&] { std::ranges::for_each(fences, &Fence::synchronize); });
+        privatePools.forEach([](PrivatePool& each) { each.collect(); });
+    }
+
+    struct Released
+    {
+        std::size_t toPool{};
+        std::size_t toSources{};
+    };
+
+    //! Gives back the free pieces of the private pools without a user, or just those of `only`. This is done only for a
+    //! trim or a shortage, since programs go on reading the outputs of a compiled graph that is gone, which own
+    //! nothing.
+    Released releaseUnused(Lock& lock, PoolId only = {})
+    {
+        awaitPending(lock);
+        sample();
+        Released bytes;
+        std::vector<std::pair<std::shared_ptr<SegmentSource>, PrivatePool::FreePiece>> segments;
+        DeviceFences deviceFences;
+        privatePools.shrinkUnused(
+            [&](PrivatePool& each)
+            {
+                // A graph that has been destroyed may still be running, on any stream. During a capture no fence can be
+                // placed behind it, so a source's segments stay.
+                auto const& source = each.getSource();
+                if ((only != PoolId{} && each.getId() != only) || (source && !deviceFences.of(pool.getDevice())))
+                {
+                    return;
+                }
+                for (auto const& piece : each.removeFreePieces())
+                {
+                    if (source)
+                    {
+                        segments.emplace_back(source, piece);
+                        continue;
+                    }
+                    supply.giveBack(piece.addresses);
+                    bytes.toPool += piece.addresses.size();
+                }
+            });
+        unlocked(lock,
+            [&]
+            {
+                for (auto const& [source, piece] : std::exchange(segments, {}))
+                {
+                    deviceFences.of(pool.getDevice())->synchronize();
+                    supply.giveBack(*source, piece.addresses, piece.stream);
+                    bytes.toSources += piece.addresses.size();
+                }
+            });
+        return bytes;
+    }
+};
+
+} // namespace
+
+//! `mutex` guards all of it. It is taken before a DevicePool's lock, and is never held while the host waits for the
+//! device, a source is called, or room is made.
+struct GpuAllocator::State
+{
+    //! Adds `added`, if any, to the process's allocators, and returns those that still exist.
+    static std::vector<std::shared_ptr<State>> listAll(std::shared_ptr<State> const& added = nullptr)
+    {
+        static auto& known = *new std::vector<std::weak_ptr<State>>;
+        std::vector<std::shared_ptr<State>> all;
+        std::scoped_lock const guard{forkSafeMutex<State>()};
+        known.emplace_back(added);
+        std::ranges::transform(known, std::back_inserter(all), [](auto const& each) { return each.lock(); });
+        std::erase(all, nullptr);
+        known.assign(all.begin(), all.end());
+        return all;
+    }
+
+    [[nodiscard]] Lock lock(char const* operation)
+    {
+        refuseIfInherited(operation);
+        return Lock{mutex};
+    }
+
+    [[nodiscard]] Device& deviceAt(int index)
+    {
+        if (auto const known = devices.find(index); known != devices.end())
+        {
+            return *known->second;
+        }
+        std::unique_ptr<Device> added{new Device{poolOfDevice(index), table.statsOf(index)}};
+        return *(devices[index] = std::move(added));
+    }
+
+    [[nodiscard]] Allocation tryAllocate(Lock& guard, Device& device, Allocation const& request)
+    {
+        auto const stream = request.stream;
+        if (auto* const routed = device.privatePools.findRouted(stream.handle))
+        {
+            routed->collect();
+            auto addresses = routed->take(request.size, stream.handle);
+            while (addresses.empty())
+            {
+                // The device's pool must know of a capture, or its fence on the whole device could ruin it.
+                if (detail::stateOf(streams.of(stream)) == nullptr)
+                {
+                    static_cast<void>(GraphLifetime::of(stream.handle));
+                }
+                device.grow(guard, *routed, request.size, stream);
+                addresses = routed->take(request.size, stream.handle);
+            }
+            return table.add(request, addresses, routed).allocation;
+        }
+
+        auto const ref = streams.of(stream);
+        auto const arena = device.chooseArena(request);
+        std::unique_ptr<Timeline const> timeline;
+        auto const address = unlocked(guard,
+            [&]
+            {
+                if (Streams::isLasting(ref))
+                {
+                    return pool::allocateForFramework(device.pool, request.size, ref, arena);
+                }
+                timeline = std::make_unique<Timeline>(ref, stream.device, UsedBy::kANY_STREAM);
+                return pool::allocateForFramework(device.pool, request.size, *timeline, arena);
+            });
+        auto& record = table.add(request, {address, address + request.size}, nullptr);
+        record.timeline = std::move(timeline);
+        return record.allocation;
+    }
+
+    //! Serves an ordinary request from a private pool that lends its free memory.
+    [[nodiscard]] std::optional<Allocation> borrow(Device& device, Allocation const& request)
+    {
+        std::optional<Allocation> borrowed;
+        // Borrowed memory would escape its tag's limit and sleep.
+        if (currentTagLabel().tag == 0 && device.privatePools.findRouted(request.stream.handle) == nullptr)
+        {
+            device.privatePools.forEach(
+                [&](PrivatePool& lender)
+                {
+                    if (borrowed || !lender.isLending)
+                    {
+                        return;
+                    }
+                    lender.collect();
+                    if (auto const addresses = lender.take(request.size, request.stream.handle); !addresses.empty())
+                    {
+                        borrowed = table.add(request, addresses, &lender).allocation;
+                    }
+                });
+        }
+        return borrowed;
+    }
+
+    //! The relief that Pressure runs.
+    bool makeRoom(Shortage const& shortage)
+    {
+        bool hasReleased = false;
+        Lock guard{mutex};
+        for (auto const& [index, device] : devices)
+        {
+            if (shortage.device < 0 || shortage.device == index)
+            {
+                auto const bytes = device->releaseUnused(guard);
+                hasReleased |= bytes.toPool + bytes.toSources != 0;
+            }
+        }
+        return hasReleased;
+    }
+
+    CurrentStream currentStream;
+    PoolOfDevice poolOfDevice;
+    std::mutex mutex{};
+    Streams streams{};
+    AllocationTable table{};
+    std::map<int, std::unique_ptr<Device>> devices{}; //!< None is ever removed.
+};
+
+GpuAllocator::GpuAllocator(CurrentStream currentStream, PoolOfDevice poolOfDevice)
+    : mState{new State{std::move(currentStream), std::move(poolOfDevice)}}
+{
+    State::listAll(mState);
+    Pressure::add(Pressure::Stage::kPOOLS,
+        [weak = std::weak_ptr{mState}](Shortage const& shortage)
+        {
+            auto const state = shortage.memory == MemoryType::kGPU ? weak.lock() : nullptr;
+            return state && state->makeRoom(shortage);
+        });
+}
+
+GpuAllocator::~GpuAllocator() = default;
+
+Allocation GpuAllocator::allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context)
+{
+    auto& state = *mState;
+    auto guard = state.lock("allocate");
+    auto& device = state.deviceAt(stream.device);
+    if (bytes > pool::kLargestBlock)
+    {
+        ++device.stats.failures;
+        fail<OutOfMemory>("allocate: no GPU has {} bytes", bytes);
+    }
+    Allocation const request{nullptr, roundUp(bytes, kRounding), bytes, stream, {}, std::move(context)};
+    // Pressure::retryIfShort would neither borrow first, nor count the retry, nor retry for a private pool's own
+    // pending memory.
+    for (bool isRetry = false;; isRetry = true)
+    {
+        try
+        {
+            return state.tryAllocate(guard, device, request);
+        }
+        catch (OutOfMemory const&)
+        {
+            if (auto const borrowed = state.borrow(device, request))
+            {
+                return *borrowed;
+            }
+            ++(isRetry ? device.stats.failures : device.stats.retries);
+            if (isRetry)
+            {
+                throw;
+            }
+        }
+        unlocked(guard, [&] { Pressure::makeRoom(shortageOn(stream.device)); });
+    }
+}
+
+Allocation GpuAllocator::free(void* address)
+{
+    if (isDriverInherited())
+    {
+        return {};
+    }
+    auto& state = *mState;
+    Lock guard{state.mutex};
+    auto record = state.table.extract(address);
+    if (!record)
+    {
+        fail("free: no live block is at {}; it was freed already, or allocated elsewhere", address);
+    }
+    auto& [allocation, privatePool, timeline] = *record;
+    if (privatePool != nullptr)
+    {
+        privatePool->give(rangeOf(allocation));
+        return std::move(allocation);
+    }
+
+    auto const stream = allocation.stream;
+    auto& pool = state.deviceAt(stream.device).pool;
+    auto const ref = state.streams.of(stream);
+    guard.unlock();
+    // A stream that may be gone must not be named to the driver. The current one is alive.
+    if (!timeline || (state.currentStream(stream.device).handle == ref.get() && !isSurelyNotCapturing(ref.get())))
+    {
+        pool::freeForFramework(pool, toAddress(address), ref);
+    }
+    else if (timeline->is(Timeline::Kind::kCAPTURE))
+    {
+        freeAfterDevice(pool, toAddress(address));
+    }
+    else
+    {
+        pool::freeForFramework(pool, toAddress(address), *timeline);
+    }
+    return std::move(allocation);
+}
+
+std::optional<Allocation> GpuAllocator::find(void const* address) const
+{
+    auto const guard = mState->lock("find");
+    if (auto const* const record = mState->table.find(address))
+    {
+        return record->allocation;
+    }
+    auto const found = mState->table.list(
+        [address](auto const& record) { return rangeOf(record.allocation).contains(toAddress(address)); });
+    return found.empty() ? std::nullopt : std::optional{found.front()};
+}
+
+bool GpuAllocator::recordStream(void const* address, Stream stream)
+{
+    auto const guard = mState->lock("record_stream");
+    auto const* const record = mState->table.find(address);
+    if (record == nullptr)
+    {
+        return false;
+    }
+    auto const own = record->allocation.stream;
+    if (stream.handle == own.handle && stream.device == own.device)
+    {
+        return true;
+    }
+    auto const ref = mState->streams.of(stream);
+    if (record->pool == nullptr)
+    {
+        mState->deviceAt(own.device).pool.recordStream(address, ref);
+        return true;
+    }
+    // A capturing stream cannot be fenced, so the memory waits for the end of the capture. It need not wait for the end
+    // of the graph, since the graphs of one pool run one after another.
+    auto end = Timeline{ref, stream.device}.markLater();
+    // The timeline's own key would merge this use with those that last as long as the capture's graph.
+    Timeline::Key const key{Timeline::Kind::kKNOWN, reinterpret_cast<std::uint64_t>(end.getUnfencedStream()),
+        static_cast<std::uint64_t>(stream.device) + 1};
+    logUse(address, Use{std::move(end), key, true});
+    return true;
+}
+
+std::shared_ptr<void> GpuAllocator::hold(void const* address)
+{
+    refuseIfInherited("hold");
+    Range const byte{toAddress(address), toAddress(address) + 1};
+    bool isPrivate = false;
+    for (auto const& state : State::listAll())
+    {
+        std::scoped_lock const guard{state->mutex};
+        for (auto const& [index, device] : state->devices)
+        {
+            device->privatePools.forEach(
+                [&](PrivatePool const& each) { isPrivate |= each.covers(byte) && !each.isFree(byte); });
+        }
+        if (isPrivate)
+        {
+            return logHold(address);
+        }
+    }
+    auto* const pool = DevicePool::owning(address);
+    return pool != nullptr ? std::make_shared<DevicePool::Hold>(pool->hold(address)) : nullptr;
+}
+
+void GpuAllocator::retainPool(int device, PoolId pool, std::shared_ptr<SegmentSource> source)
+{
+    auto const guard = mState->lock("retainPool");
+    mState->deviceAt(device).privatePools.retain(pool, std::move(source));
+}
+
+void GpuAllocator::releasePool(int device, PoolId pool)
+{
+    // A pool's destructor calls this, setLending and trim, also in a forked child.
+    if (!isDriverInherited())
+    {
+        std::scoped_lock const guard{mState->mutex};
+        mState->deviceAt(device).privatePools.release(pool);
+    }
+}
+
+int GpuAllocator::getUserCount(int device, PoolId pool) const
+{
+    auto const guard = mState->lock("use_count");
+    return mState->deviceAt(device).privatePools.countUsers(pool);
+}
+
+void GpuAllocator::setLending(int device, PoolId pool, bool isLending)
+{
+    if (!isDriverInherited())
+    {
+        std::scoped_lock const guard{mState->mutex};
+        mState->deviceAt(device).privatePools.at(pool, "use_on_oom").isLending = isLending;
+    }
+}
+
+void GpuAllocator::setUnsplit(int device, PoolId pool)
+{
+    auto const guard = mState->lock("no_split");
+    mState->deviceAt(device).privatePools.at(pool, "no_split").isUnsplit = true;
+}
+
+void GpuAllocator::beginRoute(Stream current, PoolId pool, Filter filter)
+{
+    auto const guard = mState->lock("beginRoute");
+    auto& device = mState->deviceAt(current.device);
+    PrivatePools::Route route{&device.privatePools.retain(pool), std::move(filter)};
+    // The pools ask every vouched stream whether it is capturing before they fence the whole device.
+    if (detail::stateOf(mState->streams.of(current)) == nullptr)
+    {
+        route.watched = CudaStream::vouchFor(current.handle, current.device);
+    }
+    logFailure([&] { pool::fenceFreedMemory(device.pool); });
+    device.privatePools.beginRoute(std::move(route));
+}
+
+void GpuAllocator::endRoute(int device, PoolId pool)
+{
+    auto const guard = mState->lock("endRoute");
+    mState->deviceAt(device).privatePools.endRoute(pool);
+}
+
+std::vector<Allocation> GpuAllocator::listLive(int device, PoolId pool) const
+{
+    auto const guard = mState->lock("listLive");
+    auto const* const found = &mState->deviceAt(device).privatePools.at(pool, "listLive");
+    return mState->table.list([found](auto const& record) { return record.pool == found; });
+}
+
+std::vector<Allocation> GpuAllocator::restore(int device, PoolId pool, std::vector<Allocation> const& checkpoint)
+{
+    auto guard = mState->lock("restore");
+    auto& table = mState->table;
+    auto& owner = mState->deviceAt(device);
+    auto& found = owner.privatePools.at(pool, "restore");
+    std::set<void const*> kept;
+    std::vector<Allocation> missing;
+    for (auto const& allocation : checkpoint)
+    {
+        if (owner.privatePools.countUsers(pool) == 0 || !found.covers(rangeOf(allocation)))
+        {
+            fail("restore: the private pool ({}, {}) was released after the checkpoint", pool.first, pool.second);
+        }
+        if (auto const* const live = table.find(allocation.address); live && live->allocation.size == allocation.size)
+        {
+            kept.insert(allocation.address);
+        }
+        else
+        {
+            missing.push_back(allocation);
+        }
+    }
+
+    auto before = table.list([&found](auto const& record) { return record.pool == &found; });
+    for (auto const& allocation : before)
+    {
+        if (!kept.contains(allocation.address))
+        {
+            table.extract(allocation.address);
+            found.give(rangeOf(allocation));
+        }
+    }
+    // Whoever restores a pool decides which of its graphs may run next.
+    found.forgetGraphs();
+    owner.awaitPending(guard);
+    // Another thread may have dropped the pool during the wait.
+    auto& settled = owner.privatePools.at(pool, "restore");
+    for (auto const& allocation : missing)
+    {
+        if (!settled.isFree(rangeOf(allocation)))
+        {
+            fail("restore: the block of {} bytes at {} is held, or in use by a capture or another thread",
+                allocation.size, allocation.address);
+        }
+    }
+    for (auto const& allocation : missing)
+    {
+        settled.takeExactly(rangeOf(allocation));
+        table.add(allocation, rangeOf(allocation), &settled);
+    }
+    return before;
+}
+
+void GpuAllocator::beforeSynchronize(int device)
+{
+    if (pool::hasProcessPool(device) && !isDriverInherited())
+    {
+        logFailure([&] { pool::fenceFreedMemory(DevicePool::forDevice(device)); });
+    }
+}
+
+void GpuAllocator::trim(PoolId pool)
+{
+    if (isDriverInherited())
+    {
+        return;
+    }
+    if (pool == PoolId{})
+    {
+        releaseKept(true);
+    }
+    Lock guard{mState->mutex};
+    for (auto const& entry : mState->devices)
+    {
+        auto& device = *entry.second;
+        auto const returned = device.releaseUnused(guard, pool).toPool;
+        // For one pool, trim only as much as it has returned: the ordinary memory's idle pages are still wanted.
+        auto const keep = pool == PoolId{} ? 0 : subtractOrZero(device.pool.getStats().reservedBytes, returned);
+        unlocked(guard, [&] { device.pool.trim(keep); });
+        device.sample();
+    }
+}
+
+void GpuAllocator::setLimit(int device, std::optional<std::size_t> bytes)
+{
+    auto guard = mState->lock("set_per_process_memory_fraction");
+    auto& found = mState->deviceAt(device);
+    found.sample();
+    guard.unlock();
+    found.supply.setLimit(bytes);
+}
+
+std::size_t GpuAllocator::getRoom(int device, std::size_t freeOnDevice)
+{
+    auto const guard = mState->lock("cacheInfo");
+    auto const& pool = mState->deviceAt(device).pool;
+    auto const stats = pool.getStats();
+    return subtractOrZero(
+        std::min(stats.reservedBytes + freeOnDevice, pool.getLimit()), stats.usedBytes + stats.heldBytes);
+}
+
+GpuStats GpuAllocator::getStats(int device)
+{
+    auto const guard = mState->lock("memory_stats");
+    // Making a pool would create a context on its GPU.
+    if (!mState->devices.contains(device) && !pool::hasProcessPool(device))
+    {
+        return {};
+    }
+    auto& found = mState->deviceAt(device);
+    found.sample();
+    return found.stats;
+}
+
+std::pair<std::size_t, std::size_t> GpuAllocator::getTotals(int device)
+{
+    auto const guard = mState->lock("memory_stats");
+    auto const& found = mState->deviceAt(device);
+    return {found.stats.allocatedBytes[0].current, found.pool.getStats().reservedBytes + found.supply.getSourceBytes()};
+}
+
+void GpuAllocator::resetPeaks(int device)
+{
+    auto const guard = mState->lock("reset_peak_memory_stats");
+    if (mState->devices.contains(device))
+    {
+        auto& found = mState->deviceAt(device);
+        found.pool.resetPeaks();
+        found.sample();
+        forEachGauge(found.stats, &Gauge::resetPeak);
+    }
+}
+
+void GpuAllocator::resetTotals(int device)
+{
+    auto const guard = mState->lock("reset_accumulated_memory_stats");
+    if (mState->devices.contains(device))
+    {
+        auto& found = mState->deviceAt(device);
+        found.sample();
+        forEachGauge(found.stats, &Gauge::resetTotals);
+        found.stats.retries = found.stats.failures = 0;
+    }
+}
+
+std::vector<Segment> GpuAllocator::listSegments(PoolId pool)
+{
+    auto const guard = mState->lock("memory_snapshot");
+    std::vector<Segment> segments;
+    for (auto const& [index, device] : mState->devices)
+    {
+        device->privatePools.forEach(
+            [&](PrivatePool const& each)
+            {
+                if (pool == PoolId{} || pool == each.getId())
+                {
+                    listPrivateSegments(mState->table, each, segments);
+                }
+            });
+        if (pool == PoolId{})
+        {
+            listOrdinarySegments(mState->table, device->pool, device->privatePools, segments);
+        }
+    }
+    std::ranges::sort(segments, {}, [](Segment const& segment) { return std::pair{segment.device, segment.address}; });
+    return segments;
+}
+
+void GpuAllocator::validate() const
+{
+    auto guard = mState->lock("validate");
+    mState->table.validate();
+    for (auto const& entry : mState->devices)
+    {
+        entry.second->privatePools.validate();
+        unlocked(guard, [&] { entry.second->supply.validate(); });
+    }
+}
+
+} // namespace tensorhold::detail::framework
