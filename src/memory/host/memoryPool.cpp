@@ -129,6 +129,12 @@ public:
         return mSource.memoryType != MemoryType::kCPU && isDriverInherited();
     }
 
+    //! Locks `mutex`. The result is false, and holds nothing, if the pool is inherited.
+    [[nodiscard]] std::unique_lock<std::mutex> lockUnlessInherited()
+    {
+        return isInherited() ? std::unique_lock<std::mutex>{} : std::unique_lock{mutex};
+    }
+
     std::mutex mutex; //!< Guards `layout`, `usedSize`, mLive and mBusy. Never held while the source is called.
     ChunkLayout layout;
     std::size_t usedSize{};
@@ -334,32 +340,22 @@ std::size_t MemoryPoolCore::getChunkSize() const
 
 void MemoryPoolCore::setChunkSize(std::size_t bytes)
 {
-    if (mImpl->isInherited())
+    if (auto const lock = mImpl->lockUnlessInherited())
     {
-        return;
+        mImpl->chunkSize = bytes;
     }
-    std::scoped_lock const lock{mImpl->mutex};
-    mImpl->chunkSize = bytes;
 }
 
 std::size_t MemoryPoolCore::getUsedSize() const
 {
-    if (mImpl->isInherited())
-    {
-        return 0;
-    }
-    std::scoped_lock const lock{mImpl->mutex};
-    return mImpl->usedSize;
+    auto const lock = mImpl->lockUnlessInherited();
+    return lock ? mImpl->usedSize : 0;
 }
 
 std::size_t MemoryPoolCore::getReservedSize() const
 {
-    if (mImpl->isInherited())
-    {
-        return 0;
-    }
-    std::scoped_lock const lock{mImpl->mutex};
-    return mImpl->layout.getReservedSize();
+    auto const lock = mImpl->lockUnlessInherited();
+    return lock ? mImpl->layout.getReservedSize() : 0;
 }
 
 std::list<MemorySegment> const& MemoryPoolCore::getMemorySegments() const
@@ -369,11 +365,11 @@ std::list<MemorySegment> const& MemoryPoolCore::getMemorySegments() const
 
 void MemoryPoolCore::logSegments() const
 {
-    if (mImpl->isInherited())
+    auto const lock = mImpl->lockUnlessInherited();
+    if (!lock)
     {
         return;
     }
-    std::scoped_lock const lock{mImpl->mutex};
     for (auto const& segment : getMemorySegments())
     {
         logMessage(LogLevel::kDEBUG,

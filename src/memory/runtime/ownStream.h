@@ -21,7 +21,7 @@ public:
     OwnStream(OwnStream const&) = delete;
     OwnStream& operator=(OwnStream const&) = delete;
 
-    //! After a failure, the memory of what was queued may be freed next.
+    //! Waits for unfinished work, since after a failure the caller may go on to free the memory that it touches.
     ~OwnStream()
     {
         if (mIsBusy)
@@ -30,7 +30,7 @@ public:
         }
     }
 
-    //! For queueing work.
+    //! The handle, for queueing work that the destructor will wait for.
     [[nodiscard]] CUstream get() const noexcept
     {
         mIsBusy = true;

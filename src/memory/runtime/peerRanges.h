@@ -3,8 +3,9 @@
 #include <cstddef>
 #include <span>
 
-// Another process's GPU memory is open to one device here, which need not be the one that the driver names for it.
-// Work on it must run on that device, and a context on the other would be wasted. Thread-safe.
+// GPU memory that another process has shared is mapped for one device here, which need not be the device that the
+// driver names for it. Work on the memory must run on the former, and a context on the latter would be wasted.
+// Thread-safe.
 
 namespace tensorhold
 {
@@ -12,7 +13,7 @@ namespace tensorhold
 void addPeerRange(std::span<std::byte const> range, int device);
 void removePeerRange(std::span<std::byte const> range) noexcept;
 
-//! The device that `address` is open to if it is in such a range, and else `owner`.
+//! The device that `address` is mapped for if it is in such a range, and else `owner`.
 [[nodiscard]] int findReachingDevice(void const* address, int owner) noexcept;
 
 } // namespace tensorhold

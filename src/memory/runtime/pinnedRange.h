@@ -5,8 +5,8 @@
 namespace tensorhold
 {
 
-//! For an `address` in pinned memory: whether its allocation or registration holds all of `bytes`, as one transfer
-//! needs.
+//! Tells whether the `bytes` at a pinned `address` lie within one allocation or registration. The driver needs that to
+//! move them in one transfer.
 [[nodiscard]] bool isPinnedAsOne(void const* address, std::size_t bytes);
 
 } // namespace tensorhold

@@ -19,7 +19,8 @@ namespace
 
 constexpr PointerInfo kPageable{MemoryType::kCPU, -1};
 
-//! For a driver that has gone but may have left addresses behind, on which a copy or fill by the host would crash.
+//! For use once the driver has gone. An address may still be one of its own, and a copy or fill by the host would crash
+//! there, so this throws unless the host can read it.
 PointerInfo pageableIfReadable(void const* address)
 {
     char byte{};

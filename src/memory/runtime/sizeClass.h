@@ -11,7 +11,7 @@ namespace tensorhold::detail::pool
 
 inline constexpr std::size_t kBlockAlignment = 256;
 
-//! Blocks up to this size have addresses of their own, so that they do not pin large pages.
+//! Blocks up to this size have addresses of their own, so that one of them cannot keep a large block's page in use.
 inline constexpr std::size_t kLargestSmallBlock = std::size_t{1} << 20;
 
 inline constexpr std::size_t kLargestBlock = std::size_t{1} << 40;

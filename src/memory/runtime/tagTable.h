@@ -17,13 +17,14 @@ using detail::TagId;
 //! A block's entry in its pool has this many bits for the tag.
 inline constexpr int kTagBits = 10;
 
-//! Where the ledger and the process's pool for the same memory see each other, so that a tag has one limit and one
-//! peak for both. Each side writes its own figure, under its own lock, since a hit has no time for an atomic sum.
+//! A tag's bytes in one kind of memory. The ledger and the process's pool for that memory both write here, so that the
+//! tag has one limit and one peak. Each writes its own figure under its own lock, because an atomic sum would slow the
+//! pool's fast path.
 struct JointTally
 {
     std::atomic<std::size_t> inPool{};
     std::atomic<std::size_t> inLedger{};
-    std::atomic<std::size_t> claimed{}; //!< The ledger's blocks that are being allocated.
+    std::atomic<std::size_t> claimed{}; //!< Bytes of the ledger's allocations that are still in progress.
     std::atomic<std::size_t> peakBytes{};
 
     void notePeak() noexcept
@@ -51,12 +52,12 @@ struct Tag
         return bytes <= most && liveBytes <= most - bytes;
     }
 
-    //! What to say where there is no room.
+    //! Explains the limit, for the message of an allocation that would pass it.
     [[nodiscard]] std::string describeLimit(std::size_t liveBytes) const;
 
-    //! `device` is -1 but for GPU memory. Takes no lock, since pools ask under theirs.
+    //! `device` is -1 unless the memory is a GPU's. Takes no lock, since pools call it while they hold theirs.
     [[nodiscard]] JointTally& jointTallyIn(MemoryType memory, int device);
-    //! Those of the ledger and the process's pools, with the GPU memory on `device` or on all.
+    //! Adds the joint peaks to `stats`. Of GPU memory, it takes that on `device`, or else that on all devices.
     void addPeaks(std::optional<int> device, TagStats& stats) const;
 
 private:
@@ -71,14 +72,14 @@ private:
     std::atomic<Place*> mPlaces{};
 };
 
-//! The tags are 1 to this.
+//! The tags that have been opened have the ids from 1 to this.
 inline std::atomic<TagId> gLastTag{0};
 
 inline std::atomic<bool> gHasSleepableTag{false};
 
 [[nodiscard]] Tag& tagOf(TagId tag) noexcept;
 
-//! Throws Error, naming `operation`, if there is none.
+//! Throws Error, naming `operation`, if no tag has that name.
 [[nodiscard]] TagId findTag(char const* operation, std::string_view name);
 
 [[nodiscard]] TagUsage& usageIn(TagStats& stats, MemoryType memory) noexcept;
@@ -94,6 +95,7 @@ enum class Purpose : std::uint8_t
     kINTERNAL, //!< The library's own, which no tag counts.
 };
 
+//! What a thread's next allocation is counted as.
 struct Label
 {
     TagId tag{};
@@ -105,7 +107,7 @@ inline constinit thread_local Label gLabel{};
 
 inline std::atomic<TagId (*)() noexcept> gTagSource{};
 
-//! Thread-local data costs a call in a shared library, which a process without tags is spared.
+//! A process without tags skips the thread-local label, since reading that costs a call in a shared library.
 [[nodiscard]] inline Label currentTagLabel() noexcept
 {
     if (gLastTag.load(std::memory_order_relaxed) == 0)
@@ -120,6 +122,7 @@ inline std::atomic<TagId (*)() noexcept> gTagSource{};
     return label;
 }
 
+//! Sets the purpose of the calling thread's allocations for a scope.
 class PurposeScope
 {
 public:
@@ -144,7 +147,7 @@ private:
 struct Tally
 {
     std::size_t liveBytes{};    //!< What was asked for.
-    std::size_t roundedBytes{}; //!< What that takes.
+    std::size_t roundedBytes{}; //!< What that takes after the allocator's rounding.
 
     Tally& operator+=(Tally other) noexcept
     {
