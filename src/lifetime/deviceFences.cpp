@@ -5,6 +5,8 @@
 #include "device/steadyCaptures.h"
 #include "device/streamState.h"
 
+#include <atomic>
+
 namespace tensorhold
 {
 
@@ -18,14 +20,22 @@ bool hasKnownCapture(int device)
     return steady.forbidsDevice(device);
 }
 
+std::uint64_t drawFenceNumber() noexcept
+{
+    static std::atomic<std::uint64_t> count{0};
+    return ++count;
+}
+
 std::shared_ptr<Fence> DeviceFences::of(int device)
 {
     if (auto const known = mFences.find(device); known != mFences.end())
     {
-        return known->second;
+        return known->second.fence;
     }
     bool const isSafe = mAllowed != For::kNOTHING && !isDriverInherited() && !StreamState::isAnyCapturing(device);
-    return mFences.emplace(device, isSafe ? Fence::afterDevice(device) : nullptr).first->second;
+    auto const number = drawFenceNumber();
+    return mFences.emplace(device, NumberedFence{number, isSafe ? Fence::afterDevice(device) : nullptr})
+        .first->second.fence;
 }
 
 std::shared_ptr<Fence> DeviceFences::forFramework(int device)

@@ -15,6 +15,10 @@ using Fences = std::vector<std::shared_ptr<Fence>>;
 //! True if a fence for the whole of `device` would ruin a capture that the library knows of.
 [[nodiscard]] bool hasKnownCapture(int device);
 
+//! Numbers the fences. Draw a number just before placing one: it then lies behind the work of all with a lower number,
+//! as far as that is on the same stream or device.
+[[nodiscard]] std::uint64_t drawFenceNumber() noexcept;
+
 //! Places the fences that cover a whole device, at most one for each device. Such a fence ruins any capture in
 //! progress, so none is placed while the library knows of one. Make a new object for each look at what has finished:
 //! an older fence would not cover the work of milestones made since.
@@ -42,9 +46,21 @@ public:
     //! The same for memory that a framework has freed. A fence that was placed for other memory serves it too.
     [[nodiscard]] std::shared_ptr<Fence> forFramework(int device);
 
+    //! That of the fence which one of those two has returned.
+    [[nodiscard]] std::uint64_t getFenceNumber(int device) const
+    {
+        return mFences.at(device).number;
+    }
+
 private:
+    struct NumberedFence
+    {
+        std::uint64_t number;
+        std::shared_ptr<Fence> fence;
+    };
+
     For mAllowed;
-    std::map<int, std::shared_ptr<Fence>> mFences;
+    std::map<int, NumberedFence> mFences;
 };
 
 //! Blocks the host until the work queued so far is done, on every device that the library has used. Throws Error,

@@ -1,6 +1,6 @@
 #include "lifetime/milestone.h"
 
-#include <atomic>
+#include <algorithm>
 #include <utility>
 
 namespace tensorhold
@@ -31,11 +31,9 @@ Milestone Milestone::ofFrameworkFree(int device)
 
 Milestone Milestone::ofForeignStream(CUstream stream, int device)
 {
-    // Drawn between the caller's work and the event, so an event with a higher count is behind that work too.
-    static std::atomic<std::uint64_t> count{0};
-    auto const epoch = ++count;
-    auto milestone = ofDevice(device, Fence::afterStream(stream, device));
-    milestone.mEpoch = epoch;
+    auto milestone = ofDevice(device);
+    milestone.mFenceNumber = drawFenceNumber();
+    milestone.mFence = Fence::afterStream(stream, device);
     return milestone;
 }
 
@@ -54,6 +52,32 @@ void Milestone::extend() noexcept
     }
 }
 
+bool Milestone::absorb(Milestone const& other) noexcept
+{
+    // A fence that is yet to be placed covers everything that is queued by then.
+    if (other.wasReached() || (waitsForWholeDevice() && mDevice == other.mDevice))
+    {
+        return true;
+    }
+    if (wasReached() || (other.waitsForWholeDevice() && mDevice == other.mDevice))
+    {
+        *this = other;
+        return true;
+    }
+    bool const isOrderUnknown = mFence && other.mFence && (mFenceNumber == 0 || other.mFenceNumber == 0);
+    if (isOrderUnknown || mDevice != other.mDevice || mStream != other.mStream || mGraph != other.mGraph)
+    {
+        return false;
+    }
+    mEpoch = std::max(mEpoch, other.mEpoch);
+    if (mFence && (!other.mFence || other.mFenceNumber > mFenceNumber))
+    {
+        mFence = other.mFence;
+        mFenceNumber = other.mFenceNumber;
+    }
+    return true;
+}
+
 void Milestone::place()
 {
     if (!mStream)
@@ -68,6 +92,7 @@ void Milestone::place()
     {
         // Read first: only a stream that was closed before the attempt is known never to give a fence.
         bool const wasClosed = mStream->isClosed();
+        mFenceNumber = drawFenceNumber();
         mFence = mStream->fence();
         if (!mFence && wasClosed)
         {
@@ -82,6 +107,7 @@ std::shared_ptr<Fence> Milestone::fence(DeviceFences& deviceFences)
     if (waitsForWholeDevice())
     {
         mFence = mIsFrameworkFree ? deviceFences.forFramework(mDevice) : deviceFences.of(mDevice);
+        mFenceNumber = mFence ? deviceFences.getFenceNumber(mDevice) : 0;
     }
     return mFence;
 }

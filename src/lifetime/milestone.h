@@ -30,12 +30,9 @@ public:
     //! Says that the work queued on the stream up to now counts too. Only before the fence is placed.
     void extend() noexcept;
 
-    //! For two milestones of one timeline: true if this one is known to cover the other's work. Threads that share a
-    //! stream may bring theirs out of order.
-    [[nodiscard]] bool covers(Milestone const& other) const noexcept
-    {
-        return mEpoch >= other.mEpoch;
-    }
+    //! For two milestones of one timeline, of which either may be the later: makes this one stand for the work of both.
+    //! Returns false, and changes nothing, if neither covers the other.
+    [[nodiscard]] bool absorb(Milestone const& other) noexcept;
 
     //! True if a synchronisation has shown a stream's milestone to be reached.
     [[nodiscard]] bool hasSettled() const noexcept
@@ -87,7 +84,8 @@ private:
     std::shared_ptr<StreamState> mStream;
     std::shared_ptr<Fence> mFence;
     std::shared_ptr<GraphLifetime const> mGraph;
-    std::uint64_t mEpoch{}; //!< A known stream's epoch, or for a foreign one a count of all such milestones.
+    std::uint64_t mEpoch{};       //!< A known stream's.
+    std::uint64_t mFenceNumber{}; //!< See drawFenceNumber. 0 for a fence that the caller brought.
     int mDevice = -1;
     bool mIsFrameworkFree{};
 };

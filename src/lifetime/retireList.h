@@ -53,11 +53,17 @@ public:
     {
         unpark();
         Entries finished;
+        auto left = mWaiting.size();
         std::vector<Timeline::Key> lagging;
         try
         {
-            for (auto left = mWaiting.size(); left > 0 && mostMisses > 0; --left)
+            for (; left > 0 && mostMisses > 0; --left)
             {
+                // That a timeline is busy tells nothing of its older entries, which may now come later.
+                if (mIsOutOfOrder)
+                {
+                    lagging.clear();
+                }
                 bool const isOver = mWaiting.front().uses.isOver(deviceFences, lagging);
                 auto& list = isOver ? finished : mWaiting;
                 list.splice(list.end(), mWaiting, mWaiting.begin());
@@ -67,8 +73,10 @@ public:
         catch (...)
         {
             mWaiting.splice(mWaiting.begin(), finished);
+            mIsOutOfOrder = true;
             throw;
         }
+        mIsOutOfOrder = mWaiting.size() > 1 && (mIsOutOfOrder || left > 0);
         return finished;
     }
 
@@ -151,6 +159,7 @@ private:
     Entries mWaiting;
     Entries mParked;
     std::uint64_t mEndedAtLastLook{};
+    bool mIsOutOfOrder{}; //!< A look that stopped early has left older entries behind newer ones.
 };
 
 } // namespace tensorhold

@@ -23,13 +23,14 @@ struct UseLog
         return log;
     }
 
-    UseSet& at(void const* address)
+    //! The sweep may throw, so it comes after the use is in the log.
+    void add(void const* address, Use use)
     {
+        uses[toAddress(address)].add(std::move(use));
         if (uses.size() >= nextSweep)
         {
             sweep();
         }
-        return uses[toAddress(address)];
     }
 
     void sweep()
@@ -77,7 +78,7 @@ void logUse(void const* address, Use const& use)
 {
     auto& log = UseLog::get();
     std::scoped_lock const lock{log.mutex};
-    log.at(address).add(use);
+    log.add(address, use);
 }
 
 bool logUse(void const* address, StreamState& stream)
@@ -86,15 +87,15 @@ bool logUse(void const* address, StreamState& stream)
     std::scoped_lock const lock{log.mutex};
     auto const borrowed = log.borrowed.upper_bound(toAddress(address));
     bool const isLazy = borrowed == log.borrowed.end() || borrowed->second > toAddress(address);
-    auto& uses = log.at(address);
-    if (!isLazy || !uses.extend(stream))
+    auto const known = log.uses.find(toAddress(address));
+    if (!isLazy || known == log.uses.end() || !known->second.extend(stream))
     {
         Use use{Milestone::ofStream(stream.shared_from_this(), stream.getEpoch()), Timeline::Key::of(stream)};
         if (!isLazy)
         {
             use.end.place();
         }
-        uses.add(std::move(use));
+        log.add(address, std::move(use));
     }
     return isLazy;
 }

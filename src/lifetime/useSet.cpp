@@ -11,19 +11,11 @@ namespace
 {
 
 //! Long-lived memory may meet any number of short-lived streams, graphs and holds, so a set is tidied as it grows.
-constexpr std::size_t kUsesBetweenPrunings = 32;
+constexpr std::size_t kLeastUsesToPrune = 32;
 
 bool isHeld(Use const& use) noexcept
 {
     return !use.hold.expired();
-}
-
-//! True if one of the two can stand for both.
-bool canMerge(Use const& earlier, Use const& later) noexcept
-{
-    return earlier.timeline == later.timeline && earlier.timeline != Timeline::Key{}
-    && earlier.isUnannounced == later.isUnannounced
-        && (earlier.end.wasReached() || earlier.end.getDevice() == later.end.getDevice());
 }
 
 } // namespace
@@ -54,32 +46,44 @@ void UseSet::noteChange() const noexcept
     }
 }
 
+bool UseSet::merge(Use const& use) noexcept
+{
+    if (use.timeline == Timeline::Key{})
+    {
+        return false;
+    }
+    for (auto& known : mUses)
+    {
+        bool const hadUnfencedStream
+            = known.end.getUnfencedStream() != nullptr || use.end.getUnfencedStream() != nullptr;
+        if (known.timeline == use.timeline && known.isUnannounced == use.isUnannounced && known.end.absorb(use.end))
+        {
+            known.untilFreed |= use.untilFreed;
+            if (hadUnfencedStream && known.end.getUnfencedStream() == nullptr)
+            {
+                ++mGeneration;
+            }
+            return true;
+        }
+    }
+    return false;
+}
+
 void UseSet::add(Use use)
 {
-    auto const earlier = std::ranges::find_if(mUses, [&use](Use const& other) { return canMerge(other, use); });
-    if (earlier == mUses.end())
+    if (merge(use))
     {
-        if (mUses.size() % kUsesBetweenPrunings == kUsesBetweenPrunings - 1)
-        {
-            DeviceFences none{DeviceFences::For::kNOTHING};
-            StreamFences streamFences;
-            detail::logFailure([&] { dropFinished(none, streamFences); });
-        }
-        mUses.push_back(std::move(use));
         return;
     }
-    // A fence for the whole device that is yet to be placed covers everything that is queued by then.
-    bool const replaces = !earlier->end.waitsForWholeDevice()
-        && (use.end.waitsForWholeDevice() || use.untilFreed || (!earlier->untilFreed && use.end.covers(earlier->end)));
-    earlier->untilFreed |= use.untilFreed;
-    if (replaces)
+    if (mUses.size() >= kLeastUsesToPrune && mUses.size() == mUses.capacity())
     {
-        if (use.end.getUnfencedStream() == nullptr)
-        {
-            noteChange();
-        }
-        earlier->end = std::move(use.end);
+        DeviceFences none{DeviceFences::For::kNOTHING};
+        StreamFences streamFences;
+        detail::logFailure([&] { dropFinished(none, streamFences); });
+        // Room for as many again, so that pruning takes constant time for each use.
+        mUses.reserve(2 * mUses.size());
     }
+    mUses.push_back(std::move(use));
 }
 
 void UseSet::add(UseSet const& other)
@@ -121,6 +125,10 @@ void UseSet::placeFences()
 
 void UseSet::dropFinished(DeviceFences& deviceFences, StreamFences& streamFences)
 {
+    if (isDriverClosed())
+    {
+        return;
+    }
     noteChange();
     DeviceFences none{DeviceFences::For::kNOTHING};
     for (auto& use : mUses)

@@ -49,7 +49,7 @@ private:
 struct Use
 {
     Milestone end{};
-    //! Where the work runs. A later use by the same timeline replaces this one. Holds and some others have none.
+    //! Where the work runs. Two uses by one timeline become one. Holds and some others have none.
     Timeline::Key timeline{};
     //! It also covers the work that is queued on the timeline from now until the memory is freed.
     bool untilFreed{};
@@ -96,7 +96,7 @@ public:
     //! Places the streams' fences now, so that they do not land behind later work.
     void placeFences();
 
-    //! For memory that is still live: forgets the uses that are over.
+    //! For memory that is still live: forgets the uses that are over. Does nothing once the driver is closed.
     void dropFinished(DeviceFences& deviceFences, StreamFences& streamFences);
 
     template <typename Predicate>
@@ -140,6 +140,9 @@ public:
     void validate() const;
 
 private:
+    //! False unless the set has a use that can stand for `use` too.
+    [[nodiscard]] bool merge(Use const& use) noexcept;
+
     //! Before any change but a new or a longer use.
     void noteChange() const noexcept;
 
