@@ -26,6 +26,7 @@ void bindExport(nb::class_<Tensor>& type);
 void bindCopy(nb::module_& module, nb::class_<Tensor>& type);
 void bindMemory(nb::module_& module);
 void bindGrowable(nb::module_& module, nb::class_<Tensor>& type);
+void bindSparse(nb::module_& module, nb::class_<Tensor>& type);
 void bindTags(nb::module_& module);
 void bindScopes(nb::module_& module);
 void bindDiagnosis(nb::module_& module);

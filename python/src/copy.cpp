@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "tensorhold/copy/blocks.h"
 #include "tensorhold/memory/pointerInfo.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <span>
 #include <utility>
@@ -249,6 +250,8 @@ Tensor copyOf(Tensor tensor, MemoryType memory, DataType type, std::optional<int
     auto result = [&]
     {
         Unlocked const unlocked;
+        // For a large sparse tensor the allocation would fail first, and hide the cause.
+        checkCommitted("copy", tensor.ref);
         return Tensor::allocate(tensor.ref.shape, type, memory, queue);
     }();
     copyOn(queue, stream, tensor, result);

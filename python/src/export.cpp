@@ -1,6 +1,7 @@
 //! The protocols through which other libraries take a Tensor.
 
 #include "bindings.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <nanobind/stl/pair.h>
 
@@ -225,6 +226,11 @@ nb::object exportArray(Tensor tensor, nb::handle type, std::optional<bool> copy)
     auto const base
         = nb::module_::import_("types").attr("SimpleNamespace")("__array_interface__"_a = interface, "owner"_a = owner);
     auto const numpy = nb::module_::import_("numpy");
+    if (copy == true || !(type.is_none() || numpy.attr("dtype")(type).equal(interface["typestr"])))
+    {
+        // NumPy is about to read every element.
+        checkCommitted("__array__", tensor.ref);
+    }
     // Before version 2, NumPy has no copy=None.
     return copy && !isCopied ? numpy.attr("array")(base, type, "copy"_a = copy == true)
                              : numpy.attr("asarray")(base, type);

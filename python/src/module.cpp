@@ -42,6 +42,7 @@ NB_MODULE(_core, module)
     bindCopy(module, type);
     bindMemory(module);
     bindGrowable(module, type);
+    bindSparse(module, type);
     bindTags(module);
     bindScopes(module);
     bindDiagnosis(module);

@@ -8,6 +8,7 @@
 #include "core/fail.h"
 #include "core/shapeText.h"
 #include "memory/residency/awakeScope.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <algorithm>
 
@@ -19,7 +20,7 @@ namespace
 constexpr auto kCPU = MemoryType::kCPU;
 constexpr auto kGPU = MemoryType::kGPU;
 
-//! Returns whether there are elements.
+//! Throws Error unless the two fit each other. Returns whether there are elements to copy.
 bool checkOperands(TensorRef const& source, TensorRef const& destination, Conversion conversion)
 {
     source.validate();
@@ -35,7 +36,8 @@ bool checkOperands(TensorRef const& source, TensorRef const& destination, Conver
     return std::find(extents, extents + rank, 0) == extents + rank;
 }
 
-//! 0 unless both are valid, small, contiguous, and alike in shape and in a type of whole bytes.
+//! The size of a copy that needs no plan: both tensors are valid, small and contiguous, and have one shape and one type
+//! of whole bytes. Returns 0 for any other.
 std::size_t smallBytes(TensorRef const& source, TensorRef const& destination)
 {
     auto const rank = source.shape.nbDims;
@@ -119,7 +121,7 @@ std::size_t smallBytes(TensorRef const& source, TensorRef const& destination)
             announceDestination();
         },
         [&] { queueCopy(plan, from, to, scope); });
-    // The caller does not know that the memory is pinned, and relies on what holds for pageable memory.
+    // The caller takes this pinned memory for pageable, and so expects the copy to be finished on return.
     if (isSaidPageable)
     {
         scope.synchronize();
@@ -132,6 +134,8 @@ void copy(TensorRef const& source, TensorRef const& destination, StreamRef strea
 {
     std::array<void const*, 2> const addresses{source.data, destination.data};
     AwakeScope const awake{"copy", addresses};
+    checkCommitted("copy", source);
+    checkCommitted("copy", destination);
     if (!trySmallCopy(source.data, statedPlace(source), destination.data, statedPlace(destination),
             smallBytes(source, destination), stream))
     {

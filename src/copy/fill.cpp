@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "memory/residency/awakeScope.h"
 #include "tensorhold/copy/copy.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <cmath>
 #include <cstring>
@@ -80,6 +81,11 @@ FillPattern patternOf(DataType type, Value value)
 
 void queueFill(CopyPlan const& plan, FillPattern const& pattern, Place place, StreamScope const& scope)
 {
+    if (auto const halves = halveIfHoles(plan); !halves.empty()) [[unlikely]]
+    {
+        std::ranges::for_each(halves, [&](CopyPlan const& half) { queueFill(half, pattern, place, scope); });
+        return;
+    }
     if (plan.rank != 0 || !pattern.isOneByte() || place.isOnHost())
     {
         launchFill(plan, pattern, place.isOnHost() ? Reach::kLINK : Reach::kDEVICE, scope);
@@ -103,6 +109,7 @@ void fillWith(TensorRef const& destination, Value value, StreamRef stream)
         return;
     }
     auto const plan = planCopy(destination, destination, "fill");
+    checkCommitted("fill", destination);
     if (isPlainHostMemory(destination.memory))
     {
         fillOnHost(plan, pattern);

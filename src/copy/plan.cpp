@@ -25,7 +25,7 @@ ByteSpan spanOf(CopyPlan const& plan, std::byte const* first, std::int64_t unit,
     return span;
 }
 
-//! False for a stride that no product can equal.
+//! Whether `stride` continues the inner axis without a gap. False if the product overflows.
 bool isProduct(std::int64_t stride, std::int64_t innerStride, std::int64_t innerExtent) noexcept
 {
     std::int64_t product{};
@@ -77,7 +77,8 @@ Axis mergeAxes(CopyPlan& plan) noexcept
     return shift;
 }
 
-//! Axes that interleave without touching are refused too: telling them apart is a knapsack problem.
+//! Whether each axis steps past everything that the axes inside it cover. That also refuses axes that interleave
+//! without overlapping, since telling those from an overlap is a knapsack problem.
 bool nestsInDestination(CopyPlan const& plan) noexcept
 {
     auto reach = plan.run * plan.destinationUnit;

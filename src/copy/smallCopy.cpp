@@ -11,7 +11,7 @@ namespace tensorhold
 namespace
 {
 
-//! Above this, a pipeline is quicker.
+//! A larger copy of pageable memory is quicker through the staging ring.
 constexpr std::size_t kLargestPageable = 256 * kKiB;
 
 bool isKnownToDriver(void const* address)
@@ -26,7 +26,7 @@ bool isKnownToDriver(void const* address)
 //! The driver has read a pageable source when it returns, but not one that the caller has pinned.
 bool tryUpload(void const* source, void* destination, std::size_t bytes, StreamScope const& scope)
 {
-    // Copying this much takes less time than asking.
+    // Copying this much to the stack takes less time than asking the driver whether the source is pinned.
     std::array<std::byte, 4 * kKiB> unpinned;
     if (bytes <= unpinned.size())
     {

@@ -16,7 +16,7 @@ struct Announcement
     StreamState const* stream;
     std::uint64_t epoch;
     std::uint64_t generation;
-    bool isLogged; //!< Even if the memory is a pool's.
+    bool isLogged; //!< The use went to the use log as well, even if the memory is a pool's.
 
     bool operator==(Announcement const&) const = default;
 };
@@ -64,7 +64,8 @@ void StreamScope::announceUse(void const* address, MemoryType memory) const
         announceAnew(address, memory);
         return;
     }
-    // Locks cost several times more just after a driver call, so repeats take none.
+    // A lock costs several times more just after a driver call, so each thread remembers its recent announcements and
+    // skips one that would change nothing.
     constexpr int kRecentBits = 5;
     thread_local std::array<Announcement, 1 << kRecentBits> recent{};
     Announcement const now{address, mState, mState->getEpoch(), UseSet::getGeneration(), GpuUseInterest::exists()};

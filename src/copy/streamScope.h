@@ -54,8 +54,8 @@ public:
     {
         if (mIsCapturing)
         {
-            // A captured node can be neither waited for nor taken back, and a graph's life does not depend on the
-            // order.
+            // Announce first, since a captured node can be neither waited for nor taken back if that fails. The use
+            // lasts as long as the graph, so it covers the work that is queued after it.
             announce();
             queue();
             return;
@@ -77,12 +77,19 @@ public:
     template <typename Queue>
     void onStreamOf(int device, Queue const& queue) const
     {
-        device < 0 || device == mDevice ? queue(*this) : onHelperStream(device, queue);
+        if (device < 0 || device == mDevice)
+        {
+            queue(*this);
+        }
+        else
+        {
+            onHelperStream(device, queue);
+        }
     }
 
 private:
     void onHelperStream(int device, std::function<void(StreamScope const&)> const& queue) const;
-    //! True if the use has no fence yet.
+    //! Records the use. Returns true if it has no fence yet, and so also covers the stream's later work.
     bool announceAnew(void const* address, MemoryType memory) const;
 
     StreamRef mStream;
@@ -90,7 +97,7 @@ private:
     DeviceGuard mGuard;
     bool mIsCapturing;
     StreamState* mState; //!< Null for a foreign stream.
-    //! With the end of the work that announceUse was first called for, so that a foreign stream gets one event.
+    //! The stream's position at the first announceUse. Later ones share it, so that a foreign stream gets one event.
     mutable std::optional<std::pair<Timeline, Milestone>> mMarked;
 };
 

@@ -11,6 +11,7 @@
 #include "io/progress.h"
 #include "memory/residency/awakeScope.h"
 #include "tensorhold/core/threads.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -168,6 +169,7 @@ ReadPlan planRead(Read const& read, bool isDirect)
 {
     auto const operation = "loading " + quote(*read.name);
     auto const plan = planCopy(read.source, read.destination, operation.c_str());
+    checkCommitted(operation.c_str(), read.destination);
     auto const memory = read.destination.memory;
     auto const to = isPlainHostMemory(memory) ? Place{MemoryType::kCPU}
                                               : findPlace(plan.getDestinationSpan(), memory, operation.c_str());

@@ -6,6 +6,7 @@
 #include "memory/residency/awakeScope.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/io/save.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 namespace tensorhold
 {
@@ -26,6 +27,7 @@ void saveNpy(TensorRef const& tensor, std::string const& path, StreamRef stream,
     io::Progress progress{options, detail::toBytes(count, type)};
     std::array<void const*, 1> const addresses{tensor.data};
     AwakeScope const awake{"saving", addresses};
+    checkCommitted("saving", tensor);
     io::PendingSave save{path};
     auto& file = save.addFile(path);
     file.write(std::as_bytes(std::span{header}));

@@ -6,6 +6,7 @@
 #include "memory/residency/awakeScope.h"
 #include "tensor/refLayout.h"
 #include "tensorhold/io/save.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -30,6 +31,7 @@ std::size_t bytesOf(NamedTensor const& named)
     try
     {
         checkRef("saveSafetensors", named.tensor);
+        checkCommitted("saving", named.tensor);
         return io::countBytes(named.tensor.shape, named.tensor.type);
     }
     catch (Error const& error)

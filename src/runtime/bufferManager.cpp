@@ -13,6 +13,7 @@
 #include "tensorhold/tensor/bufferView.h"
 #include "tensorhold/tensor/genericBuffer.h"
 #include "tensorhold/tensor/genericTensor.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <atomic>
 #include <mutex>
@@ -85,6 +86,15 @@ struct Side
             {1, {static_cast<std::int64_t>(bytes)}}, {1, {1}}};
     }
 };
+
+//! Comes before the allocation of a copy, which for a large sparse tensor would fail first and hide the cause.
+void checkSourceCommitted(IBuffer const& source)
+{
+    if (detail::hasSparseMemory())
+    {
+        checkCommitted("BufferManager::copyFrom", TensorRef::of(source));
+    }
+}
 
 //! `extent` is a size or a shape.
 template <typename Extent>
@@ -201,6 +211,11 @@ public:
         }
         std::array const addresses{from.address, to.address};
         AwakeScope const awake{"BufferManager::copy", addresses};
+        if (detail::hasSparseMemory()) [[unlikely]]
+        {
+            checkCommitted("BufferManager::copy", from.asBytes(bytes));
+            checkCommitted("BufferManager::copy", to.asBytes(bytes));
+        }
         if (!from.place.is(MemoryType::kGPU) && !to.place.is(MemoryType::kGPU))
         {
             auto source = from.asBytes(bytes);
@@ -396,6 +411,7 @@ void BufferManager::copy(IBuffer const& source, IBuffer& destination) const
 
 BufferManager::IBufferPtr BufferManager::copyFrom(IBuffer const& source, MemoryType memoryType) const
 {
+    checkSourceCommitted(source);
     auto buffer = allocate(memoryType, source.getSize(), source.getDataType());
     copy(source, *buffer);
     return buffer;
@@ -403,6 +419,7 @@ BufferManager::IBufferPtr BufferManager::copyFrom(IBuffer const& source, MemoryT
 
 BufferManager::ITensorPtr BufferManager::copyFrom(ITensor const& source, MemoryType memoryType) const
 {
+    checkSourceCommitted(source);
     auto tensor = allocate(memoryType, source.getShape(), source.getDataType());
     copy(source, *tensor);
     return tensor;

@@ -6,6 +6,7 @@
 #include "tensorhold/memory/pointerInfo.h"
 #include "tensorhold/tensor/iBuffer.h"
 #include "tensorhold/tensor/iTensor.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <ostream>
 #include <vector>
@@ -21,6 +22,7 @@ constexpr int kMostPrintedAxes = 3;
 std::byte const* readableBytes(IBuffer const& buffer, std::vector<std::byte>& copy)
 {
     buffer.checkAccessible("printing");
+    checkCommitted("printing", TensorRef::of(buffer));
     auto const* const data = static_cast<std::byte const*>(buffer.data());
     auto const memoryType = buffer.getMemoryType();
     if (buffer.getSize() == 0 || (memoryType != MemoryType::kGPU && memoryType != MemoryType::kUVM))

@@ -31,7 +31,7 @@ std::size_t findElement(IBuffer const& buffer, std::size_t index)
 std::size_t detail::toBytes(std::size_t count, DataType type)
 {
     auto const& info = getDataTypeInfo(type);
-    // Eight elements fill whole bytes, and counting them in eights overflows only if the result does.
+    // Count in groups of eight elements, which fill whole bytes. That overflows only if the result does.
     std::size_t bytes{};
     if (__builtin_mul_overflow(count / 8, info.bits, &bytes)
         || __builtin_add_overflow(bytes, (count % 8 * info.bits + 7) / 8, &bytes))

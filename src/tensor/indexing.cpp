@@ -45,7 +45,7 @@ Shape appendAxes(Shape result, Shape const& shape, std::int32_t first)
 
 ITensor::UniquePtr makeView(ViewParent<ITensor>&& tensor, Shape const& shape, Shape const& index, Shape const& result)
 {
-    // This wraps only on the way to an extent of 0, after which it is 0 as it should be.
+    // The offset can overflow only in a shape with a later extent of 0, and multiplying by that makes it 0 anyway.
     std::size_t offset = 0;
     for (std::int32_t axis = 0; axis < shape.nbDims; ++axis)
     {

@@ -8,18 +8,18 @@ namespace
 {
 
 #ifdef __SANITIZE_ADDRESS__
-constexpr std::size_t kMaxSpareBlocks = 0; // Reuse would hide the use of a dropped view.
+constexpr std::size_t kMaxSpareSlots = 0; // Reuse would hide the use of a dropped view.
 #else
-constexpr std::size_t kMaxSpareBlocks = 256;
+constexpr std::size_t kMaxSpareSlots = 256;
 #endif
 
 } // namespace
 
 constinit thread_local ViewCache threadViewCache;
 
-void ViewCache::freeWithoutRoom(void* block) noexcept
+void ViewCache::freeWithoutRoom(void* slot) noexcept
 {
-    ::operator delete(block);
+    ::operator delete(slot);
     if (std::exchange(mWasOpened, true))
     {
         return;
@@ -34,7 +34,7 @@ void ViewCache::freeWithoutRoom(void* block) noexcept
     };
 
     thread_local Closer const closer;
-    mRoom = kMaxSpareBlocks;
+    mRoom = kMaxSpareSlots;
 }
 
 void ViewCache::close() noexcept

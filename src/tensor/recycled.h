@@ -8,48 +8,49 @@
 namespace tensorhold
 {
 
-//! One thread's spare memory for view objects. A block may be freed by any thread, and joins that thread's list.
-//! Constant-initialised and trivially destructible, so that it needs no guard and works until the thread is gone.
+//! One thread's spare memory for view objects, in slots of one size. A slot may be freed by any thread, and joins that
+//! thread's list. Constant-initialised and trivially destructible, so that it needs no guard and works until the thread
+//! is gone.
 class ViewCache
 {
 public:
-    static constexpr std::size_t kBlockSize = sizeof(TensorView);
+    static constexpr std::size_t kSlotSize = sizeof(TensorView);
 
     [[nodiscard]] void* allocate()
     {
-        auto* const block = mHead;
-        if (block == nullptr) [[unlikely]]
+        auto* const slot = mHead;
+        if (slot == nullptr) [[unlikely]]
         {
-            return ::operator new(kBlockSize);
+            return ::operator new(kSlotSize);
         }
-        mHead = block->next;
+        mHead = slot->next;
         ++mRoom;
-        return block;
+        return slot;
     }
 
-    void free(void* block) noexcept
+    void free(void* slot) noexcept
     {
         if (mRoom == 0) [[unlikely]]
         {
-            freeWithoutRoom(block);
+            freeWithoutRoom(slot);
             return;
         }
-        mHead = new (block) Block{mHead};
+        mHead = new (slot) SpareSlot{mHead};
         --mRoom;
     }
 
 private:
-    struct Block
+    struct SpareSlot
     {
-        Block* next;
+        SpareSlot* next;
     };
 
-    //! Gives the block to the heap. A thread's first call makes room, and arranges for `close` at its exit.
-    void freeWithoutRoom(void* block) noexcept;
+    //! Gives the slot to the heap. A thread's first call makes room, and arranges for `close` at its exit.
+    void freeWithoutRoom(void* slot) noexcept;
     //! Views that are dropped afterwards, by other destructors, go straight to the heap.
     void close() noexcept;
 
-    Block* mHead{};
+    SpareSlot* mHead{};
     std::size_t mRoom{};
     bool mWasOpened{};
 };
@@ -67,13 +68,13 @@ public:
 
     static void* operator new(std::size_t /*size*/)
     {
-        static_assert(sizeof(Recycled) <= ViewCache::kBlockSize);
+        static_assert(sizeof(Recycled) <= ViewCache::kSlotSize);
         return threadViewCache.allocate();
     }
 
-    static void operator delete(void* block) noexcept
+    static void operator delete(void* slot) noexcept
     {
-        threadViewCache.free(block);
+        threadViewCache.free(slot);
     }
 };
 

@@ -69,7 +69,7 @@ bool hasValidRank(Shape const& shape)
         info.name, formatShape(ref.strides), kLimit);
 }
 
-//! Everything but the shape and the strides.
+//! Fills in everything but the shape and the strides.
 [[gnu::always_inline]] inline void describe(TensorRef& ref, IBuffer const& buffer)
 {
     buffer.checkAccessible("TensorRef::of");

@@ -15,7 +15,7 @@ namespace
 //! Throws Error for a shape that no tensor can have, which a user's subclass might report.
 std::size_t getRowSize(Shape const& shape)
 {
-    // The only valid shapes that are not sound have no elements, and then neither has any slice.
+    // If the quick product fails, the shape is invalid and checkVolume throws, or it is empty and so are its rows.
     auto const product = multiplyQuickly(shape);
     return product.isSound ? product.rowSize : detail::checkVolume("ITensor::slice", shape);
 }

@@ -3,6 +3,7 @@
 #include "tensorhold/core/export.h"
 #include "tensorhold/core/memoryType.h"
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -12,6 +13,19 @@ namespace tensorhold
 {
 
 class DevicePool;
+
+namespace detail
+{
+
+TENSORHOLD_API extern std::atomic<std::size_t> gSparseMemories;
+
+//! Lets a process without sparse memory skip every check for pages.
+[[nodiscard]] inline bool hasSparseMemory() noexcept
+{
+    return gSparseMemories.load(std::memory_order_relaxed) != 0;
+}
+
+} // namespace detail
 
 //! Some bytes of a SparseMemory.
 struct ByteRange
@@ -49,10 +63,13 @@ public:
     //! memory, and its holds have ended. The host does not wait for that.
     void decommit(std::span<ByteRange const> ranges) const;
 
-    //! The first run of bytes within `range` that has no pages, if any.
-    [[nodiscard]] std::optional<ByteRange> findUncommitted(ByteRange range) const;
+    //! The first run of bytes within `ranges` that has no pages, if any.
+    [[nodiscard]] std::optional<ByteRange> findUncommitted(std::span<ByteRange const> ranges) const;
 
-    //! Those of all committed pages, also while they sleep.
+    //! Throws Error, naming `operation` and that run, if there is one.
+    void checkCommitted(char const* operation, std::span<ByteRange const> ranges) const;
+
+    //! The size of all committed pages, also while they sleep.
     [[nodiscard]] std::size_t getCommittedBytes() const;
 
     [[nodiscard]] void* data() const noexcept;

@@ -35,7 +35,7 @@ struct Storage
     std::size_t capacity;
     std::size_t elementSize; //!< In bytes. 0 for packed types, which sends views to the virtual functions.
     bool isOpaque{};         //!< The address is not one at which the elements can be read or written.
-    std::shared_ptr<void const> const* lease{}; //!< A growable tensor's.
+    std::shared_ptr<void const> const* lease{}; //!< Of a growable or sparse tensor.
 };
 
 //! What views see of a subclass that keeps its own state.
@@ -101,8 +101,9 @@ public:
         }
     }
 
-    //! Null unless this is a GrowableTensor or a view of one. Keeps that tensor's present elements backed after a
-    //! shrink, for a graph or another library that has their address.
+    //! For a graph or another library that has the address. Keeps the present elements of a GrowableTensor backed after
+    //! a shrink, and the committed ones of a SparseTensor after its destruction. Null unless this is one of those, or
+    //! a view of one.
     [[nodiscard]] std::shared_ptr<void const> keepPages() const noexcept
     {
         return mRootStorage->lease != nullptr ? *mRootStorage->lease : nullptr;
@@ -199,6 +200,7 @@ private:
     friend class ViewParent;
     friend class BufferView;
     friend class GrowableTensor;
+    friend class SparseTensor;
 
     //! This object's memory or, for a view, its root's.
     detail::Storage const* mRootStorage{&detail::kNoStorage};

@@ -15,7 +15,7 @@ namespace tensorhold
 namespace
 {
 
-//! The check for overlap takes time in their square.
+//! Layers are limited because the check for overlap compares every pair of them.
 constexpr std::size_t kMostLayers = 4096;
 
 //! Fixes the `layerAxes` axes from `axis` on at each of their indices.

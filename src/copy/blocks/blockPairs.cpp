@@ -16,7 +16,7 @@ using Layer = BlockCache::Layer;
 constexpr char const* kCacheLayouts
     = "A cache is read as (layers, blocks, ...) or, block first, as (blocks, layers, ...)";
 
-//! Plain words, since the GPU is idle while the ids are checked.
+//! A set of block ids, as bits in plain words. It has to be quick, since the GPU is idle while the ids are checked.
 class IdSet
 {
 public:
@@ -118,7 +118,7 @@ bool mayShareMemory(BlockCache const& source, BlockCache const& destination)
             });
 }
 
-//! For two different descriptions of the same memory.
+//! Checks for overlap by address. Ids cannot show it when the two caches describe the same memory differently.
 void checkAddresses(BlockCache const& source, BlockCache const& destination, BlockPairs pairs)
 {
     std::vector<std::byte const*> written;

@@ -3,6 +3,7 @@
 #include "copy/gpu/scratch.h"
 #include "memory/residency/awakeScope.h"
 #include "tensorhold/core/byteSize.h"
+#include "tensorhold/memory/sparseMemory.h"
 
 #include <algorithm>
 #include <numeric>
@@ -14,7 +15,7 @@ namespace
 
 using kernels::BlockLayer;
 
-//! The mean run from which a transfer for each is about as quick as a kernel.
+//! Once the runs of adjacent blocks are this long on average, a DMA transfer for each is about as quick as a kernel.
 constexpr std::int64_t kLeastDmaOnLink = 2 * kMiB;
 constexpr std::int64_t kLeastDmaInDevice = 16 * kMiB;
 
@@ -117,8 +118,8 @@ void queueKernels(Layers layers, BlockPairs pairs, Reach reach, StreamScope cons
         for (auto left = pairs; left.size() != 0;)
         {
             auto const batch = left.takeFirst(most);
-            (batch.size() <= Few::kMostPairs ? launchBlocks<Few> : launchBlocks<Many>)(some, batch, layers.blockBytes,
-                word, reach, scope);
+            auto const launchBatch = batch.size() <= Few::kMostPairs ? launchBlocks<Few> : launchBlocks<Many>;
+            launchBatch(some, batch, layers.blockBytes, word, reach, scope);
         }
     }
 }
@@ -176,6 +177,24 @@ void queueConverted(BlockCache const& source, BlockCache const& destination, Blo
     }
 }
 
+//! Throws Error if one of these blocks lies in sparse memory and lacks a page.
+void checkBlocksCommitted(BlockCache const& cache, std::span<std::int32_t const> ids)
+{
+    for (auto const layer : cache.getLayers())
+    {
+        if (auto const memory = SparseMemory::containing(layer.data))
+        {
+            auto const first = layer.data - static_cast<std::byte*>(memory->data());
+            std::vector<ByteRange> ranges(ids.size());
+            std::ranges::transform(ids, ranges.begin(),
+                [&](std::int32_t id) {
+                    return ByteRange{static_cast<std::size_t>(first + id * layer.blockStride), cache.getBlockBytes()};
+                });
+            memory->checkCommitted("copyBlocks", ranges);
+        }
+    }
+}
+
 template <typename Id>
 void copyById(BlockCache const& source, std::span<Id const> sourceIds, BlockCache const& destination,
     std::span<Id const> destinationIds, StreamRef stream, Conversion conversion)
@@ -193,6 +212,11 @@ void copyById(BlockCache const& source, std::span<Id const> sourceIds, BlockCach
         std::ranges::transform(cache->getLayers(), std::back_inserter(addresses), &BlockCache::Layer::data);
     }
     AwakeScope const awake{"copyBlocks", addresses};
+    if (detail::hasSparseMemory())
+    {
+        checkBlocksCommitted(source, pairs.sources);
+        checkBlocksCommitted(destination, pairs.destinations);
+    }
     StreamScope const scope{stream};
     auto const queue = source.getDataType() == destination.getDataType() ? queueBlocks : queueConverted;
     auto const announce = [&]

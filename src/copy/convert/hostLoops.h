@@ -64,7 +64,7 @@ struct Avx2Loops
         constexpr auto kWritten = kStep * sizeof(typename To::Bits);
         for (; count >= kStep; count -= kStep, source += kRead, destination += kWritten)
         {
-            // An integer, since it may lie past the end.
+            // The address is kept as an integer, since a pointer may not go past the end of its array.
             auto const ahead = reinterpret_cast<std::uintptr_t>(source) + kPrefetchDistance;
             for (std::size_t offset = 0; offset < kRead; offset += kCacheLine)
             {
@@ -86,7 +86,7 @@ struct Avx2Loops
     }
 
 private:
-    //! In elements: whole vectors of every type.
+    //! The elements of one step, which make whole vectors of every type.
     static constexpr std::size_t kStep = 32;
     static constexpr std::size_t kPrefetchDistance = 2048;
 

@@ -13,10 +13,11 @@ namespace tensorhold
 namespace
 {
 
-//! DMA leaves the multiprocessors to the model, but takes time for each row and each transfer.
+//! Unlike a kernel, DMA leaves the multiprocessors free for other work. But it has a cost for each row and each
+//! transfer, so it is used only from these sizes on.
 constexpr std::int64_t kLeastDmaRow = 256;
 constexpr std::int64_t kLeastDmaTransfer = 2 * kMiB;
-//! Scratch for a relay that can go piece by piece.
+//! The size of the scratch memory for a copy that can pass through it piece by piece.
 constexpr std::int64_t kScratchBytes = 8 * kMiB;
 
 void checkTransfer(CUresult result, void const* source, void const* destination, std::size_t bytes)
@@ -40,7 +41,7 @@ void queueFlat(CopyPlan const& plan, Place from, Place to, StreamScope const& sc
         plan.source, plan.destination, plan.run);
 }
 
-//! False unless the plan is planes of long rows.
+//! Queues a 2D transfer for each plane of long rows. Returns false, having done nothing, for any other plan.
 bool queueRows(CopyPlan const& plan, StreamScope const& scope)
 {
     constexpr std::int64_t kWidestPitch = std::numeric_limits<std::int32_t>::max();
@@ -72,6 +73,11 @@ bool queueRows(CopyPlan const& plan, StreamScope const& scope)
 //! The stream's device can reach both sides, and they do not overlap.
 void queueApart(CopyPlan const& plan, Place from, Place to, StreamScope const& scope)
 {
+    if (auto const halves = halveIfHoles(plan); !halves.empty()) [[unlikely]]
+    {
+        std::ranges::for_each(halves, [&](CopyPlan const& half) { queueApart(half, from, to, scope); });
+        return;
+    }
     auto const reach = from.isOnHost() || to.isOnHost() ? Reach::kLINK : Reach::kDEVICE;
     // The driver would make the host wait for a transfer within host memory.
     if (plan.isFlat() && !(from.isOnHost() && to.isOnHost()))
@@ -106,7 +112,8 @@ void queueOverlapping(CopyPlan const& plan, Place from, Place to, StreamScope co
     for (std::size_t done = 0; done < pieces.size(); ++done)
     {
         auto const piece = pieces[plan.destination < plan.source ? done : pieces.size() - 1 - done];
-        (distance < piece.run ? queueThroughScratch : queueApart)(piece, from, to, scope);
+        auto const queue = distance < piece.run ? queueThroughScratch : queueApart;
+        queue(piece, from, to, scope);
     }
 }
 
@@ -162,7 +169,8 @@ void queueCopy(CopyPlan const& plan, Place from, Place to, StreamScope const& sc
     }
     bool const overlaps = plan.mayOverlap();
     scope.onStreamOf(std::max(from.device, to.device),
-        [&](StreamScope const& local) { (overlaps ? queueOverlapping : queueApart)(plan, from, to, local); });
+        [&, queue = overlaps ? queueOverlapping : queueApart](StreamScope const& local)
+        { queue(plan, from, to, local); });
 }
 
 } // namespace tensorhold

@@ -1,6 +1,7 @@
 #include "copy/gpu/kernelCopy.h"
 
 #include "copy/convert/element.h"
+#include "copy/place.h"
 
 #include <algorithm>
 #include <bit>
@@ -20,7 +21,7 @@ void addAxis(Walk& walk, Axis const& axis) noexcept
     walk.count *= static_cast<std::uint32_t>(axis.extent);
 }
 
-//! With `units` of each run as one item.
+//! The plan as a kernel walks it, with `units` adjacent units of a run as one item.
 Walk walkOf(CopyPlan const& plan, std::int64_t units) noexcept
 {
     Walk walk{{plan.source, plan.destination}, 1, 0, {}};
@@ -74,7 +75,7 @@ void launchTiles(CopyPlan plan, Reach reach, StreamScope const& scope)
 //! False unless the plan has one axis that is adjacent in the destination, and another in the source.
 bool launchTranspose(CopyPlan plan, Reach reach, StreamScope const& scope)
 {
-    // Along a shorter axis the cache does as well.
+    // Along an axis shorter than this, the cache makes a plain copy as quick as a transpose.
     constexpr std::int64_t kLeastExtent = 16;
     auto const axes = std::span{plan.axes.data(), plan.rank};
     auto const across = std::ranges::find(axes, plan.run, &Axis::source);
@@ -123,7 +124,7 @@ void launchConvert(CopyPlan const& plan, Reach reach, StreamScope const& scope)
 template <typename Launch>
 void inLaunches(CopyPlan const& plan, Launch const& launchPiece)
 {
-    // Cutting a run of bytes at a power of two keeps its word.
+    // A run of bytes is cut at a power of two, so each piece stays aligned for the same word size.
     Pieces const pieces{plan, kernels::kMostItems * (plan.converts() ? 1 : wordOf(plan))};
     for (std::size_t index = 0; index < pieces.size(); ++index)
     {
@@ -146,12 +147,18 @@ CopyPlan withKernelAddresses(CopyPlan plan, Reach reach, StreamScope const& scop
 
 void launchCopy(CopyPlan const& plan, Reach reach, StreamScope const& scope)
 {
+    if (auto const halves = halveIfHoles(plan); !halves.empty()) [[unlikely]]
+    {
+        std::ranges::for_each(halves, [&](CopyPlan const& half) { launchCopy(half, reach, scope); });
+        return;
+    }
     auto const reachable = withKernelAddresses(plan, reach, scope);
     // A tile has at least 256 elements, so no tensor that fits in memory has too many.
     if (plan.converts() || !launchTranspose(reachable, reach, scope))
     {
         inLaunches(reachable,
-            [&](CopyPlan const& piece) { (plan.converts() ? launchConvert : launchWords)(piece, reach, scope); });
+            [&, launchPiece = plan.converts() ? launchConvert : launchWords](CopyPlan const& piece)
+            { launchPiece(piece, reach, scope); });
     }
 }
 

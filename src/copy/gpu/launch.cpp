@@ -16,7 +16,7 @@ namespace tensorhold
 namespace
 {
 
-//! Each has 16 KiB in flight.
+//! The thread blocks of a kernel that copies between the host and the GPU. Each has 16 KiB in flight.
 constexpr std::uint32_t kBlocksOnLink = 32;
 
 //! The kernels on one device. Never unloaded.

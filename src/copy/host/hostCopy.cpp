@@ -16,7 +16,7 @@ namespace
 
 using Axis = CopyPlan::Axis;
 
-//! Worth waking a thread for.
+//! The least work that is worth waking another thread for.
 constexpr std::int64_t kPieceBytes = kMiB;
 constexpr std::int64_t kLeastUncachedBytes = 32 * kMiB;
 
@@ -151,7 +151,14 @@ Cache cacheFor(CopyPlan const& whole) noexcept
 
 void copyPieceOnHost(CopyPlan const& plan, Cache cache) noexcept
 {
-    plan.converts() ? convert(plan, cache) : copyPlain(plan, cache);
+    if (plan.converts())
+    {
+        convert(plan, cache);
+    }
+    else
+    {
+        copyPlain(plan, cache);
+    }
     if (cache == Cache::kBYPASS)
     {
         finishUncached();

@@ -17,7 +17,7 @@ namespace
 
 constexpr std::size_t kAhead = 2048;
 
-//! The processor's own prefetching stops at each page's end.
+//! Prefetches explicitly, since the processor's own prefetching stops at the end of each page.
 template <Cache kCache>
 [[gnu::target("avx2,prfchw")]] void copyLines(
     std::byte const* source, std::byte* destination, std::size_t bytes) noexcept

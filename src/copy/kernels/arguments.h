@@ -17,7 +17,7 @@ inline constexpr std::uint32_t kThreads = 256;
 //! Loads that a thread has in flight before its first store.
 inline constexpr std::uint32_t kItemsPerThread = 4;
 inline constexpr std::uint32_t kItemsPerBlock = kThreads * kItemsPerThread;
-//! Of one launch, so that indices have 31 bits.
+//! The most items in one launch, so that an item's index fits in 31 bits.
 inline constexpr std::int64_t kMostItems = std::int64_t{1} << 30;
 inline constexpr std::uint32_t kWidestWord = 16;
 

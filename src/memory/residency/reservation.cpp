@@ -336,12 +336,13 @@ void Reservation::abandon()
     }
 }
 
-Range Reservation::findUncommitted(Range range) const
+Range Reservation::findUncommitted(std::span<Range const> ranges) const
 {
     // A forked child has a snapshot that nobody changes, and may have inherited the lock.
     auto const locked = mPool.isInherited() ? std::nullopt : std::optional{mPool.lock("copy")};
-    auto const missing = mCommitted.contains(range) ? std::vector<Range>{} : listMissing({&range, 1});
-    return missing.empty() ? Range{} : missing.front();
+    auto const lacking
+        = std::ranges::find_if(ranges, [this](Range range) { return !range.empty() && !mCommitted.contains(range); });
+    return lacking == ranges.end() ? Range{} : listMissing({lacking, 1}).front();
 }
 
 std::size_t Reservation::countUncommittedBytes(std::span<Range const> ranges) const

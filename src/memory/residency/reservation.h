@@ -59,8 +59,8 @@ public:
     //! Gives up all pages, and the addresses once the pages have left.
     void abandon();
 
-    //! The first run of `range` that is not committed, or an empty one.
-    [[nodiscard]] Range findUncommitted(Range range) const;
+    //! The first run within `ranges` that is not committed, or an empty one.
+    [[nodiscard]] Range findUncommitted(std::span<Range const> ranges) const;
     [[nodiscard]] std::size_t countUncommittedBytes(std::span<Range const> ranges) const;
     [[nodiscard]] std::size_t getCommittedBytes() const;
 

@@ -34,10 +34,9 @@ std::size_t choosePageBytes(std::size_t bytes, std::optional<std::size_t> asked)
     return asked.value_or(std::bit_floor(std::clamp(bytes / kDefaultSparsePages, kSmallestSparsePage, kLargestPage)));
 }
 
-//! Spares a copy the lock in a process that has no sparse memory.
-std::atomic<std::size_t> gSparseMemories{0};
-
 } // namespace
+
+std::atomic<std::size_t> detail::gSparseMemories{0};
 
 //! Invariant: what is committed is whole pages of `pageBytes`, and MemoryCounters has their bytes.
 class SparseMemory::State
@@ -49,7 +48,7 @@ public:
         , pageBytes{pageSize}
         , mZeroer{pool.getDevice()}
     {
-        ++gSparseMemories;
+        ++detail::gSparseMemories;
     }
 
     State(State const&) = delete;
@@ -60,7 +59,7 @@ public:
         MemoryCounters::getInstance().deallocate(reservation.getMemoryType(), mCountedBytes);
         std::scoped_lock const guard{forkSafeMutex<SparseMemory>()};
         all().extract(reservation.getBase());
-        --gSparseMemories;
+        --detail::gSparseMemories;
     }
 
     //! Under forkSafeMutex<SparseMemory>.
@@ -202,7 +201,7 @@ SparseMemory::SparseMemory(std::shared_ptr<State> state) noexcept
 
 std::optional<SparseMemory> SparseMemory::containing(void const* address)
 {
-    if (gSparseMemories.load(std::memory_order_relaxed) == 0)
+    if (!detail::hasSparseMemory())
     {
         return std::nullopt;
     }
@@ -225,11 +224,23 @@ void SparseMemory::decommit(std::span<ByteRange const> ranges) const
     mState->decommit(mState->unite(ranges, false, "decommit"));
 }
 
-std::optional<ByteRange> SparseMemory::findUncommitted(ByteRange range) const
+std::optional<ByteRange> SparseMemory::findUncommitted(std::span<ByteRange const> ranges) const
 {
-    auto const missing = mState->reservation->findUncommitted(mState->toAddresses(range, "findUncommitted"));
+    std::vector<Range> addresses(ranges.size());
+    std::ranges::transform(
+        ranges, addresses.begin(), [this](ByteRange range) { return mState->toAddresses(range, "SparseMemory"); });
+    auto const missing = mState->reservation->findUncommitted(addresses);
     return missing.empty() ? std::nullopt
                            : std::optional{ByteRange{missing.begin - mState->reservation.getBase(), missing.size()}};
+}
+
+void SparseMemory::checkCommitted(char const* operation, std::span<ByteRange const> ranges) const
+{
+    if (auto const missing = findUncommitted(ranges))
+    {
+        fail("{}: bytes {} to {} of the sparse tensor at {} have no pages; commit them first", operation,
+            missing->offset, missing->offset + missing->size, data());
+    }
 }
 
 std::size_t SparseMemory::getCommittedBytes() const

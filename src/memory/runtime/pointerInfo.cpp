@@ -4,6 +4,7 @@
 #include "device/driver.h"
 #include "memory/runtime/peerRanges.h"
 #include "memory/runtime/pinnedRange.h"
+#include "tensorhold/memory/sparseMemory.h"
 
 #include <sys/uio.h>
 #include <unistd.h>
@@ -56,6 +57,11 @@ PointerInfo getPointerInfo(void const* address)
     if (address == nullptr)
     {
         return kPageable;
+    }
+    // The driver knows an address only while it has a page.
+    if (auto const sparse = SparseMemory::containing(address); sparse && (sparse->getDevice() < 0 || !isDriverClosed()))
+    {
+        return {sparse->getMemoryType(), sparse->getDevice()};
     }
     if (driverStatus().deviceCount == 0)
     {
