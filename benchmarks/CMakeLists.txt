@@ -51,6 +51,10 @@ enable_language(CUDA)
 add_benchmark_module(fillKernel fillKernel.cu)
 set_target_properties(fillKernel PROPERTIES CUDA_ARCHITECTURES "80-real;90-real;100" CUDA_STANDARD 17)
 
+add_executable(sparseBenchmark sparse/main.cpp sparse/kernels.cu)
+target_link_libraries(sparseBenchmark PRIVATE tensorhold fmt::fmt-header-only ${CMAKE_DL_LIBS})
+set_target_properties(sparseBenchmark PROPERTIES CUDA_ARCHITECTURES "80-real;90-real;100" CUDA_STANDARD 20)
+
 # PyTorch and RMM come as Python packages. Only their headers and libraries are used, and neither is imported.
 execute_process(COMMAND python3 -c "import sys; print(*filter(None, sys.path), sep=';', end='')"
     OUTPUT_VARIABLE python_path ERROR_QUIET)
@@ -110,6 +114,7 @@ add_custom_target(bench
     COMMAND ${keep} $<TARGET_FILE:poolBenchmark>
     COMMAND ${keep} $<TARGET_FILE:copyBenchmark>
     COMMAND ${keep} $<TARGET_FILE:groupBenchmark>
+    COMMAND ${keep} $<TARGET_FILE:sparseBenchmark>
     ${run_python}
     COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/chart/chart.py ${tables} ${chart}
     COMMAND bash -c [[! grep FAILED: "$0"]] ${tables}

@@ -1,5 +1,7 @@
-// A KV cache that grows under a captured graph, has blocks offloaded, sleeps and wakes. Every value is checked.
+// A sparse KV cache that grows under a captured graph, has blocks in its middle offloaded and freed, sleeps and wakes.
+// Every value is checked.
 //
+//     make examples
 //     build/release/bin/kv_cache
 
 #include <tensorhold/tensorhold.h>
@@ -15,16 +17,19 @@ using namespace tensorhold;
 namespace
 {
 
-constexpr int kLayers = 4;
-constexpr int kLayerElements = 1 << 16;
-constexpr int kBlockElements = kLayers * kLayerElements;
+constexpr int kBlockElements = 1 << 16; // 256 KiB, so eight blocks fill a page.
 constexpr int kBlocksAStep = 32;
-constexpr int kMostBlocks = 1 << 16; // 64 GiB of addresses, which cost no memory.
+constexpr int kMostBlocks = 1 << 17; // 64 GiB of addresses, which cost no memory.
 
-//! The blocks come first, so that growth leaves every index where it was.
+//! Keys, and then values.
 Shape shapeFor(int blocks)
 {
-    return ITensor::makeShape({blocks, kLayers, kLayerElements});
+    return ITensor::makeShape({2, blocks, kBlockElements});
+}
+
+__host__ __device__ std::size_t startOf(int half, int block)
+{
+    return (std::size_t{kMostBlocks} * half + block) * kBlockElements;
 }
 
 __host__ __device__ std::int32_t valueAt(std::size_t element)
@@ -35,7 +40,7 @@ __host__ __device__ std::int32_t valueAt(std::size_t element)
 //! Stands for a decoding step. It reads its position from memory, so that one graph serves every step.
 __global__ void appendBlocks(std::int32_t* cache, std::int32_t const* firstBlock)
 {
-    auto const element = std::size_t{kBlockElements} * *firstBlock + blockIdx.x * blockDim.x + threadIdx.x;
+    auto const element = startOf(blockIdx.y, *firstBlock) + blockIdx.x * blockDim.x + threadIdx.x;
     cache[element] = valueAt(element);
 }
 
@@ -47,24 +52,28 @@ void require(cudaError_t result)
     }
 }
 
-void expectEveryValue(BufferManager const& manager, ITensor const& cache, char const* when)
+void expectEveryValue(TensorRef const& cache, int blocks, CudaStream const& stream, char const* when)
 {
-    std::vector<std::int32_t> values(cache.getSize());
-    manager.copy(cache, values.data());
-    for (std::size_t element = 0; element < values.size(); ++element)
+    std::vector<std::int32_t> values(static_cast<std::size_t>(blocks) * kBlockElements);
+    for (int half = 0; half < 2; ++half)
     {
-        if (values[element] != valueAt(element))
+        auto const used = cache.select(0, half).narrow(0, 0, blocks);
+        copy(used, TensorRef::of(values.data(), used.type, used.shape), stream);
+        for (std::size_t index = 0; index < values.size(); ++index)
         {
-            throw std::runtime_error{"element " + std::to_string(element) + " is wrong " + when};
+            if (auto const element = startOf(half, 0) + index; values[index] != valueAt(element))
+            {
+                throw std::runtime_error{"element " + std::to_string(element) + " is wrong " + when};
+            }
         }
     }
-    std::cout << "All " << values.size() << " values are right " << when << ", at " << cache.data() << '\n';
+    std::cout << "All " << blocks << " blocks are right " << when << ", at " << cache.data << '\n';
 }
 
-std::unique_ptr<GrowableTensor> makeCache()
+std::unique_ptr<SparseTensor> makeCache()
 {
     TagScope const scope{"kv_cache", {.isSleepable = true}};
-    return std::make_unique<GrowableTensor>(shapeFor(1), shapeFor(kMostBlocks), DataType::kINT32);
+    return std::make_unique<SparseTensor>(shapeFor(kMostBlocks), DataType::kINT32, MemoryType::kGPU, 0, 2 * kMiB);
 }
 
 void run()
@@ -72,12 +81,13 @@ void run()
     BufferManager const manager;
     auto const& stream = manager.getStream();
     auto const cache = makeCache();
+    auto const all = TensorRef::of(*cache);
     auto const position = manager.gpu(1, DataType::kINT32);
 
     cudaGraph_t graph{};
     cudaGraphExec_t instance{};
     require(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
-    appendBlocks<<<kBlocksAStep * kBlockElements / 256, 256, 0, stream.get()>>>(
+    appendBlocks<<<dim3(kBlocksAStep * kBlockElements / 256, 2), 256, 0, stream.get()>>>(
         bufferCast<std::int32_t>(*cache), bufferCast<std::int32_t>(*position));
     require(cudaStreamEndCapture(stream.get(), &graph));
     require(cudaGraphInstantiate(&instance, graph));
@@ -85,7 +95,7 @@ void run()
     std::int32_t blocks = 0;
     auto const step = [&]
     {
-        cache->reshape(shapeFor(blocks + kBlocksAStep)); // No copy, and no wait for the step before.
+        commit(all.narrow(1, blocks, kBlocksAStep)); // No copy, and no wait for the step before.
         manager.copy(&blocks, *position);
         require(cudaGraphLaunch(instance, stream.get()));
         blocks += kBlocksAStep;
@@ -94,19 +104,24 @@ void run()
     {
         step();
     }
-    expectEveryValue(manager, *cache, "after growing");
+    expectEveryValue(all, blocks, stream, "after growing");
 
-    std::vector<std::int32_t> const offloaded{200, 3, 77, 4};
-    std::vector<std::int32_t> slots(offloaded.size());
+    // A request pauses. Its blocks go to the host, and their pages return to the pool once that copy is done.
+    constexpr int kFirstOffloaded = 64;
+    constexpr int kOffloaded = 96;
+    std::vector<std::int32_t> offloaded(kOffloaded);
+    std::vector<std::int32_t> slots(kOffloaded);
+    std::iota(offloaded.begin(), offloaded.end(), kFirstOffloaded);
     std::iota(slots.begin(), slots.end(), 0);
-    auto const spill = BufferManager::pinned(shapeFor(static_cast<int>(slots.size())), DataType::kINT32);
-    auto const onGpu = BlockCache::blockFirst(TensorRef::of(*cache));
-    auto const onHost = BlockCache::blockFirst(TensorRef::of(*spill));
+    auto const spill = BufferManager::pinned(shapeFor(kOffloaded), DataType::kINT32);
+    auto const onGpu = BlockCache::layerFirst(all);
+    auto const onHost = BlockCache::layerFirst(TensorRef::of(*spill));
+    auto const middle = all.narrow(1, kFirstOffloaded, kOffloaded);
+    auto const committed = cache->getMemory().getCommittedBytes();
     copyBlocks(onGpu, offloaded, onHost, slots, stream);
-    for (auto const block : offloaded)
-    {
-        fill(TensorRef::of(*cache).select(0, block), 0, stream); // As another request would overwrite it.
-    }
+    decommit(middle);
+    std::cout << "With its middle freed, the cache has " << formatByteSize(cache->getMemory().getCommittedBytes())
+              << " in place of " << formatByteSize(committed) << '\n';
 
     auto const before = manager.memoryPoolReserved();
     sleepTag("kv_cache");
@@ -114,9 +129,10 @@ void run()
               << formatByteSize(before) << '\n';
     wakeTag("kv_cache");
 
+    commit(middle);
     copyBlocks(onHost, slots, onGpu, offloaded, stream);
     step();
-    expectEveryValue(manager, *cache, "after offloading, a sleep and one more step of the same graph");
+    expectEveryValue(all, blocks, stream, "after offloading, a sleep and one more step of the same graph");
     require(cudaGraphExecDestroy(instance));
     require(cudaGraphDestroy(graph));
 }
