@@ -168,14 +168,12 @@ Range RangeAllocator::find(Address address) const noexcept
 std::vector<Range> RangeAllocator::list(std::size_t leastSize) const
 {
     std::vector<Range> result;
-    for (std::size_t index = 0; index < mLeaves.size(); ++index)
-    {
-        if (auto const& leaf = *mLeaves[index]; mBounds[index] >= leastSize)
+    forEach(leastSize,
+        [&result](Range range)
         {
-            std::copy_if(leaf.ranges.data(), leaf.ranges.data() + leaf.count, std::back_inserter(result),
-                [leastSize](Range range) { return range.size() >= leastSize; });
-        }
-    }
+            result.push_back(range);
+            return true;
+        });
     return result;
 }
 

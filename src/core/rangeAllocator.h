@@ -55,6 +55,23 @@ public:
     //! The ranges of at least `leastSize` bytes, in address order.
     [[nodiscard]] std::vector<Range> list(std::size_t leastSize = 1) const;
 
+    //! Visits the same ranges for as long as `visit` returns true, and returns false if it has not.
+    template <typename Visit>
+    bool forEach(std::size_t leastSize, Visit visit) const
+    {
+        for (std::size_t index = 0; index < mLeaves.size(); ++index)
+        {
+            auto const& leaf = *mLeaves[index];
+            auto const goesOn = [&](Range range) { return range.size() < leastSize || visit(range); };
+            if (mBounds[index] >= leastSize
+                && !std::all_of(leaf.ranges.data(), leaf.ranges.data() + leaf.count, goesOn))
+            {
+                return false;
+            }
+        }
+        return true;
+    }
+
     //! The ranges that overlap `range`, whole and in address order.
     [[nodiscard]] std::vector<Range> listOverlapping(Range range) const;
 

@@ -22,16 +22,29 @@ public:
     {
         T item;
         UseSet uses;
+        bool isParked{};
     };
 
     using Entries = std::list<Entry>;
+    //! Valid until the entry is taken out.
+    using Handle = typename Entries::iterator;
 
-    //! Closes `uses`, and makes no driver call. The result stays valid until the entry is taken out.
-    Entry& add(T item, UseSet uses)
+    //! Closes `uses`, and makes no driver call.
+    Handle add(T item, UseSet uses)
     {
         uses.close();
-        auto& list = mustPark(uses) ? mParked : mWaiting;
-        return list.emplace_back(Entry{std::move(item), std::move(uses)});
+        Entries added;
+        auto const entry = added.insert(added.end(), Entry{std::move(item), std::move(uses)});
+        putBack(std::move(added));
+        return entry;
+    }
+
+    //! Takes one entry out, whatever it waits for.
+    [[nodiscard]] Entry take(Handle entry)
+    {
+        auto taken = std::move(*entry);
+        (taken.isParked ? mParked : mWaiting).erase(entry);
+        return taken;
     }
 
     //! Takes entries in again, as after a failed release.
@@ -39,7 +52,8 @@ public:
     {
         while (!entries.empty())
         {
-            auto& list = mustPark(entries.front().uses) ? mParked : mWaiting;
+            entries.front().isParked = mustPark(entries.front().uses);
+            auto& list = entries.front().isParked ? mParked : mWaiting;
             list.splice(list.end(), entries, entries.begin());
         }
     }

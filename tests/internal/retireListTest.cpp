@@ -78,7 +78,7 @@ TEST(RetireList, ValidateFindsAHeldEntryThatIsNotParked)
 {
     RetireList<int> list;
     auto const hold = std::make_shared<HoldToken>();
-    list.add(1, {}).uses.add({.hold = hold});
+    list.add(1, {})->uses.add({.hold = hold});
     EXPECT_THROW_WITH(list.validate(), Error, "is parked");
 }
 

@@ -66,7 +66,7 @@ void PrivatePool::give(Range range)
         heap.free.give(range);
         return;
     }
-    auto& pending = mPending.add(range, std::move(uses));
+    auto& pending = *mPending.add(range, std::move(uses));
     logFailure([&] { pending.uses.placeFences(); });
 }
 

@@ -135,17 +135,14 @@ Lane* FreeSpace::findLaneWith(Zone const& zone, Range range)
 
 bool FreeSpace::forEachPageIn(RangeAllocator& ranges, std::function<bool(SparePage const&)> const& visit) const
 {
-    for (auto const range : ranges.list(mPages.getGranularity() - kBlockAlignment))
+    auto const visitWholePages = [&](Range range)
     {
-        for (auto const& [address, mapping] : mPages.mappingsIn(range))
-        {
-            if (range.contains(mapping.addresses) && !visit({mapping.addresses, mapping.page, &ranges}))
-            {
-                return false;
-            }
-        }
-    }
-    return true;
+        return std::ranges::all_of(mPages.mappingsIn(range) | std::views::values,
+            [&](Mapping const& mapping) {
+                return !range.contains(mapping.addresses) || visit({mapping.addresses, mapping.page, &ranges});
+            });
+    };
+    return ranges.forEach(mPages.getGranularity() - kBlockAlignment, visitWholePages);
 }
 
 bool FreeSpace::forEachIdlePage(Zone const& zone, std::function<bool(SparePage const&)> const& visit)

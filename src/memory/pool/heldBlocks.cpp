@@ -41,16 +41,8 @@ UseSet const* HeldBlocks::findUses(Address live) const
 
 UseSet HeldBlocks::findFreedUses(Address address) const
 {
-    UseSet uses;
-    mFreed.forEach(
-        [&](auto const& entry)
-        {
-            if (entry.item.addresses.begin == address)
-            {
-                uses = entry.uses;
-            }
-        });
-    return uses;
+    auto const* const found = mFreedByAddress.find(address);
+    return found != nullptr ? found->value->uses : UseSet{};
 }
 
 void HeldBlocks::dropUses(Address live)
@@ -94,9 +86,10 @@ UseSet HeldBlocks::takeUses(Address block)
 
 UseSet& HeldBlocks::retire(Freed freed, UseSet uses)
 {
-    auto& entry = mFreed.add(std::move(freed), std::move(uses));
-    mFreedBytes += entry.item.addresses.size();
-    return entry.uses;
+    auto const entry = mFreed.add(std::move(freed), std::move(uses));
+    mFreedByAddress.insert(entry->item.addresses, entry);
+    mFreedBytes += entry->item.addresses.size();
+    return entry->uses;
 }
 
 void HeldBlocks::setAside(Range block, Timeline const& timeline)
@@ -136,7 +129,7 @@ void HeldBlocks::setAsidePages(Range pages, UseSet uses)
 Fences HeldBlocks::fencePages(DeviceFences& deviceFences, Range except)
 {
     Fences fences;
-    if (std::exchange(mMayHaveUnfencedPages, false))
+    if (mMayHaveUnfencedPages)
     {
         mFreed.forEachWaiting(
             [&](auto& entry)
@@ -147,6 +140,7 @@ Fences HeldBlocks::fencePages(DeviceFences& deviceFences, Range except)
                     entry.uses.listFences(deviceFences, fences);
                 }
             });
+        mMayHaveUnfencedPages = false;
         mFreed.forEach([this](auto const& entry)
             { mMayHaveUnfencedPages |= entry.item.isOfReservation && lacksDeviceFence(entry.uses); });
     }
@@ -156,9 +150,11 @@ Fences HeldBlocks::fencePages(DeviceFences& deviceFences, Range except)
 UseSet HeldBlocks::takeBack(Range range)
 {
     UseSet uses;
-    for (auto const& entry : mFreed.takeIf([range](auto const& each) { return each.item.addresses.overlaps(range); }))
+    while (auto const* const found = mFreedByAddress.findOverlap(range))
     {
-        auto const whole = entry.item.addresses;
+        auto const whole = found->range;
+        auto const entry = mFreed.take(found->value);
+        mFreedByAddress.extract(whole.begin);
         mFreedBytes -= whole.size();
         uses.add(entry.uses);
         for (auto const rest : {Range{whole.begin, range.begin}, Range{range.end, whole.end}})
@@ -175,10 +171,12 @@ UseSet HeldBlocks::takeBack(Range range)
 void HeldBlocks::collect(
     DeviceFences& deviceFences, std::function<void(Range, Timeline const*)> const& release, std::size_t mostMisses)
 {
-    for (auto const& [freed, uses] : mFreed.takeFinished(deviceFences, mostMisses))
+    for (auto const& entry : mFreed.takeFinished(deviceFences, mostMisses))
     {
+        auto const& freed = entry.item;
+        mFreedByAddress.extract(freed.addresses.begin);
         mFreedBytes -= freed.addresses.size();
-        release(freed.addresses, freed.home && !uses.wasOver() ? &*freed.home : nullptr);
+        release(freed.addresses, freed.home && !entry.uses.wasOver() ? &*freed.home : nullptr);
     }
 }
 
@@ -232,6 +230,7 @@ void HeldBlocks::validate() const
     {
         bytes += range.size();
     }
+    require(mFreedByAddress.size() == listFreed().size(), "each held block can be found by its address");
     require(bytes == mFreedBytes, "the held bytes are those of the held blocks");
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/range.h"
 #include "lifetime/retireList.h"
+#include "memory/runtime/addressMap.h"
 
 #include <functional>
 #include <optional>
@@ -114,6 +115,7 @@ private:
 
     std::unordered_map<Address, Live> mLive;
     RetireList<Freed> mFreed;
+    AddressMap<RetireList<Freed>::Handle> mFreedByAddress;
     std::size_t mFreedBytes{};
     bool mMayHaveUnfencedPages{};
 };

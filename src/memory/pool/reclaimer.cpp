@@ -134,7 +134,9 @@ bool Reclaimer::supplyPages(Request const& request, std::function<void()> const&
         {
             return true;
         }
-        if (DeviceFences deviceFences; waitOnHost(nullptr, deviceFences, wait))
+        DeviceFences deviceFences;
+        mParts.pages.pollAliases(deviceFences);
+        if (waitOnHost(nullptr, deviceFences, wait))
         {
             return false;
         }

@@ -34,7 +34,7 @@ bool overlapsAny(std::span<Range const> ranges, Range range)
 Fences listAliasFences(PageMap const& pages, std::span<Range const> missing)
 {
     Fences fences;
-    DeviceFences deviceFences;
+    DeviceFences deviceFences{DeviceFences::For::kNOTHING};
     for (auto const range : missing)
     {
         for (auto const& [address, mapping] : pages.mappingsIn(range))
