@@ -24,7 +24,7 @@ TEST(ChunkLayout, KeepsItsInvariantOverRandomCallsAndGivesEveryChunkBack)
     constexpr std::size_t kChunkSize = 64;
     ChunkLayout layout;
     std::mt19937 random{3};
-    std::vector<ChunkLayout::Block> live;
+    std::vector<ChunkLayout::Placed> live;
     Address nextChunk = kChunkSize;
     std::size_t chunks = 0;
     for (int step = 0; step < 2000 || !live.empty(); ++step)

@@ -159,7 +159,10 @@ bool Worker::tryWake()
 {
     try
     {
-        mIsAsleep ? sleepOrWake() : void();
+        if (mIsAsleep)
+        {
+            sleepOrWake();
+        }
     }
     catch (Error const& error)
     {
@@ -173,7 +176,10 @@ bool Worker::tryWake()
 
 void Worker::allocateOnNewStream()
 {
-    mBlocks.size() >= kMostBlocks ? dropOldestBlock() : void();
+    if (mBlocks.size() >= kMostBlocks)
+    {
+        dropOldestBlock();
+    }
     // It dies with its work in flight. Half of the time the pool sees only its handle.
     CudaStream const brief;
     auto const stream = below(2) == 0 ? StreamRef{brief} : StreamRef{brief.get()};

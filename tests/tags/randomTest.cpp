@@ -116,7 +116,10 @@ private:
         EXPECT_EQ(statsOf(mTag).gpu.reservedBytes, 0);
         for (auto& grown : mGrown)
         {
-            drops ? void(std::ranges::fill(grown.samples, 0)) : void();
+            if (drops)
+            {
+                std::ranges::fill(grown.samples, 0);
+            }
         }
         for (auto& block : mBlocks)
         {

@@ -357,7 +357,10 @@ TEST_F(Sleep, LosesNothingWhicheverDriverCallFails)
         auto const faults = failEachCallInTurn(
             [&](InjectedFault& fault)
             {
-                isSticky ? fault.makeSticky() : void();
+                if (isSticky)
+                {
+                    fault.makeSticky();
+                }
                 detail::logFailure([&] { sleepTag(mTag); });
                 detail::logFailure([&] { wakeTag(mTag); });
                 fault.disarm();

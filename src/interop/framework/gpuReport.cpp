@@ -84,7 +84,7 @@ void sampleStats(GpuStats& stats, DevicePool& devicePool, PrivatePools& privateP
     setActive(stats.activeBytes, stats.allocatedBytes, census.heldBytes);
 }
 
-void listPrivateSegments(AllocationTable const& table, PrivatePool const& pool, std::vector<Segment>& segments)
+void listPrivateSegments(LiveAllocations const& table, PrivatePool const& pool, std::vector<Segment>& segments)
 {
     auto const first = segments.size();
     PrivatePool::Heap const* previous = nullptr;
@@ -120,7 +120,7 @@ void listPrivateSegments(AllocationTable const& table, PrivatePool const& pool, 
 }
 
 void listOrdinarySegments(
-    AllocationTable const& table, DevicePool& devicePool, PrivatePools& privatePools, std::vector<Segment>& segments)
+    LiveAllocations const& table, DevicePool& devicePool, PrivatePools& privatePools, std::vector<Segment>& segments)
 {
     std::set<Address> pieces;
     privatePools.forEach(

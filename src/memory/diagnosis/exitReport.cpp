@@ -27,7 +27,7 @@ ForkWatch const& reportingProcess()
     return process;
 }
 
-std::vector<LiveBlock> listAllLiveBlocks()
+std::vector<LedgerItem> listAllLiveBlocks()
 {
     auto blocks = listLedger();
     for (auto const& pool : detail::pool::listPools())
@@ -47,8 +47,8 @@ std::vector<LiveBlock> listAllLiveBlocks()
 void logLiveBlocks()
 {
     auto blocks = listAllLiveBlocks();
-    std::ranges::sort(blocks, std::greater{}, &LiveBlock::bytes);
-    std::map<std::pair<TagId, MemoryType>, std::vector<LiveBlock>> groups;
+    std::ranges::sort(blocks, std::greater{}, &LedgerItem::bytes);
+    std::map<std::pair<TagId, MemoryType>, std::vector<LedgerItem>> groups;
     for (auto const& block : blocks)
     {
         groups[{block.tag, block.memory}].push_back(block);

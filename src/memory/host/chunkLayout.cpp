@@ -46,7 +46,7 @@ std::vector<Range> ChunkLayout::listChunks() const
     return chunks;
 }
 
-std::optional<ChunkLayout::Block> ChunkLayout::take(std::size_t size)
+std::optional<ChunkLayout::Placed> ChunkLayout::take(std::size_t size)
 {
     Segments carved(1); // Made first, so that nothing can fail once the positions are taken.
     auto const position = mFreePositions.take(size);
@@ -57,7 +57,7 @@ std::optional<ChunkLayout::Block> ChunkLayout::take(std::size_t size)
     auto& [freePositions, rest] = *mFreeSegments.find(position);
     auto* const address = static_cast<std::byte*>(rest->basePointer) + rest->offset;
     carved.front() = {rest->basePointer, size, rest->offset, address};
-    Block const block{{position, position + size}, carved.begin()};
+    Placed const block{{position, position + size}, carved.begin()};
     mSegments.splice(rest, carved);
     if (rest->size == size)
     {
@@ -71,7 +71,7 @@ std::optional<ChunkLayout::Block> ChunkLayout::take(std::size_t size)
     return block;
 }
 
-void ChunkLayout::giveBack(Block block)
+void ChunkLayout::giveBack(Placed block)
 {
     auto merged = block.positions;
     if (auto const* const before = mFreeSegments.find(merged.begin - 1))

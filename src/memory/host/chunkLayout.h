@@ -17,7 +17,7 @@ class ChunkLayout
 public:
     using Segments = std::list<MemorySegment>;
 
-    struct Block
+    struct Placed
     {
         Range positions;
         Segments::iterator segment; //!< Its `tag` is the block's address.
@@ -30,8 +30,8 @@ public:
     [[nodiscard]] std::vector<Range> listChunks() const;
 
     //! Carves `size` bytes, at least 1, from the front of the first free segment that has them.
-    [[nodiscard]] std::optional<Block> take(std::size_t size);
-    void giveBack(Block block);
+    [[nodiscard]] std::optional<Placed> take(std::size_t size);
+    void giveBack(Placed block);
 
     [[nodiscard]] Segments const& getSegments() const noexcept
     {

@@ -158,7 +158,7 @@ private:
 
     //! Keeps a freed block from reuse while the checker watches it for stray writes. A block that a graph uses is not
     //! watched, since the graph may still write it.
-    void quarantine(ChunkLayout::Block block, UseSet uses, std::unique_lock<std::mutex>& lock)
+    void quarantine(ChunkLayout::Placed block, UseSet uses, std::unique_lock<std::mutex>& lock)
     {
         auto const* const address = block.segment->tag;
         auto hold = std::make_shared<HoldToken>();
@@ -292,8 +292,8 @@ private:
     //! A trim takes this instead if the source is thread-safe, so that two pools which trim each other as they grow
     //! cannot deadlock. It still makes a trim wait for the chunks that another thread's trim is releasing.
     std::recursive_mutex mTrimMutex;
-    AddressMap<ChunkLayout::Block> mLive;
-    RetireList<ChunkLayout::Block> mBusy;
+    AddressMap<ChunkLayout::Placed> mLive;
+    RetireList<ChunkLayout::Placed> mBusy;
     std::optional<GpuUseInterest> mGpuUseInterest;
 };
 

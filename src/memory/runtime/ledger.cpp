@@ -24,7 +24,7 @@ struct TagLedger
         Tally tally{};
     };
 
-    Account& accountOf(LiveBlock const& block)
+    Account& accountOf(LedgerItem const& block)
     {
         Account const empty{tagOf(block.tag).jointTallyIn(block.memory, block.device)};
         return accounts.try_emplace({block.tag, block.memory, block.device}, empty).first->second;
@@ -33,7 +33,7 @@ struct TagLedger
     std::map<std::tuple<TagId, MemoryType, int>, Account> accounts;
     //! With their rounded sizes. Each is entered under its first byte alone, since one may lie inside another, as when
     //! a MemoryPool borrows a tagged buffer.
-    AddressMap<std::pair<LiveBlock, std::size_t>> blocks;
+    AddressMap<std::pair<LedgerItem, std::size_t>> blocks;
 };
 
 TagLedger& tagLedger()
@@ -51,7 +51,7 @@ bool isCounted(TagId tag, std::size_t bytes)
 }
 
 //! The caller holds the ledger's mutex.
-void enterInLedger(LiveBlock const& block, std::size_t rounded)
+void enterInLedger(LedgerItem const& block, std::size_t rounded)
 {
     auto& ledger = tagLedger();
     ledger.blocks.insert({toAddress(block.address), toAddress(block.address) + 1}, {block, rounded});
@@ -72,7 +72,7 @@ LedgerEntry::LedgerEntry(MemoryType memory, int device, std::size_t bytes, std::
         return;
     }
     device = memory == MemoryType::kGPU && device < 0 ? ensureContext() : device;
-    LiveBlock const block{
+    LedgerItem const block{
         nullptr, bytes, memory == MemoryType::kPINNEDPOOL ? MemoryType::kPINNED : memory, device, tag};
     std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
     auto& account = tagLedger().accountOf(block);
@@ -113,7 +113,7 @@ void* LedgerEntry::commit(void* address)
     return address;
 }
 
-void addToLedger(LiveBlock block)
+void addToLedger(LedgerItem block)
 {
     block.tag = currentTagLabel().tag;
     if (isCounted(block.tag, block.bytes))
@@ -158,10 +158,10 @@ void addLedgerUsage(TagId tag, std::optional<int> device, TagStats& stats)
     }
 }
 
-std::vector<LiveBlock> listLedger()
+std::vector<LedgerItem> listLedger()
 {
     std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
-    std::vector<LiveBlock> blocks;
+    std::vector<LedgerItem> blocks;
     tagLedger().blocks.forEach([&](auto const& entry) { blocks.push_back(entry.value.first); });
     return blocks;
 }

@@ -10,7 +10,7 @@
 namespace tensorhold
 {
 
-struct LiveBlock
+struct LedgerItem
 {
     void const* address{};
     std::size_t bytes{};
@@ -34,12 +34,12 @@ public:
     void* commit(void* address);
 
 private:
-    LiveBlock mBlock; //!< Of 0 bytes unless it is counted.
+    LedgerItem mBlock; //!< Of 0 bytes unless it is counted.
     std::size_t mRounded{};
 };
 
 //! Counts a block whatever its tag's limit, for an allocation that ranks make together.
-void addToLedger(LiveBlock block);
+void addToLedger(LedgerItem block);
 
 //! Before the block is freed. Does nothing for one that is not counted.
 void eraseFromLedger(void const* address) noexcept;
@@ -47,6 +47,6 @@ void eraseFromLedger(void const* address) noexcept;
 //! Adds the tag's blocks, with those on `device` or on all GPUs. Leaves the peaks to Tag::addPeaks.
 void addLedgerUsage(TagId tag, std::optional<int> device, TagStats& stats);
 
-[[nodiscard]] std::vector<LiveBlock> listLedger();
+[[nodiscard]] std::vector<LedgerItem> listLedger();
 
 } // namespace tensorhold

@@ -1,6 +1,6 @@
 // The classes behind GpuAllocator, each alone. Only PieceSupply touches memory, so the others get made-up addresses.
 
-#include "interop/framework/allocationTable.h"
+#include "interop/framework/liveAllocations.h"
 #include "interop/framework/pieceSupply.h"
 #include "interop/framework/privatePools.h"
 #include "support/expect.h"
@@ -45,9 +45,9 @@ struct CountingSource : SegmentSource
     std::size_t liveBytes{};
 };
 
-TEST(AllocationTable, CountsEachDevicesLiveAllocations)
+TEST(LiveAllocations, CountsEachDevicesLiveAllocations)
 {
-    AllocationTable table;
+    LiveAllocations table;
     table.add(requestOn(0), {kBase + 512, kBase + 1024}, nullptr);
     table.add(requestOn(1), {kBase, kBase + 512}, nullptr);
     EXPECT_EQ(table.list([](auto const&) { return true; }).front().stream.device, 1);

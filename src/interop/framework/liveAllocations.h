@@ -17,7 +17,7 @@ namespace tensorhold::detail::framework
 //! hash table, which is quicker than an AddressMap. Not thread-safe.
 //!
 //! Invariant: no two allocations overlap, and a device's gauge of allocated bytes is the sum of its allocations.
-class AllocationTable
+class LiveAllocations
 {
 public:
     struct Record
