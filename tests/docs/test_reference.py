@@ -110,6 +110,6 @@ def variables_in(pattern, *folders):
 
 
 def test_every_environment_variable_is_listed():
-    read = variables_in(r'(?:getenv\(|environ\.get\(|environ\[)"(TENSORHOLD_\w+)"', "src", "include", "cli", "python")
+    read = variables_in(r'(?:k\w+\{\s*|environ\.get\(|environ\[)"(TENSORHOLD_\w+)"', "src", "include", "cli", "python")
     listed = {name for row in rows_of(PAGES["docs/limits.md"].prose) for name in spans(row[0])}
     assert {name for name in listed if name.startswith("TENSORHOLD_")} == read

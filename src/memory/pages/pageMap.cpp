@@ -8,16 +8,6 @@
 
 namespace tensorhold::detail::pool
 {
-namespace
-{
-
-// Each alias costs page-table space, and time in every later plan. Unused ones are unmapped beyond the first of these
-// counts. Beyond the second, no more are made.
-constexpr std::size_t kKeptMappingsPerPage = 4;
-constexpr std::size_t kMostMappingsPerPage = 32;
-constexpr std::size_t kFreeMappings = 64;
-
-} // namespace
 
 PageMap::PageMap(PageSupply& supply)
     : mSupply{supply}
@@ -60,74 +50,10 @@ void PageMap::removeRegions(Zone& zone)
     }
     for (auto const addresses : zone.vacant.list())
     {
-        unmapAliasesIn(addresses);
+        mMappings.unmapAliasesIn(addresses);
         mSource.unreserve(addresses.begin, addresses.size() + mSource.getGranularity());
         zone.vacant.cut(addresses);
         mRegions.erase(*regionOf(addresses.begin));
-    }
-}
-
-PageMap::Mappings::const_iterator PageMap::firstMappingFrom(Address address) const
-{
-    auto const above = mMappings.upper_bound(address);
-    return above != mMappings.begin() && std::prev(above)->second.addresses.end > address ? std::prev(above) : above;
-}
-
-void PageMap::unmapAt(Address address)
-{
-    auto const found = mMappings.find(address);
-    auto& page = *found->second.page;
-    if (mSource.canMap() && !found->second.isEvicted)
-    {
-        mSource.unmap(address, page.size);
-    }
-    std::erase(page.mappings, address);
-    page.home = page.home == address ? page.at : page.home;
-    mMappings.erase(found);
-}
-
-void PageMap::unmapAliasesIn(Range range)
-{
-    for (auto next = firstMappingFrom(range.begin); next != mMappings.end() && next->first < range.end;)
-    {
-        unmapAt((next++)->first);
-    }
-}
-
-void PageMap::mapAll(std::span<Placement const> placements, std::span<PageHandle const> handles)
-{
-    // All of these come first, as PageSource::grantAccess demands.
-    for (auto const& placement : placements)
-    {
-        if (!placement.isMapped)
-        {
-            unmapAliasesIn(placement.to);
-        }
-    }
-    std::vector<Range> mapped;
-    mapped.reserve(placements.size());
-    try
-    {
-        for (std::size_t index = 0; index < placements.size(); ++index)
-        {
-            if (auto const to = placements[index].to; !placements[index].isMapped)
-            {
-                mSource.map(to.begin, to.size(), handles[index]);
-                mapped.push_back(to);
-            }
-        }
-        for (auto const run : joinAdjacent(mapped))
-        {
-            mSource.grantAccess(run.begin, run.size());
-        }
-    }
-    catch (...)
-    {
-        for (auto const range : mapped)
-        {
-            logFailure([&] { mSource.unmap(range.begin, range.size()); });
-        }
-        throw;
     }
 }
 
@@ -149,7 +75,7 @@ void PageMap::place(Zone& zone, std::span<Placement> placements, Milestone const
             handles.push_back(
                 placement.page != nullptr ? placement.page->handle.value() : mSupply.create(placement.to.size()));
         }
-        mapAll(placements, handles);
+        mMappings.mapAll(placements, handles);
     }
     catch (...)
     {
@@ -164,59 +90,31 @@ void PageMap::place(Zone& zone, std::span<Placement> placements, Milestone const
     }
 
     auto const sharedUse = lastUse.wasReached() ? nullptr : std::make_shared<Milestone>(lastUse);
-    if (sharedUse)
-    {
-        std::erase_if(mAliasUses, [](auto const& use) { return use.expired(); });
-        mAliasUses.push_back(sharedUse);
-    }
     ++mRuns;
     for (std::size_t index = 0; index < placements.size(); ++index)
     {
         auto const& placement = placements[index];
         auto const to = placement.to;
         auto& page = placement.page != nullptr ? *placement.page : adopt(handles[index], to.size());
-        auto const before = page.at;
-        auto* const from = before != 0 ? &zoneOf(before) : nullptr;
+        auto* const from = page.at != 0 ? &zoneOf(page.at) : nullptr;
         if (from != nullptr)
         {
             from->vacant.give({page.at, page.at + page.size});
             from->pageBytes -= page.size;
             mSource.vacate(page.at, page.size);
-            mMappings.at(page.at).lastUse = placement.isBusy ? sharedUse : nullptr;
+            mMappings.leaveAlias(page.at, placement.isBusy ? sharedUse : nullptr);
             mPagesMoved += placement.isMapped ? 0 : 1;
         }
         if (!placement.isMapped)
         {
-            mMappings.emplace(to.begin, Mapping{to, &page, mRuns});
-            page.mappings.push_back(to.begin);
+            mMappings.add(to, page, mRuns);
         }
         page.at = to.begin;
         page.home = from == &zone ? std::min(page.home, page.at) : page.at;
         zone.vacant.cut(to);
         zone.pageBytes += page.size;
-        if (from != nullptr && from->isReserved)
-        {
-            mUnwantedAliases.push_back(before);
-        }
     }
-    logFailure([this] { dropUnwantedAliases(); });
-}
-
-void PageMap::dropUnwantedAliases()
-{
-    for (auto index = mUnwantedAliases.size(); index-- > 0;)
-    {
-        auto const found = mMappings.find(mUnwantedAliases[index]);
-        if (found != mMappings.end() && found->second.isAlias() && zoneOf(found->first).isReserved)
-        {
-            if (found->second.mayBeInUse())
-            {
-                continue;
-            }
-            unmapAt(found->first);
-        }
-        mUnwantedAliases.erase(mUnwantedAliases.begin() + static_cast<std::ptrdiff_t>(index));
-    }
+    logFailure([this] { mMappings.dropUnwantedAliases(); });
 }
 
 std::size_t PageMap::fixedPageSize(std::size_t size) const noexcept
@@ -241,8 +139,7 @@ Range PageMap::addFixedPage(Zone& zone, std::size_t size)
     }
     auto& page = adopt(handle, pageSize);
     page.at = page.home = handle;
-    page.mappings.push_back(handle);
-    mMappings.emplace(handle, Mapping{addresses, &page});
+    mMappings.add(addresses, page, 0);
     zone.pageBytes += pageSize;
     return addresses;
 }
@@ -254,10 +151,10 @@ void PageMap::remove(Page& page)
     {
         if (address != page.at)
         {
-            unmapAt(address);
+            mMappings.unmapAt(address);
         }
     }
-    unmapAt(page.at);
+    mMappings.unmapAt(page.at);
     auto const& region = *regionOf(page.at);
     region.zone->pageBytes -= page.size;
     if (mSource.canMap())
@@ -300,7 +197,7 @@ void PageMap::evict(Zone const& zone)
             // An alias that a graph may still have as an argument has to come back with the page.
             if (auto& mapping = mMappings.at(address); mapping.isAlias() && !mapping.mayBeInUse())
             {
-                unmapAt(address);
+                mMappings.unmapAt(address);
             }
             else if (!mapping.isEvicted)
             {
@@ -378,7 +275,7 @@ std::size_t PageMap::countReleasedBytes(Zone const& zone) const
 void PageMap::releaseAll() noexcept
 {
     logFailure([this] { mSpareMapping.drop(mSource); });
-    for (auto const& entry : mMappings)
+    for (auto const& entry : mappingsIn(kAllAddresses))
     {
         if (auto const& mapping = entry.second; mSource.canMap() && !mapping.isEvicted)
         {
@@ -396,50 +293,6 @@ void PageMap::releaseAll() noexcept
     for (auto const region : mSource.canMap() ? mRegions.list() : std::vector<Range>{})
     {
         logFailure([&] { mSource.unreserve(region.begin, region.size() + mSource.getGranularity()); });
-    }
-}
-
-bool PageMap::hasTooManyAliases() const noexcept
-{
-    return mMappings.size() > kMostMappingsPerPage * mPages.size() + kFreeMappings;
-}
-
-void PageMap::pollAliases(DeviceFences& deviceFences)
-{
-    for (auto const& weak : mAliasUses)
-    {
-        if (auto const use = weak.lock())
-        {
-            static_cast<void>(use->poll(deviceFences));
-        }
-    }
-    std::erase_if(mAliasUses,
-        [](auto const& weak)
-        {
-            auto const use = weak.lock();
-            return !use || use->wasReached();
-        });
-
-    dropUnwantedAliases();
-
-    auto const surplus = subtractOrZero(mMappings.size(), kKeptMappingsPerPage * mPages.size() + kFreeMappings);
-    if (surplus == 0)
-    {
-        return;
-    }
-    std::vector<std::pair<std::uint64_t, Address>> unused;
-    for (auto const& [address, mapping] : mMappings)
-    {
-        if (mapping.isAlias() && !mapping.mayBeInUse() && address != mapping.page->home)
-        {
-            unused.emplace_back(mapping.run, address);
-        }
-    }
-    std::ranges::sort(unused);
-    unused.resize(std::min(unused.size(), surplus));
-    for (auto const& alias : unused)
-    {
-        unmapAt(alias.second);
     }
 }
 
@@ -495,19 +348,7 @@ void PageMap::addPeer(int peer)
 void PageMap::validate() const
 {
     mRegions.validate();
-    Address end = 0;
-    for (auto const& [address, mapping] : mMappings)
-    {
-        auto const* const region = regionOf(address);
-        require(end <= address && address == mapping.addresses.begin, "mappings do not overlap", address);
-        require(
-            region != nullptr && region->addresses.contains(mapping.addresses), "a mapping is in a region", address);
-        require(std::ranges::count(mapping.page->mappings, address) == 1, "a page knows its mappings", address);
-        require(mapping.isAlias() == region->zone->vacant.contains(mapping.addresses),
-            "aliases, and no other mappings, are in vacant addresses", address);
-        end = mapping.addresses.end;
-    }
-
+    mMappings.validate();
     std::size_t bytes = 0;
     std::size_t mappings = 0;
     std::map<Zone const*, std::size_t> bytesByZone;
@@ -519,7 +360,8 @@ void PageMap::validate() const
             require(std::ranges::count(page.mappings, address) == 1, "a page is mapped here and at home", address);
         }
         require(regionOf(page.home)->zone == regionOf(page.at)->zone, "a page's home is in its zone", page.at);
-        require(regionOf(page.at)->zone->isAsleep || (page.handle && !mMappings.at(page.at).isEvicted),
+        require(regionOf(page.at)->zone->isAsleep
+                || (page.handle && !mappingsIn({page.at, page.at + 1}).front().second.isEvicted),
             "only a sleeping zone's pages lack memory", page.at);
         bytes += page.handle ? page.size : 0;
         mappings += page.mappings.size();

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "lifetime/milestone.h"
+#include "memory/pages/mappingTable.h"
 #include "memory/pages/pageSupply.h"
-#include "memory/pages/regionTable.h"
 #include "memory/pages/spareMapping.h"
 
 #include <map>
@@ -15,56 +14,13 @@
 namespace tensorhold::detail::pool
 {
 
-struct Page
-{
-    std::uint64_t serial{};
-    std::optional<PageHandle> handle{}; //!< Absent while it is evicted and its memory is released.
-    std::size_t size{};
-    Address at{};   //!< Where it is in use.
-    Address home{}; //!< The lowest of its mappings that it has been at in its present zone.
-    std::vector<Address> mappings{};
-};
-
-//! A page that moves leaves its old mapping behind as an alias. Work queued before the move still reaches the page
-//! through it, and a move back needs no driver call. An alias is unmapped only when something else needs its place.
-struct Mapping
-{
-    Range addresses;
-    Page* page{};
-    std::uint64_t run{};                  //!< Shared by the mappings made for one request.
-    std::shared_ptr<Milestone> lastUse{}; //!< Of an alias. Null if no work was queued on it.
-    bool isEvicted{};                     //!< Unmapped while its zone is asleep.
-
-    [[nodiscard]] bool isAlias() const noexcept
-    {
-        return page->at != addresses.begin;
-    }
-
-    [[nodiscard]] bool mayBeInUse() const noexcept
-    {
-        return lastUse && !lastUse->wasReached();
-    }
-};
-
-//! One page's arrival at vacant addresses.
-struct Placement
-{
-    Range to;
-    Page* page{};    //!< Null for a new page.
-    bool isMapped{}; //!< `to` is an alias of the page.
-    bool isBusy{};   //!< Queued work may use the page where it is now.
-};
-
 //! A pool's addresses and pages, and which page is where. Knows nothing of what is free. Not thread-safe.
 //!
-//! Invariants: mappings do not overlap; each page is in use at exactly one of its mappings; its other mappings, the
-//! aliases, lie in vacant addresses; only a sleeping zone's pages lack memory. A call that throws leaves every page
-//! where it was.
+//! Invariants: each page is in use at exactly one of its mappings; only a sleeping zone's pages lack memory. A call
+//! that throws leaves every page where it was.
 class PageMap
 {
 public:
-    using Mappings = std::map<Address, Mapping>;
-
     explicit PageMap(PageSupply& supply);
     PageMap(PageMap const&) = delete;
     PageMap& operator=(PageMap const&) = delete;
@@ -90,8 +46,6 @@ public:
     void removeRegions(Zone& zone);
 
     //! Carries out `placements`, which are in address order. Busy pages leave aliases that last until `lastUse`.
-    //! An alias in a Reservation goes once no work uses it, so that a stray access there faults and spoils nobody's
-    //! data.
     void place(Zone& zone, std::span<Placement> placements, Milestone const& lastUse);
 
     //! For a source that cannot map: a new page as a region of its own, of which at least `size` bytes are returned.
@@ -116,10 +70,16 @@ public:
 
     //! True if so many aliases may still be in use that growing is better than making more. Those of a framework's
     //! memory last until its program synchronises the device, which it may never do.
-    [[nodiscard]] bool hasTooManyAliases() const noexcept;
+    [[nodiscard]] bool hasTooManyAliases() const noexcept
+    {
+        return mMappings.hasTooManyAliases(mPages.size());
+    }
 
     //! Finds out which aliases are no longer in use, and unmaps the oldest of those if there is a surplus.
-    void pollAliases(DeviceFences& deviceFences);
+    void pollAliases(DeviceFences& deviceFences)
+    {
+        mMappings.pollAliases(deviceFences, mPages.size());
+    }
 
     //! The last uses of those aliases in `zone` that may still be in use.
     [[nodiscard]] std::vector<std::shared_ptr<Milestone>> listAliasUses(Zone const& zone) const;
@@ -130,7 +90,7 @@ public:
     //! The mappings that overlap `range`, in address order.
     [[nodiscard]] auto mappingsIn(Range range) const
     {
-        return std::ranges::subrange{firstMappingFrom(range.begin), mMappings.lower_bound(range.end)};
+        return mMappings.in(range);
     }
 
     //! The pages that are in use in `zone`, or in any zone for null, in address order.
@@ -155,13 +115,7 @@ public:
     void validate() const;
 
 private:
-    [[nodiscard]] Mappings::const_iterator firstMappingFrom(Address address) const;
     void insertRegion(Zone& zone, Range addresses);
-    void unmapAliasesIn(Range range);
-    void dropUnwantedAliases();
-    void unmapAt(Address address);
-    //! Maps each placement that needs it, with `handles[i]` as the page of `placements[i]`.
-    void mapAll(std::span<Placement const> placements, std::span<PageHandle const> handles);
     void mapEvicted(Zone const& zone);
     Page& adopt(PageHandle handle, std::size_t size);
 
@@ -169,9 +123,7 @@ private:
     PageSupply& mSupply;
     PageSource& mSource;
     std::map<std::uint64_t, Page> mPages;
-    Mappings mMappings;
-    std::vector<std::weak_ptr<Milestone>> mAliasUses; //!< Those not yet seen to have ended.
-    std::vector<Address> mUnwantedAliases;            //!< Those in reservations.
+    MappingTable mMappings{mSource, mRegions};
     SpareMapping mSpareMapping;
     std::uint64_t mLastSerial{};
     std::uint64_t mRuns{};

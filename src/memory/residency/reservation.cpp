@@ -3,11 +3,9 @@
 #include "core/fail.h"
 #include "core/sizeMath.h"
 #include "memory/pool/inventory.h"
-#include "memory/residency/pageChooser.h"
 #include "memory/residency/sleepRules.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace tensorhold::detail::pool
 {
@@ -17,65 +15,14 @@ namespace
 //! Ample for an idle device to pass a new fence.
 constexpr std::chrono::microseconds kFenceLatency{500};
 
-std::size_t sumSizes(std::span<Range const> ranges)
-{
-    return std::transform_reduce(ranges.begin(), ranges.end(), std::size_t{}, std::plus{}, std::mem_fn(&Range::size));
-}
-
-//! `ranges` are in address order.
-bool overlapsAny(std::span<Range const> ranges, Range range)
-{
-    auto const next = std::ranges::upper_bound(ranges, range.begin, {}, &Range::end);
-    return next != ranges.end() && next->overlaps(range);
-}
-
-//! At the limit a stream may have taken pages from `missing` that were still in use. Their aliases are in the way until
-//! these fences have passed.
-Fences listAliasFences(PageMap const& pages, std::span<Range const> missing)
-{
-    Fences fences;
-    DeviceFences deviceFences{DeviceFences::For::kNOTHING};
-    for (auto const range : missing)
-    {
-        for (auto const& [address, mapping] : pages.mappingsIn(range))
-        {
-            if (mapping.isAlias() && mapping.mayBeInUse() && !mapping.lastUse->poll(deviceFences))
-            {
-                if (auto fence = mapping.lastUse->fence(deviceFences))
-                {
-                    fences.push_back(std::move(fence));
-                }
-            }
-        }
-    }
-    return fences;
-}
-
-//! Offers idle pages until `chooser` has enough. Those in `missing` are left out, since they can stay where they are.
-void offerIdlePages(PoolParts& parts, PageChooser& chooser, std::span<Range const> missing)
-{
-    auto const neededBytes = sumSizes(missing);
-    auto const offer = [&](SparePage const& spare)
-    { return overlapsAny(missing, spare.addresses) || chooser.offer(spare, neededBytes); };
-    for (auto const& [id, arena] : parts.freeSpace.getArenas())
-    {
-        for (auto const& zone : arena.zones)
-        {
-            if (!zone.isAsleep && !arena.idle[zone.sizeClass].empty() && !parts.freeSpace.forEachIdlePage(zone, offer))
-            {
-                return;
-            }
-        }
-    }
-}
-
 } // namespace
 
-Reservation::Reservation(Pool& pool, Arena& arena, TagId tag, std::optional<std::size_t> pageBytes) noexcept
+Reservation::Reservation(Pool& pool, Arena& arena, TagId tag, std::optional<std::size_t> pageBytes)
     : mPool{pool}
     , mArena{arena}
     , mTag{tag}
     , mPageBytes{pageBytes}
+    , mCommitted{arena.zones[kLARGE], tag}
 {
 }
 
@@ -119,40 +66,19 @@ std::shared_ptr<Reservation> Reservation::reserve(
     }
 }
 
-std::vector<Range> Reservation::listMissing(std::span<Range const> ranges) const
-{
-    std::vector<Range> missing;
-    for (auto rest : ranges)
-    {
-        for (auto const run : mCommitted.listOverlapping(rest))
-        {
-            if (rest.begin < run.begin)
-            {
-                missing.push_back({rest.begin, run.begin});
-            }
-            rest.begin = run.end;
-        }
-        if (rest.begin < rest.end)
-        {
-            missing.push_back(rest);
-        }
-    }
-    return missing;
-}
-
-Reservation::Commit Reservation::commit(
-    std::span<Range const> ranges, char const* operation, std::optional<std::size_t> liveBytes)
+Commit Reservation::commit(std::span<Range const> ranges, char const* operation, std::optional<std::size_t> liveBytes)
 {
     Commit result;
     auto const attempt = [&](Pool::Locked const& locked, HostWait& wait)
     {
-        auto missing = listMissing(ranges);
+        auto missing = mCommitted.listMissing(ranges);
         for (auto& range : missing)
         {
             range.end = roundUp(range.end, locked.parts.pages.getGranularity());
         }
         auto const bytes = sumSizes(missing);
-        admit(locked.parts, {operation, mTag, liveBytes ? subtractOrZero(*liveBytes, mTally.liveBytes) : bytes});
+        admit(locked.parts,
+            {operation, mTag, liveBytes ? subtractOrZero(*liveBytes, mCommitted.getTally().liveBytes) : bytes});
         wait.all = listAliasFences(locked.parts.pages, missing);
         if (bytes != 0 && !wait.deadline)
         {
@@ -161,81 +87,16 @@ Reservation::Commit Reservation::commit(
             wait.any = locked.parts.held.fencePages(deviceFences, mAddresses);
             wait.deadline = std::chrono::steady_clock::now() + kFenceLatency;
         }
-        auto const place = [&] { result = placePages(locked, missing); };
+        auto const place = [&] { result = commitPages(locked, mArena, mAddresses.begin, mPageBytes, missing); };
         if (wait.isNeeded() || (bytes != 0 && !locked.reclaimer.supplyPages({operation, mTag, bytes}, place, wait)))
         {
             return false;
         }
-        record(locked.parts, result.added, true, liveBytes);
+        mCommitted.record(locked.parts, result.added, true, liveBytes);
         return true;
     };
     mPool.retry(operation, attempt);
     return result;
-}
-
-Reservation::Commit Reservation::placePages(Pool::Locked const& locked, std::span<Range const> missing)
-{
-    auto& parts = locked.parts;
-    PageChooser chooser{mAddresses.begin, mPageBytes, parts.pages.getGranularity()};
-    offerIdlePages(parts, chooser, missing);
-    Commit commit;
-    for (auto const gap : missing)
-    {
-        auto backed = gap.begin;
-        for (auto const& [address, mapping] : parts.pages.mappingsIn(gap))
-        {
-            if (!mapping.isAlias())
-            {
-                chooser.fill({backed, address});
-                backed = commit.takenBack.emplace_back(mapping.addresses).end;
-            }
-            else if (mapping.mayBeInUse())
-            {
-                fail<OutOfMemory>("queued work still uses {:#x}", address);
-            }
-        }
-        chooser.fill({backed, std::max(backed, gap.end)});
-        commit.added.push_back({gap.begin, std::max(backed, gap.end)});
-    }
-
-    // A page cannot be split, so idle ones that are too large are exchanged with the driver rather than left unused.
-    auto const targetBytes = parts.growth.getTargetBytes(parts.accounts.getPeakUsedBytes(sumSizes(missing)));
-    for (auto const& spare : chooser.getOversized())
-    {
-        if (chooser.getNewBytes() != 0 && parts.supply.getReservedBytes() + chooser.getNewBytes() > targetBytes)
-        {
-            locked.trimmer.releasePage(spare);
-        }
-    }
-    parts.supply.requireRoom(chooser.getNewBytes());
-    parts.pages.place(getZone(), chooser.getPlacements(), {});
-
-    for (auto const& spare : chooser.getTaken())
-    {
-        spare.owner->cut(spare.addresses);
-    }
-    std::vector<Range> stillHeld;
-    for (auto const page : commit.takenBack)
-    {
-        if (auto& idle = mArena.idle[kLARGE]; idle.contains(page))
-        {
-            idle.cut(page);
-        }
-        else if (auto* const lane = parts.freeSpace.findLaneWith(getZone(), page))
-        {
-            commit.earlierUses.add({lane->mark()});
-            lane->stock(kLARGE).cut(page);
-        }
-        else
-        {
-            stillHeld.push_back(page);
-        }
-    }
-    for (auto const run : joinAdjacent(std::move(stillHeld)))
-    {
-        commit.earlierUses.add(parts.held.takeBack(run));
-    }
-    return commit;
 }
 
 void Reservation::decommit(std::span<Range const> ranges, Fencing fencing, std::optional<std::size_t> liveBytes)
@@ -254,7 +115,7 @@ void Reservation::decommit(std::span<Range const> ranges, Fencing fencing, std::
         }
     }
     auto const runs = joinAdjacent(std::move(pages));
-    record(parts, runs, false, liveBytes);
+    mCommitted.record(parts, runs, false, liveBytes);
     if (runs.empty())
     {
         return;
@@ -285,44 +146,6 @@ void Reservation::decommit(std::span<Range const> ranges, Fencing fencing, std::
     }
 }
 
-void Reservation::record(
-    PoolParts& parts, std::span<Range const> changed, bool isAdded, std::optional<std::size_t> liveBytes)
-{
-    // To an observer each run is a block, so the runs that change are freed and allocated anew.
-    auto const notify = [&](PoolEvent::Kind kind)
-    {
-        Range last;
-        for (auto const range : parts.observer && !getZone().isAsleep ? changed : std::span<Range const>{})
-        {
-            for (auto const run : mCommitted.listOverlapping({range.begin - 1, range.end + 1}))
-            {
-                if (std::exchange(last, run) != run)
-                {
-                    parts.notify({kind, run.begin, run.size(), mTag});
-                }
-            }
-        }
-    };
-    notify(PoolEvent::Kind::kFREE);
-    auto const before = mTally;
-    for (auto const range : changed)
-    {
-        if (isAdded)
-        {
-            mCommitted.give(range);
-            mTally.roundedBytes += range.size();
-        }
-        else
-        {
-            mCommitted.cut(range);
-            mTally.roundedBytes -= range.size();
-        }
-    }
-    mTally.liveBytes = liveBytes.value_or(mTally.roundedBytes);
-    parts.accounts.resize(mTag, before, mTally, getZone().isAsleep);
-    notify(PoolEvent::Kind::kALLOCATE);
-}
-
 void Reservation::abandon()
 {
     decommit({&mAddresses, 1}, Fencing::kLATER);
@@ -342,19 +165,19 @@ Range Reservation::findUncommitted(std::span<Range const> ranges) const
     auto const locked = mPool.isInherited() ? std::nullopt : std::optional{mPool.lock("copy")};
     auto const lacking
         = std::ranges::find_if(ranges, [this](Range range) { return !range.empty() && !mCommitted.contains(range); });
-    return lacking == ranges.end() ? Range{} : listMissing({lacking, 1}).front();
+    return lacking == ranges.end() ? Range{} : mCommitted.listMissing({lacking, 1}).front();
 }
 
 std::size_t Reservation::countUncommittedBytes(std::span<Range const> ranges) const
 {
     auto const locked = mPool.lock("commit");
-    return sumSizes(listMissing(ranges));
+    return sumSizes(mCommitted.listMissing(ranges));
 }
 
 std::size_t Reservation::getCommittedBytes() const
 {
     auto const locked = mPool.isInherited() ? std::nullopt : std::optional{mPool.lock("getStats")};
-    return mTally.roundedBytes;
+    return mCommitted.getTally().roundedBytes;
 }
 
 std::vector<std::shared_ptr<Reservation>> Reservation::putToSleep(Pool& pool, TagId tag)
@@ -464,14 +287,7 @@ void Reservation::wake()
 
 std::vector<LiveRange> Reservation::listCommitted() const
 {
-    std::vector<LiveRange> runs;
-    auto bytesLeft = mTally.liveBytes;
-    for (auto const run : mCommitted.list())
-    {
-        runs.push_back({run, std::min(bytesLeft, run.size()), mTag, kLARGE, false, getZone().isAsleep});
-        bytesLeft -= runs.back().bytes;
-    }
-    return runs;
+    return mCommitted.list();
 }
 
 bool Reservation::isCommitted(Range range) const
@@ -486,13 +302,9 @@ bool Reservation::isAbandoned() const noexcept
 
 void Reservation::validate() const
 {
-    mCommitted.validate();
-    auto const runs = mCommitted.list();
-    require(std::ranges::all_of(runs, [this](Range run) { return mAddresses.contains(run); }),
-        "a reservation commits only its own addresses", mAddresses.begin);
-    require(sumSizes(runs) == mTally.roundedBytes && mTally.liveBytes <= mTally.roundedBytes,
-        "a reservation counts its committed pages, which hold what is asked of it", mAddresses.begin);
-    require(!mIsAbandoned || runs.empty(), "an abandoned reservation has nothing committed", mAddresses.begin);
+    mCommitted.validate(mAddresses);
+    require(
+        !mIsAbandoned || mCommitted.list().empty(), "an abandoned reservation has nothing committed", mAddresses.begin);
 }
 
 } // namespace tensorhold::detail::pool

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "memory/pool/pool.h"
+#include "memory/residency/commitPages.h"
+#include "memory/residency/committedRuns.h"
 
 #include <span>
 
@@ -19,15 +20,6 @@ namespace tensorhold::detail::pool
 class Reservation final : public ArenaTenant
 {
 public:
-    //! What a commit has changed.
-    struct Commit
-    {
-        std::vector<Range> added; //!< Their contents are unspecified.
-        //! Those among them that had been decommitted and were still in place, and the work that may still use them.
-        std::vector<Range> takenBack;
-        UseSet earlierUses;
-    };
-
     //! When a decommit places the fence that its pages wait for.
     enum class Fencing : bool
     {
@@ -45,7 +37,7 @@ public:
     [[nodiscard]] static std::vector<std::shared_ptr<Reservation>> putToSleep(Pool& pool, TagId tag);
 
     //! For those two.
-    Reservation(Pool& pool, Arena& arena, TagId tag, std::optional<std::size_t> pageBytes) noexcept;
+    Reservation(Pool& pool, Arena& arena, TagId tag, std::optional<std::size_t> pageBytes);
 
     //! Backs `ranges`, which are in address order, begin at pages and share none. `liveBytes` is what then counts as
     //! asked for, by default all that is committed. Waits for the device at the pool's limit. After an error nothing
@@ -92,11 +84,6 @@ private:
         return mArena.zones[kLARGE];
     }
 
-    [[nodiscard]] std::vector<Range> listMissing(std::span<Range const> ranges) const;
-    //! Throws OutOfMemory if the pool has no pages for `missing` now.
-    [[nodiscard]] Commit placePages(Pool::Locked const& locked, std::span<Range const> missing);
-    //! Adds `changed` to the committed runs, or removes it, and tells the accounts and the observer.
-    void record(PoolParts& parts, std::span<Range const> changed, bool isAdded, std::optional<std::size_t> liveBytes);
     void setAsleep(PoolParts& parts, bool isAsleep);
 
     Pool& mPool;
@@ -104,8 +91,7 @@ private:
     TagId mTag;
     std::optional<std::size_t> mPageBytes;
     Range mAddresses; //!< Empty for the arena of a tag's blocks.
-    RangeAllocator mCommitted;
-    Tally mTally; //!< What is asked for, and what is committed.
+    CommittedRuns mCommitted;
     bool mIsAbandoned{};
 };
 

@@ -19,7 +19,7 @@ constexpr int kUrgent = -100;
 
 } // namespace
 
-void Zeroer::zero(detail::pool::Reservation::Commit& commit)
+void Zeroer::zero(detail::pool::Commit& commit)
 {
     if (mDevice < 0)
     {

@@ -17,7 +17,7 @@ public:
     {
     }
 
-    void zero(detail::pool::Reservation::Commit& commit);
+    void zero(detail::pool::Commit& commit);
 
 private:
     //! Makes the stream wait for the work that still uses pages which were taken back.
