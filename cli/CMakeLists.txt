@@ -1,5 +1,6 @@
 add_executable(tensorhold_cli
-    checkpoints.cpp doctor.cpp main.cpp replay.cpp report.cpp reportPage.cpp terminal.cpp)
+    checkpoints.cpp doctor.cpp main.cpp replay.cpp report.cpp reportPage.cpp terminal.cpp
+    ${PROJECT_SOURCE_DIR}/src/core/environment.cpp)
 target_link_libraries(tensorhold_cli
     PRIVATE tensorhold fmt::fmt-header-only CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(tensorhold_cli PRIVATE TENSORHOLD_VERSION="${PROJECT_VERSION}")

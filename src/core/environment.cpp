@@ -1,8 +1,9 @@
 #include "core/environment.h"
 
-#include "core/fail.h"
 #include "tensorhold/core/byteSize.h"
+#include "tensorhold/core/error.h"
 
+#include <fmt/format.h>
 #include <strings.h>
 
 #include <charconv>
@@ -12,7 +13,8 @@ namespace tensorhold::environment
 
 void refuse(char const* name, char const* expected, std::string_view text)
 {
-    fail("{} is {}, not {:?}", name, expected, text);
+    // The command compiles this file too, so it uses nothing that the library hides.
+    throw Error{fmt::format("{} is {}, not {:?}", name, expected, text)};
 }
 
 std::optional<std::size_t> parseSize(std::string_view text)

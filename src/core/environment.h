@@ -1,6 +1,5 @@
 #pragma once
 
-#include "tensorhold/core/export.h"
 #include "tensorhold/core/log.h"
 
 #include <array>
@@ -14,9 +13,8 @@
 namespace tensorhold::environment
 {
 
-// The first two are exported for `tensorhold doctor`.
-[[noreturn]] TENSORHOLD_API void refuse(char const* name, char const* expected, std::string_view text);
-[[nodiscard]] TENSORHOLD_API std::optional<std::size_t> parseSize(std::string_view text);
+[[noreturn]] void refuse(char const* name, char const* expected, std::string_view text);
+[[nodiscard]] std::optional<std::size_t> parseSize(std::string_view text);
 [[nodiscard]] std::optional<std::size_t> parseThreads(std::string_view text);
 [[nodiscard]] std::optional<LogLevel> parseLogLevel(std::string_view text);
 [[nodiscard]] std::optional<bool> parseSwitch(std::string_view text);
