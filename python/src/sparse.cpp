@@ -49,13 +49,13 @@ Tensor makeSparse(
 }
 
 //! It is found by the address, so that an import of an exported sparse tensor has it too.
-SparseMemory requireSparse(Tensor const& tensor, char const* member)
+SparseMemory requireSparse(Tensor const& tensor, char const* member, PyObject* error = PyExc_ValueError)
 {
     checkNotMoved(*tensor.storage);
     auto memory = SparseMemory::containing(tensor.ref.data);
     if (!memory)
     {
-        raise(PyExc_ValueError, "%s is only for a tensor from sparse() or a view of one, and not for %R", member,
+        raise(error, "%s is only for a tensor from sparse() or a view of one, and not for %R", member,
             nb::cast(tensor).ptr());
     }
     return std::move(*memory);
@@ -95,13 +95,14 @@ void bindSparse(nb::module_& module, nb::class_<Tensor>& type)
         "committed_bytes",
         [](Tensor const& self)
         {
-            auto const memory = requireSparse(self, "committed_bytes");
+            auto const memory = requireSparse(self, "committed_bytes", PyExc_AttributeError);
             Unlocked const unlocked;
             return memory.getCommittedBytes();
         },
         "The size of all committed pages of the sparse tensor, also of those outside this view.");
     type.def_prop_ro(
-        "page_size", [](Tensor const& self) { return requireSparse(self, "page_size").getPageBytes(); },
+        "page_size",
+        [](Tensor const& self) { return requireSparse(self, "page_size", PyExc_AttributeError).getPageBytes(); },
         "The bytes in each page of the sparse tensor.");
 }
 

@@ -98,8 +98,12 @@ public:
 
     void map(std::uintptr_t address, std::size_t size, PageHandle page) override
     {
-        auto const what = formatText("cuMemMap of {} bytes at {:#x}", size, address);
-        call(what.c_str(), driver().memMap, address, size, 0, page, 0);
+        DeviceGuard const guard{mDevice};
+        RelaxedCapture const relaxed;
+        if (auto const result = driver().memMap(address, size, 0, page, 0); result != CUDA_SUCCESS)
+        {
+            throwDriverError(result, formatText("cuMemMap of {} bytes at {:#x}", size, address));
+        }
     }
 
     void grantAccess(std::uintptr_t address, std::size_t size) override

@@ -15,7 +15,7 @@ TEST_F(PageMapTest, KeepsTheAliasOfABusyPageInUseUntilItsWorkIsDone)
     BlockedStream busy;
     std::array move{Placement{{from.end, from.end + kPage}, parts.pages.listPages().front(), false, true}};
     parts.pages.place(zoneOf(), move, useBy(busy).end);
-    EXPECT_TRUE(parts.pages.mappingsIn(from).front().second.isAlias());
+    EXPECT_TRUE(parts.pages.mappingsIn(from).begin()->second.isAlias());
     DeviceFences deviceFences;
     parts.pages.pollAliases(deviceFences);
     EXPECT_EQ(parts.pages.listAliasUses(zoneOf()).size(), 1U);
@@ -29,7 +29,7 @@ TEST_F(PageMapTest, ChangesNothingIfOnePageOfAPlacementCannotBeMade)
 {
     EXPECT_THROW(addPages(9), OutOfMemory);
     EXPECT_EQ(parts.supply.getReservedBytes(), 0U);
-    EXPECT_TRUE(parts.pages.mappingsIn(kAllAddresses).empty());
+    EXPECT_EQ(std::ranges::distance(parts.pages.mappingsIn(kAllAddresses)), 0);
     parts.pages.validate();
 }
 

@@ -39,7 +39,7 @@ TEST(Reservation, AgreesWithANaiveModelAndChangesNothingAtTheLimit)
         std::bitset<16> const chosen{((1U << count) - 1) << first};
         if (random() % 3 == 0)
         {
-            reservation.decommit(reserved.pagesAt(first, count), Reservation::Fencing::kNOW);
+            reservation.decommit(reserved.pagesAt(first, count), Reservation::Cause::kASKED);
             model &= ~chosen;
         }
         else if ((model | chosen).count() > 8)
@@ -71,11 +71,11 @@ TEST(Reservation, TellsOfTheWorkThatMayStillUseThePagesThatItTakesBack)
     auto& pool = Pool::of(reserved.owner);
     auto const base = reservation.getAddresses().begin;
     pool.addUse(base, {.hold = token});
-    reservation.decommit(reserved.pagesAt(0, 1), Reservation::Fencing::kNOW);
+    reservation.decommit(reserved.pagesAt(0, 1), Reservation::Cause::kASKED);
     pool.lock("test").parts.held.dropUses(base);
     test::require(cuCtxSynchronize());
     BlockedStream const busy;
-    reservation.decommit(reserved.pagesAt(1, 1), Reservation::Fencing::kNOW);
+    reservation.decommit(reserved.pagesAt(1, 1), Reservation::Cause::kASKED);
 
     auto commit = reservation.commit(reserved.pagesAt(0, 2), "commit");
     token.reset();

@@ -163,14 +163,15 @@ def test_pytorch_takes_a_gpu_one_without_a_first_page(driver, torch):
 
 def test_bad_arguments_are_named(where):
     for other in th.empty(4, memory=where), th.growable(4, 8, memory=where), th.empty(0):
-        for call in other.commit, other.decommit, lambda t=other: t.committed_bytes, lambda t=other: t.page_size:
+        for call in other.commit, other.decommit:
             with pytest.raises(ValueError, match="only for a tensor from sparse"):
                 call()
+        assert not hasattr(other, "committed_bytes") and not hasattr(other, "page_size")
     with pytest.raises(ValueError, match="not pinned"):
         th.sparse(4, memory="pinned")
     with pytest.raises(ValueError, match="negative extent"):
         th.sparse((-1, 4), memory=where)
-    with pytest.raises(th.Error, match="above the largest"):
+    with pytest.raises(th.Error, match="at most 1 TiB"):
         th.sparse((1 << 40) + 1, "uint8", where)
     for size, error, message in (
         ("large", ValueError, "large"),

@@ -268,17 +268,28 @@ TEST(Sparse, HostPagesReturnAtOnceAndComeBackAsZeros)
     DevicePool pool{{.pages = PageKind::kHOST}};
     PagedTensor const paged{2, pool};
     auto* const bytes = static_cast<std::uint8_t*>(paged.tensor->data());
-    for (bool const isHeld : {false, true})
-    {
-        commit(*paged.tensor);
-        std::fill_n(bytes, 2 * kPage, 1);
-        auto const hold = isHeld ? pool.hold(bytes) : DevicePool::Hold{};
-        decommit(paged.pages(0));
-        EXPECT_EQ(pool.getStats().reservedBytes, isHeld ? 2 * kPage : kPage);
-        commit(paged.pages(0));
-        EXPECT_EQ(std::count(bytes, bytes + kPage, 0), kPage);
-        EXPECT_EQ(bytes[kPage], 1);
-    }
+    commit(*paged.tensor);
+    std::fill_n(bytes, 2 * kPage, 1);
+    auto hold = pool.hold(bytes);
+    EXPECT_THROW_WITH(decommit(paged.pages(0)), Error, "has a hold");
+    EXPECT_EQ(bytes[0], 1);
+    hold.reset();
+
+    decommit(paged.pages(0));
+    EXPECT_EQ(pool.getStats().reservedBytes, kPage);
+    commit(paged.pages(0));
+    EXPECT_EQ(std::count(bytes, bytes + kPage, 0), kPage);
+    EXPECT_EQ(bytes[kPage], 1);
+}
+
+TEST(Sparse, DroppedOnesGiveTheirAddressesBackWhenThoseRunOut)
+{
+    SKIP_UNLESS_STAND_IN("it injects a fault");
+    DevicePool pool;
+    commit(*PagedTensor{1, pool}.tensor);
+    InjectedFault const fault{1, "cuMemAddressReserve", CUDA_ERROR_OUT_OF_MEMORY};
+    PagedTensor const next{1, pool};
+    EXPECT_EQ(pool.getStats().heldBytes, 0);
 }
 
 TEST(Sparse, AForkedChildHasASnapshotOfACpuOne)

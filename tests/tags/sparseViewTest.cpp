@@ -315,10 +315,12 @@ TEST(SparseSharing, NeedsEveryPageFromTheFirstElementToTheLast)
     DevicePool pool;
     PagedTensor const paged{3, pool};
     commit(stepped(paged.pages(0, 3), 0, 2));
-    ShareOptions const options{.exposeNeighbours = true};
-    EXPECT_THROW_WITH(shareTensor(paged.tensor, options), Error, "6291456 bytes", "committed pages");
-    EXPECT_THROW_WITH(shareTensor(paged.pages(1), paged.tensor, options), Error, "committed pages");
-    EXPECT_TRUE(revokeTicket(shareTensor(paged.pages(2), nullptr, options)));
+    EXPECT_THROW_WITH(shareTensor(paged.tensor), Error, "shareTensor", "2097152");
+    EXPECT_THROW_WITH(shareTensor(paged.pages(1), paged.tensor), Error, "shareTensor", "2097152");
+    auto const ticket = shareTensor(paged.pages(2), nullptr);
+    EXPECT_THROW_WITH(decommit(paged.pages(2)), Error, "shared with another process");
+    EXPECT_TRUE(revokeTicket(ticket));
+    decommit(paged.pages(2));
 }
 
 TEST(SparseDevice, AnAddressWithoutAPageIsOfTheTensorsGpu)

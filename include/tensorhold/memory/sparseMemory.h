@@ -59,8 +59,8 @@ public:
     //! Gives up the pages that lie wholly within `ranges`, which may touch or overlap. Bytes beyond the end of the
     //! memory count as within a range that reaches the end.
     //!
-    //! The pages return to the pool once all work queued on the device is done, no graph has a recorded use of this
-    //! memory, and its holds have ended. The host does not wait for that.
+    //! The pages return to the pool once all work queued on the device is done, and no graph has a recorded use of this
+    //! memory. The host does not wait for that. Throws Error, and changes nothing, while it is shared or has a hold.
     void decommit(std::span<ByteRange const> ranges) const;
 
     //! The first run of bytes within `ranges` that has no pages, if any.

@@ -8,6 +8,7 @@
 #include "tensor/refLayout.h"
 #include "tensorhold/group/share.h"
 #include "tensorhold/memory/sleep.h"
+#include "tensorhold/memory/sparseMemory.h"
 
 namespace tensorhold
 {
@@ -75,7 +76,13 @@ int describePages(Export& offer, TensorRef const& tensor, bool exposeNeighbours)
     }
     else if (auto* const pool = tensor.memory == MemoryType::kGPU ? detail::pool::ownerOf(span.data()) : nullptr)
     {
-        if (!exposeNeighbours)
+        // The pages of sparse memory hold nothing else.
+        if (auto const sparse = SparseMemory::containing(span.data()))
+        {
+            ByteRange const whole{toAddress(span.data()) - toAddress(sparse->data()), span.size()};
+            sparse->checkCommitted("shareTensor", {&whole, 1});
+        }
+        else if (!exposeNeighbours)
         {
             failNeighbours();
         }

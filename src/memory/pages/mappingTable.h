@@ -6,7 +6,6 @@
 
 #include <map>
 #include <optional>
-#include <ranges>
 #include <span>
 
 namespace tensorhold::detail::pool
@@ -63,10 +62,29 @@ public:
     {
     }
 
-    //! Those that overlap `range`, in address order.
-    [[nodiscard]] auto in(Range range) const
+    using Mappings = std::map<Address, Mapping>;
+
+    //! Clang 14 cannot compile GCC's std::ranges::subrange.
+    struct Slice
     {
-        return std::ranges::subrange{firstFrom(range.begin), mMappings.lower_bound(range.end)};
+        Mappings::const_iterator first;
+        Mappings::const_iterator last;
+
+        [[nodiscard]] auto begin() const noexcept
+        {
+            return first;
+        }
+
+        [[nodiscard]] auto end() const noexcept
+        {
+            return last;
+        }
+    };
+
+    //! Those that overlap `range`, in address order.
+    [[nodiscard]] Slice in(Range range) const
+    {
+        return {firstFrom(range.begin), mMappings.lower_bound(range.end)};
     }
 
     [[nodiscard]] Mapping& at(Address address)
@@ -101,8 +119,6 @@ public:
     void validate() const;
 
 private:
-    using Mappings = std::map<Address, Mapping>;
-
     [[nodiscard]] Mappings::const_iterator firstFrom(Address address) const;
 
     PageSource& mSource;

@@ -361,7 +361,7 @@ void PageMap::validate() const
         }
         require(regionOf(page.home)->zone == regionOf(page.at)->zone, "a page's home is in its zone", page.at);
         require(regionOf(page.at)->zone->isAsleep
-                || (page.handle && !mappingsIn({page.at, page.at + 1}).front().second.isEvicted),
+                || (page.handle && !mappingsIn({page.at, page.at + 1}).begin()->second.isEvicted),
             "only a sleeping zone's pages lack memory", page.at);
         bytes += page.handle ? page.size : 0;
         mappings += page.mappings.size();

@@ -41,9 +41,9 @@ void fenceFreedMemory(DevicePool& pool)
     locked.parts.pages.pollAliases(deviceFences);
 }
 
-bool addUse(DevicePool& pool, Address address, Use use)
+bool addUse(DevicePool& pool, Address address, Use const& use)
 {
-    return Pool::of(pool).addUse(address, std::move(use));
+    return Pool::of(pool).addUse(address, use);
 }
 
 bool addUse(DevicePool& pool, Address address, StreamRef stream, bool untilFreed)

@@ -61,7 +61,7 @@ void freeForFramework(DevicePool& pool, Address block, Timeline const& timeline)
 void fenceFreedMemory(DevicePool& pool);
 
 //! False, and nothing is done, unless `address` is in live memory of the pool.
-bool addUse(DevicePool& pool, Address address, Use use);
+bool addUse(DevicePool& pool, Address address, Use const& use);
 
 //! The same for the work queued on `stream` so far or, with `untilFreed`, by the time that the memory is freed.
 bool addUse(DevicePool& pool, Address address, StreamRef stream, bool untilFreed);

@@ -137,9 +137,10 @@ bool FreeSpace::forEachPageIn(RangeAllocator& ranges, std::function<bool(SparePa
 {
     auto const visitWholePages = [&](Range range)
     {
-        return std::ranges::all_of(mPages.mappingsIn(range) | std::views::values,
-            [&](Mapping const& mapping) {
-                return !range.contains(mapping.addresses) || visit({mapping.addresses, mapping.page, &ranges});
+        return std::ranges::all_of(mPages.mappingsIn(range),
+            [&](auto const& entry) {
+                return !range.contains(entry.second.addresses)
+                    || visit({entry.second.addresses, entry.second.page, &ranges});
             });
     };
     return ranges.forEach(mPages.getGranularity() - kBlockAlignment, visitWholePages);

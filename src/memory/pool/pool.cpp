@@ -253,7 +253,7 @@ void Pool::freeBlock(Address address, Timeline const* timeline, int device)
     mBlocks.free(address, timeline, device);
 }
 
-bool Pool::addUse(Address address, Use use)
+bool Pool::addUse(Address address, Use const& use)
 {
     auto locked = lock("recordStream");
     auto const live = mBlocks.findOwner(address);

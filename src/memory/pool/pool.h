@@ -38,7 +38,7 @@ public:
     void free(Address address, Timeline const& timeline);
 
     //! See access.h.
-    bool addUse(Address address, Use use);
+    bool addUse(Address address, Use const& use);
     [[nodiscard]] bool extendUse(Address address, StreamState const& stream);
 
     [[nodiscard]] bool owns(Address address);

@@ -56,7 +56,7 @@ public:
         {
             MemoryCounters::getInstance().deallocate(reservation.getMemoryType(), before - longest);
             Range const tail{getStart(longest).end, reservation->getAddresses().end};
-            reservation->decommit({&tail, 1}, detail::pool::Reservation::Fencing::kLATER, longest);
+            reservation->decommit({&tail, 1}, detail::pool::Reservation::Cause::kDROPPED, longest);
         }
     }
 

@@ -8,6 +8,25 @@
 
 namespace tensorhold
 {
+namespace
+{
+
+auto reserveOrWait(
+    detail::pool::Pool& pool, std::size_t bytes, std::optional<std::size_t> pageBytes, char const* operation)
+{
+    try
+    {
+        return detail::pool::Reservation::reserve(pool, bytes, pageBytes, operation);
+    }
+    catch (OutOfMemory const&)
+    {
+        // Reservations that are gone keep their addresses until the work on their pages is done.
+        pool.settle(operation);
+    }
+    return detail::pool::Reservation::reserve(pool, bytes, pageBytes, operation);
+}
+
+} // namespace
 
 DevicePool& OwnedReservation::findPool(MemoryType memory, std::optional<int> device, char const* operation)
 {
@@ -27,7 +46,7 @@ DevicePool& OwnedReservation::findPool(MemoryType memory, std::optional<int> dev
 OwnedReservation::OwnedReservation(
     DevicePool& pool, std::size_t bytes, std::optional<std::size_t> pageBytes, char const* operation)
     : mPool{detail::pool::Pool::of(pool)}
-    , mReservation{detail::pool::Reservation::reserve(mPool, bytes, pageBytes, operation)}
+    , mReservation{reserveOrWait(mPool, bytes, pageBytes, operation)}
 {
 }
 

@@ -38,7 +38,7 @@ std::shared_ptr<Reservation> Reservation::reserve(
     }
     if (bytes > kLargestBlock)
     {
-        fail("{}: {} bytes are above the largest block, {} bytes", operation, bytes, kLargestBlock);
+        fail("{}: {} bytes are above the largest block; it can have at most 1 TiB", operation, bytes);
     }
     if (auto const granularity = parts.pages.getGranularity(); pageBytes && *pageBytes < granularity)
     {
@@ -99,7 +99,7 @@ Commit Reservation::commit(std::span<Range const> ranges, char const* operation,
     return result;
 }
 
-void Reservation::decommit(std::span<Range const> ranges, Fencing fencing, std::optional<std::size_t> liveBytes)
+void Reservation::decommit(std::span<Range const> ranges, Cause cause, std::optional<std::size_t> liveBytes)
 {
     auto const locked = mPool.lock("decommit");
     auto& parts = locked.parts;
@@ -115,6 +115,13 @@ void Reservation::decommit(std::span<Range const> ranges, Fencing fencing, std::
         }
     }
     auto const runs = joinAdjacent(std::move(pages));
+    auto const* const recorded = parts.held.findUses(mAddresses.begin);
+    // The holder would keep the pages from the pool, and see them zeroed by the next commit.
+    if (cause == Cause::kASKED && !runs.empty() && recorded != nullptr && recorded->hasHold())
+    {
+        fail("decommit: the memory at {:#x} is shared with another process or has a hold; release that first",
+            mAddresses.begin);
+    }
     mCommitted.record(parts, runs, false, liveBytes);
     if (runs.empty())
     {
@@ -122,12 +129,12 @@ void Reservation::decommit(std::span<Range const> ranges, Fencing fencing, std::
     }
 
     auto uses = UseSet::ofDevice(parts.device);
-    if (auto const* const recorded = parts.held.findUses(mAddresses.begin))
+    if (recorded != nullptr)
     {
         uses.add(*recorded);
     }
     uses.close();
-    if (fencing == Fencing::kNOW)
+    if (cause == Cause::kASKED)
     {
         // A fence that cannot be placed now is placed when the pages are wanted.
         DeviceFences deviceFences;
@@ -148,7 +155,7 @@ void Reservation::decommit(std::span<Range const> ranges, Fencing fencing, std::
 
 void Reservation::abandon()
 {
-    decommit({&mAddresses, 1}, Fencing::kLATER);
+    decommit({&mAddresses, 1}, Cause::kDROPPED);
     auto const locked = mPool.lock("free");
     mIsAbandoned = true;
     locked.parts.held.dropUses(mAddresses.begin);

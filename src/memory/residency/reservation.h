@@ -20,11 +20,14 @@ namespace tensorhold::detail::pool
 class Reservation final : public ArenaTenant
 {
 public:
-    //! When a decommit places the fence that its pages wait for.
-    enum class Fencing : bool
+    //! Why pages are decommitted.
+    enum class Cause : bool
     {
-        kLATER, //!< For destructors, which may run during a capture that the library cannot know of.
-        kNOW,
+        //! Their owner has let go, perhaps in a destructor during a capture that the library cannot know of. So the
+        //! fence that they wait for is placed only when they are wanted.
+        kDROPPED,
+        //! The user has asked. The fence is placed at once, and a hold on the reservation is an Error.
+        kASKED,
     };
 
     //! Reserves addresses for at least `bytes`, under the thread's tag. Without `pageBytes`, pages grow with their
@@ -46,7 +49,7 @@ public:
 
     //! Gives up the pages wholly inside `ranges`, which are in address order and apart. They return to the pool once
     //! the work queued on the device and the reservation's recorded uses have ended.
-    void decommit(std::span<Range const> ranges, Fencing fencing, std::optional<std::size_t> liveBytes = {});
+    void decommit(std::span<Range const> ranges, Cause cause, std::optional<std::size_t> liveBytes = {});
 
     //! Gives up all pages, and the addresses once the pages have left.
     void abandon();

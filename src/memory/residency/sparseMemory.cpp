@@ -114,7 +114,7 @@ public:
         }
         catch (...)
         {
-            reservation->decommit(commit.added, Fencing::kLATER);
+            reservation->decommit(commit.added, Cause::kDROPPED);
             throw;
         }
         updateCounters();
@@ -132,7 +132,7 @@ public:
             }
         }
         std::scoped_lock const guard{mMutex};
-        reservation->decommit(pages, Fencing::kNOW);
+        reservation->decommit(pages, Cause::kASKED);
         updateCounters();
     }
 
@@ -141,7 +141,7 @@ public:
     std::size_t pageBytes;
 
 private:
-    using Fencing = detail::pool::Reservation::Fencing;
+    using Cause = detail::pool::Reservation::Cause;
 
     [[nodiscard]] Address pageBelow(Address address) const noexcept
     {

@@ -44,20 +44,23 @@ void Zeroer::zero(detail::pool::Commit& commit)
         bytes += range.size();
     }
 
-    auto const done = Fence::afterStream(mStream->get(), mDevice);
     auto const deadline
         = std::chrono::steady_clock::now() + kLaunchTime + std::chrono::microseconds{bytes / kBytesPerMicrosecond};
-    while (!done->hasPassed())
+    auto result = CUDA_ERROR_NOT_READY;
+    while (result == CUDA_ERROR_NOT_READY && std::chrono::steady_clock::now() < deadline)
     {
-        if (std::chrono::steady_clock::now() > deadline)
-        {
-            // Holding back the whole device would ruin a capture, so during one the host has to wait after all.
-            if (hasKnownCapture(mDevice) || !done->holdBackDevice())
-            {
-                done->synchronize();
-            }
-            return;
-        }
+        result = driver().streamQuery(mStream->get());
+    }
+    if (result != CUDA_ERROR_NOT_READY)
+    {
+        check(result, "commit: cuStreamQuery");
+        return;
+    }
+    // Holding back the whole device would ruin a capture, so during one the host has to wait after all.
+    if (auto const done = Fence::afterStream(mStream->get(), mDevice);
+        hasKnownCapture(mDevice) || !done->holdBackDevice())
+    {
+        done->synchronize();
     }
 }
 
