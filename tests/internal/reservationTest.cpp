@@ -66,12 +66,12 @@ TEST(Reservation, TellsOfTheWorkThatMayStillUseThePagesThatItTakesBack)
     Reserved reserved{PageKind::kGPU};
     auto& reservation = *reserved.reservation;
     reservation.commit(reserved.pagesAt(0, 3), "commit");
-    // The hold parks the first page, so that the pool comes to its older fence last.
+    // The hold parks the first page, so that the pool comes to it last.
     auto token = std::make_shared<HoldToken>();
     auto& pool = Pool::of(reserved.owner);
     auto const base = reservation.getAddresses().begin;
     pool.addUse(base, {.hold = token});
-    reservation.decommit(reserved.pagesAt(0, 1), Reservation::Cause::kASKED);
+    reservation.decommit(reserved.pagesAt(0, 1), Reservation::Cause::kDROPPED);
     pool.lock("test").parts.held.dropUses(base);
     test::require(cuCtxSynchronize());
     BlockedStream const busy;
