@@ -304,7 +304,7 @@ TEST(Sparse, AForkedChildHasASnapshotOfACpuOne)
         [&]
         {
             bool const hasContents = *byte == 1;
-            tensorhold::fill(page, 2);
+            tensorhold::fill(page.narrow(0, 0, 1), 2);
             SparseTensor own{bytesShape(kPage), DataType::kUINT8, MemoryType::kCPU};
             commit(own);
             return hasContents && *byte == 2 && getPointerInfo(all.data).type == MemoryType::kCPU

@@ -35,16 +35,21 @@ TEST(Fork, WaitsForTheHolderOfAForkSafeMutex)
     auto& mutex = forkSafeMutex<struct ForkTestOwner>();
     bool isWhole = false;
     std::latch isHeld{1};
+    std::latch hasForked{1};
     std::jthread const holder{[&]
         {
-            std::scoped_lock const lock{mutex};
+            std::unique_lock lock{mutex};
             isHeld.count_down();
             // This only gives a fork that does not wait the time to show it.
             std::this_thread::sleep_for(std::chrono::milliseconds{50});
             isWhole = true;
+            lock.unlock();
+            // ThreadSanitizer fails a child that inherits a thread which has ended and was not joined.
+            hasForked.wait();
         }};
     isHeld.wait();
     EXPECT_TRUE(succeedsInAChild([&] { return mutex.try_lock() && isWhole; }));
+    hasForked.count_down();
 }
 
 } // namespace
