@@ -1,8 +1,8 @@
 #!/bin/bash
-# Usage: provide.sh [test] [torch] [bench] [format] [lint] [fuzz] [install]
+# Usage: provide.sh [test] [torch] [bench] [peers] [format] [lint] [fuzz] [install]
 # Installs what the build, and each group named, needs and this machine lacks. Whatever is found is used, however it
-# was installed, except that ruff, mypy and the packaging tools are always the pinned ones. With nothing lacking it
-# prints nothing and uses no network.
+# was installed, except that ruff, mypy, the packaging tools and the benchmarks' peers are always the pinned ones. With
+# nothing lacking it prints nothing and uses no network.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -20,6 +20,14 @@ python_wheels=(nanobind==3.1.0 apache-tvm-ffi==0.1.9 pytest==9.2.0 iniconfig==2.
     pygments==2.21.1 mpi4py==4.1.2 safetensors==0.8.0 tqdm==4.67.1
     'numpy==2.4.6; python_version >= "3.11"' {numpy==2.2.6,tomli==2.2.1}'; python_version < "3.11"'
     {exceptiongroup==1.3.0,typing-extensions==4.16.0}'; python_version < "3.11"')
+# The benchmarks' peers and models, and then what they and PyTorch import beyond the two lists above.
+peer_wheels=(librmm-cu13==26.10.0 fastsafetensors==0.5.0 runai-model-streamer==0.18.0 transformers==5.17.0 timm==1.0.29
+    annotated-doc==0.0.6 annotated-types==0.8.0 anyio==4.16.0 certifi==2026.10.19.post1 click==8.5.1 filelock==4.1.0
+    fsspec==2026.9.0 h11==0.16.0 hf-xet==1.8.2 httpcore==1.0.9 httpx==0.29.0 huggingface-hub==1.33.0 humanize==4.16.0
+    idna==3.22 jinja2==3.1.6 markdown-it-py==4.4.0 markupsafe==3.0.4 mdurl==0.1.2 mpmath==1.3.0 networkx==3.4.2
+    pillow==12.3.0 pydantic==2.14.4 pydantic-core==2.50.5 pyyaml==6.0.5 rapids-logger==0.3.0 regex==2026.9.29
+    rich==15.0.0 setuptools==84.2.1 shellingham==1.5.4 sympy==1.14.0 tokenizers==0.23.3 torchvision==0.26.0
+    typer==0.29.1 typing-inspection==0.4.5)
 packaging_wheels=(pip==26.3.1 build==1.6.1 packaging==26.4 pyproject-hooks==1.3.3
     'tomli==2.2.1; python_version < "3.11"')
 ruff_wheels=(ruff==0.17.8)
@@ -32,13 +40,13 @@ declare -A libraries=([fmt]=libfmt-dev [ZLIB]=zlib1g-dev [nlohmann_json]=nlohman
 for group in "$@"; do
     case $group in
     test) libraries[GTest]=libgtest-dev commands[python3]=python3 ;;
-    torch) commands+=([python3]=python3) ;;
+    torch | peers) commands+=([python3]=python3) ;;
     bench) libraries[benchmark]=libbenchmark-dev commands[python3]=python3 ;;
     format) commands+=([clang-format-14]=clang-format-14 [python3]=python3) ;;
     lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck [python3]=python3) ;;
     fuzz) commands+=([clang++-14]=clang-14) ;;
     install) commands+=([git]=git [python3]=python3) ;;
-    *) die "unknown group '$group': the groups are test, torch, bench, format, lint, fuzz and install" ;;
+    *) die "unknown group '$group': the groups are test, torch, bench, peers, format, lint, fuzz and install" ;;
     esac
 done
 
@@ -170,6 +178,7 @@ provide_git
 [[ " $* " != *' test '* ]] || provide_mpi
 [[ " $* " != *' test '* ]] || provide_chromium
 [[ " $* " != *' torch '* ]] || provide_torch
+[[ " $* " != *' peers '* ]] || provide_pinned "$tools/peers" "${peer_wheels[@]}" --no-compile
 [[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
 [[ " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"
 [[ " $* " != *' install '* ]] || provide_pinned "$packaging" "${packaging_wheels[@]}"
