@@ -62,9 +62,9 @@ fuzz: ## Fuzz each file parser for ten minutes (SECONDS_EACH=N for another time)
 	@scripts/provide.sh fuzz
 	JOBS=$(JOBS) $(TOOLS) scripts/fuzz.sh $(or $(SECONDS_EACH),600)
 
-bench: ## Measure Tensorhold and its peers
-	$(call build,bench,bench)
-	$(TOOLS) cmake --build --preset bench --target bench
+bench: ## Measure Tensorhold and its peers, and fail if a bound is missed (ONLY=pool for one section)
+	$(call build,bench,bench torch peers)
+	$(TOOLS) python3 benchmarks/run.py --chart build/bench/figures.svg $(if $(ONLY),--only $(ONLY))
 
 check-torch: ## Compile the PyTorch shim against the newest PyTorch (TORCH=2.12.0 for another)
 	$(call build,test,test)

@@ -1,9 +1,9 @@
 //! Whether time and memory grow linearly. Each runs at a usual count and at ten times that, and gives the time, the
 //! host's heap and the pool's reserved bytes for each item, which should then be alike.
 
+#include "support/googleMedians.h"
+#include "support/results.h"
 #include "tensorhold/tensorhold.h"
-
-#include <benchmark/benchmark.h>
 
 #include <malloc.h>
 #include <unistd.h>
@@ -179,11 +179,26 @@ void atTwoCounts(benchmark::internal::Benchmark* measure)
     measure->Arg(kUsual)->Arg(10 * kUsual)->UseRealTime()->Repetitions(3);
 }
 
-BENCHMARK(blocks)->Apply(atTwoCounts<100'000>);
-BENCHMARK(streams)->Apply(atTwoCounts<32>);
-BENCHMARK(briefStreams)->Apply(atTwoCounts<1'000>);
-BENCHMARK(tensors)->Apply(atTwoCounts<10'000>);
-BENCHMARK(growables)->Apply(atTwoCounts<100>);
-BENCHMARK(loadedTensors)->Apply(atTwoCounts<1'000>);
+BENCHMARK(blocks)->Name("100,000 small blocks")->Apply(atTwoCounts<100'000>);
+BENCHMARK(streams)->Name("32 live streams")->Apply(atTwoCounts<32>);
+BENCHMARK(briefStreams)->Name("1,000 streams that allocate and end")->Apply(atTwoCounts<1'000>);
+BENCHMARK(tensors)->Name("10,000 tensors")->Apply(atTwoCounts<10'000>);
+BENCHMARK(growables)->Name("100 growable tensors")->Apply(atTwoCounts<100>);
+BENCHMARK(loadedTensors)->Name("1,000 loaded tensors")->Apply(atTwoCounts<1'000>);
 
 } // namespace
+
+int main(int argc, char** argv)
+{
+    for (auto const& run : bench::runGoogleBenchmarks(argc, argv))
+    {
+        auto const report = [&](char const* table, double value)
+        {
+            bench::reportFigure(table, run.run_name.function_name,
+                run.per_family_instance_index == 0 ? "At that count" : "At ten times the count", value);
+        };
+        report("Microseconds for an item", run.GetAdjustedRealTime() / 1e3);
+        report("Bytes of the host's heap for an item", run.counters.at("heap bytes each"));
+        report("Kilobytes that the pool reserves for an item", run.counters.at("reserved bytes each") / 1e3);
+    }
+}

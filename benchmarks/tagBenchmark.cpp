@@ -1,8 +1,8 @@
 //! What tags and the recorder add to a pool's hit. The time is that of one call: a free, or the allocation after it.
 
+#include "support/googleMedians.h"
+#include "support/results.h"
 #include "tensorhold/tensorhold.h"
-
-#include <benchmark/benchmark.h>
 
 namespace
 {
@@ -47,9 +47,18 @@ void recordedHit(benchmark::State& state)
     stopTrace();
 }
 
-BENCHMARK(untaggedHit);
-BENCHMARK(taggedHit);
-BENCHMARK(sleepableHit);
-BENCHMARK(recordedHit);
+BENCHMARK(untaggedHit)->Name("Without a tag");
+BENCHMARK(taggedHit)->Name("Under a tag");
+BENCHMARK(sleepableHit)->Name("Under a sleepable tag");
+BENCHMARK(recordedHit)->Name("While recording");
 
 } // namespace
+
+int main(int argc, char** argv)
+{
+    for (auto const& run : bench::runGoogleBenchmarks(argc, argv))
+    {
+        bench::reportFigure(
+            "Nanoseconds a call for a hit", run.run_name.function_name, bench::kOurs, run.GetAdjustedRealTime());
+    }
+}

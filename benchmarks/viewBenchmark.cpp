@@ -1,10 +1,11 @@
 //! The cost of taking and using views of host tensors. The argument is the depth: 1 is a view of an owner.
 
+#include "support/googleMedians.h"
+#include "support/results.h"
 #include "tensorhold/tensor/genericTensor.h"
 
-#include <benchmark/benchmark.h>
-
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <thread>
 
@@ -85,14 +86,14 @@ void copySharedPtr(benchmark::State& state)
     repeat(state, [&] { return ITensor::SharedPtr{parent}; });
 }
 
-BENCHMARK(sliceAndDrop)->Arg(1)->Arg(8)->Arg(64);
-BENCHMARK(data)->Arg(1)->Arg(8)->Arg(64);
-BENCHMARK(sliceConstAndDrop)->Arg(1)->Arg(64);
-BENCHMARK(sliceElementsAndDrop)->Arg(1)->Arg(64);
-BENCHMARK(viewAndDrop)->Arg(1)->Arg(64);
-BENCHMARK(atAndDrop)->Arg(1)->Arg(64);
-BENCHMARK(typedData)->Arg(1)->Arg(64);
-BENCHMARK(copySharedPtr);
+BENCHMARK(sliceAndDrop)->Name("Slice a tensor and drop the view")->Arg(1)->Arg(8)->Arg(64);
+BENCHMARK(data)->Name("data() of a view")->Arg(1)->Arg(8)->Arg(64);
+BENCHMARK(sliceConstAndDrop)->Name("Slice a const tensor and drop the view")->Arg(1)->Arg(64);
+BENCHMARK(sliceElementsAndDrop)->Name("Slice a buffer and drop the view")->Arg(1)->Arg(64);
+BENCHMARK(viewAndDrop)->Name("Reshape into a view and drop it")->Arg(1)->Arg(64);
+BENCHMARK(atAndDrop)->Name("Index with at() and drop the view")->Arg(1)->Arg(64);
+BENCHMARK(typedData)->Name("bufferCast of a view")->Arg(1)->Arg(64);
+BENCHMARK(copySharedPtr)->Name("Copy and drop a bare shared_ptr");
 
 } // namespace
 
@@ -101,11 +102,19 @@ int main(int argc, char** argv)
     // Until a process has had a second thread, shared_ptr counts without atomic instructions.
     std::thread{[] {}}.join();
 
-    benchmark::Initialize(&argc, argv);
-    if (benchmark::ReportUnrecognizedArguments(argc, argv))
+    auto const runs = bench::runGoogleBenchmarks(argc, argv);
+    std::map<std::string, std::vector<double>> timesByDepth;
+    for (auto const& run : runs)
     {
-        return 1;
+        timesByDepth[run.run_name.function_name].push_back(run.GetAdjustedRealTime());
     }
-    benchmark::RunSpecifiedBenchmarks();
-    benchmark::Shutdown();
+    for (auto const& run : runs)
+    {
+        auto const& row = run.run_name.function_name;
+        if (run.per_family_instance_index == 0)
+        {
+            bench::reportFigure("Nanoseconds", row, "At the quickest depth", std::ranges::min(timesByDepth[row]));
+            bench::reportFigure("Nanoseconds", row, "At the slowest depth", std::ranges::max(timesByDepth[row]));
+        }
+    }
 }

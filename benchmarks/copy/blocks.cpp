@@ -113,8 +113,7 @@ void checkPieces(Cache const& source, void const* sourceData, Cache const& desti
     }
 }
 
-//! The caller sets the name, the bytes, the references and the requirement of `contest`. This sets the rest and runs
-//! it.
+//! The caller sets the name, the bytes and the references of `contest`. This sets the rest and runs it.
 void runBlocks(Harness& harness, Contest contest, Buffers const& from, Buffers const& to, std::size_t layers,
     std::size_t blockBytes)
 {
@@ -138,13 +137,14 @@ void runBlocks(Harness& harness, Contest contest, Buffers const& from, Buffers c
         contest.ours();
         checkPieces(source, space.pinned.source->data(), destination, space.read(*to.destination, Workspace::kBytes));
     };
-    contest.peerName = "batch API";
+    contest.table = "4,096 scattered blocks, GB/s";
+    contest.peerName = "cudaMemcpyBatchAsync";
     contest.peer = withNewIds([&] { return sampleBatch(source, destination, space.stream->get()); });
     contest.rounds = 7;
     harness.run(contest);
 }
 
-void runOverLink(Harness& harness, std::size_t layers, std::size_t blockBytes, double required)
+void runOverLink(Harness& harness, std::size_t layers, std::size_t blockBytes)
 {
     auto& space = harness.getWorkspace();
     for (auto const direction : {kTO_GPU, kFROM_GPU})
@@ -154,8 +154,7 @@ void runOverLink(Harness& harness, std::size_t layers, std::size_t blockBytes, d
         runBlocks(harness,
             {.name = fmt::format("{} KiB blocks {} GPU{}", blockBytes / kKiB, isUp ? "to" : "from", layout),
                 .bytes = kPieces * blockBytes,
-                .references = {space.pinnedReference(direction)},
-                .required = required},
+                .references = {space.pinnedReference(direction)}},
             isUp ? space.pinned : space.gpu, isUp ? space.gpu : space.pinned, layers, blockBytes);
     }
 }
@@ -176,13 +175,10 @@ void runWithinGpu(Harness& harness, std::size_t blockBytes)
 
 void measureBlocks(Harness& harness)
 {
-    printContestHead(
-        "4,096 scattered blocks, in GB/s, against the pinned rate. Layers are layer-first on the GPU and "
-        "block-first on the host.\nWithin the GPU, bytes read plus written, against a plain copy of as many.");
-    runOverLink(harness, 1, 4 * kKiB, 0.80);
-    runOverLink(harness, 1, 32 * kKiB, 0.88);
-    runOverLink(harness, 1, 256 * kKiB, 0.88);
-    runOverLink(harness, 32, 32 * kKiB, 0);
+    runOverLink(harness, 1, 4 * kKiB);
+    runOverLink(harness, 1, 32 * kKiB);
+    runOverLink(harness, 1, 256 * kKiB);
+    runOverLink(harness, 32, 32 * kKiB);
     for (auto const blockBytes : {4 * kKiB, 32 * kKiB, 256 * kKiB})
     {
         runWithinGpu(harness, blockBytes);

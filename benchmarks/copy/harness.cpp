@@ -3,18 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 
 namespace tensorhold::bench
 {
-namespace
-{
 
-std::string formatRate(std::optional<double> rate)
+void Progress::fail(std::string_view name, std::string_view reason)
 {
-    return formatFigure(rate, rate < 1000.0 ? 1 : 0);
+    fmt::print(stderr, "FAILED: {}: {}\n", name, reason);
+    hasFailed = true;
 }
-
-} // namespace
 
 Workspace& Harness::getWorkspace()
 {
@@ -23,28 +21,24 @@ Workspace& Harness::getWorkspace()
 
 void Harness::run(Contest const& contest)
 {
-    if (!attempt(contest.name, [&] { measure(contest); }))
-    {
-        fmt::print("| {} | failed | - | - | - |\n", contest.name);
-    }
+    attempt(contest.name, [&] { measure(contest); });
 }
 
-bool Harness::attempt(std::string_view name, std::function<void()> const& work)
+void Harness::attempt(std::string_view name, std::function<void()> const& work)
 {
     try
     {
         work();
-        return true;
+        return;
     }
     catch (std::exception const& error)
     {
-        report.fail(name, error.what());
+        progress.fail(name, error.what());
     }
     if (mWorkspace)
     {
         mWorkspace->stream->synchronize();
     }
-    return false;
 }
 
 bool Harness::warmUpPeer(Contest const& contest)
@@ -55,7 +49,7 @@ bool Harness::warmUpPeer(Contest const& contest)
     }
     catch (std::exception const& error)
     {
-        report.note(fmt::format("{}, {}: skipped: {}", contest.name, contest.peerName, error.what()));
+        fmt::print(stderr, "{}, {} is skipped: {}\n", contest.name, contest.peerName, error.what());
         return false;
     }
 }
@@ -72,28 +66,18 @@ void Harness::measure(Contest const& contest)
     }
     auto const samples = interleave(contenders, contest.rounds);
 
-    std::optional<double> reference;
-    for (std::size_t index = 0; index < contest.references.size(); ++index)
+    auto const report = [&](std::string const& column, std::size_t bytes, Samples const& seconds)
+    { reportFigure(contest.table, contest.name, column, rateOf(bytes, median(seconds))); };
+    auto const references = std::span{samples}.first(contest.references.size());
+    report(kOurs, contest.bytes, samples[references.size()]);
+    if (!references.empty())
     {
-        reference = std::max(reference.value_or(0), rateOf(contest.referenceBytes, median(samples[index])));
+        report("Reference", contest.referenceBytes, *std::ranges::min_element(references, {}, median));
     }
-    auto const ours = rateOf(contest.bytes, median(samples[contest.references.size()]));
-    auto const peer = hasPeer ? std::optional{rateOf(contest.bytes, median(samples.back()))} : std::nullopt;
-    auto const base = reference ? reference : peer;
-    auto const share = base ? fmt::format("{:.1f}%", 100 * ours / *base) : "-";
-    auto const peerText = fmt::format("{} ({})", peer ? formatRate(peer) : "skipped", contest.peerName);
-    fmt::print("| {} | {} | {} | {} | {} |\n", contest.name, formatRate(ours), formatRate(reference), peerText, share);
-    if (contest.required > 0)
+    if (hasPeer)
     {
-        report.add({contest.name, fmt::format("{} ({})", formatRate(ours), share), formatRate(reference), peerText,
-            fmt::format("{:.0f}% of the {}", 100 * contest.required, reference ? "reference" : "peer"),
-            base ? verdictOf(ours >= contest.required * *base) : "not measured"});
+        report(contest.peerName, contest.bytes, samples.back());
     }
-}
-
-void printContestHead(std::string_view caption)
-{
-    printTableHead(caption, "Work | Tensorhold | Reference | Peer | Share");
 }
 
 } // namespace tensorhold::bench

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "report.h"
+#include "support/results.h"
 #include "torchPeer.h"
 #include "workspace.h"
 
@@ -10,7 +10,8 @@ namespace tensorhold::bench
 //! One piece of work, as each contender does it.
 struct Contest
 {
-    std::string name{};
+    std::string table{};
+    std::string name{}; //!< Its row in that table.
     std::size_t bytes{};
     Sampler ours{};
     //! Runs `ours`, which also warms it up, and throws if the result is wrong.
@@ -20,18 +21,25 @@ struct Contest
     //! Copies that show what the hardware can do. The quickest of them is the reference.
     std::vector<Sampler> references{};
     std::size_t referenceBytes = Workspace::kBytes;
-    //! The share of the reference's rate that we must reach, or of the peer's if there is no reference. 0 means no
-    //! requirement.
-    double required{};
     int rounds = 5;
+};
+
+//! How far the run has come. It lies in memory that forked children share, so that it outlives one that crashes.
+struct Progress
+{
+    std::size_t finishedWorkloads{};
+    bool hasFailed{};
+
+    //! Prints the reason, and makes the run fail.
+    void fail(std::string_view name, std::string_view reason);
 };
 
 //! What the workloads of one process share.
 class Harness
 {
 public:
-    Harness(Report& sharedReport, TorchPeer const* torchPeer)
-        : report{sharedReport}
+    Harness(Progress& sharedProgress, TorchPeer const* torchPeer)
+        : progress{sharedProgress}
         , torch{torchPeer}
     {
     }
@@ -39,13 +47,13 @@ public:
     //! Returns the workspace, which the first call makes.
     [[nodiscard]] Workspace& getWorkspace();
 
-    //! Prints a row of the table that `printContestHead` began.
+    //! Reports each contender's rate in GB/s.
     void run(Contest const& contest);
 
-    //! Reports what `work` throws, and returns whether it succeeded. Throws only if the GPU is now unusable.
-    bool attempt(std::string_view name, std::function<void()> const& work);
+    //! Makes the run fail if `work` throws. Throws only if the GPU is now unusable.
+    void attempt(std::string_view name, std::function<void()> const& work);
 
-    Report& report;
+    Progress& progress;
     TorchPeer const* torch; //!< Null unless a chosen workload needs it.
 
 private:
@@ -55,9 +63,7 @@ private:
     std::optional<Workspace> mWorkspace;
 };
 
-void printContestHead(std::string_view caption);
-
-// The workloads. Each prints its own table.
+// The workloads. Each reports its own figures.
 
 void measureLink(Harness& harness);
 void measureBlocks(Harness& harness);

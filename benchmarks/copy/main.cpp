@@ -1,15 +1,15 @@
 #include "harness.h"
 #include "support/childProcess.h"
 #include "tensorhold/core/error.h"
-#include "tensorhold/core/threads.h"
 #include "tensorhold/device/capabilities.h"
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
+#include <new>
 
 namespace tensorhold::bench
 {
@@ -39,46 +39,45 @@ constexpr std::array<Workload, 9> kWorkloads{{
 }};
 
 //! Returns whether there is a GPU.
-bool describeMachine()
+bool findGpu()
 {
     auto const found = getCapabilities();
     if (found.devices.empty())
     {
-        fmt::print("Only the conversion on the host can run, since there is no GPU: {}\n", found.problem);
-        return false;
+        fmt::print(stderr, "Only the conversion on the host can run, since there is no GPU: {}\n", found.problem);
     }
-    fmt::print("Copies on {}, with CUDA {}.{} and {} threads.\n", found.devices[0].name, found.cudaVersion / 1000,
-        found.cudaVersion % 1000 / 10, getThreadLimit());
-    return true;
+    return !found.devices.empty();
+}
+
+//! Lives as long as the process.
+Progress& shareProgress()
+{
+    auto* const memory = mmap(nullptr, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+    {
+        throw std::bad_alloc{};
+    }
+    return *new (memory) Progress;
 }
 
 void runRemaining(std::vector<Workload> const& workloads, Harness& harness, unsigned timeoutSeconds)
 {
-    auto& report = harness.report;
-    std::string durations = "Seconds:";
-    for (; report.finishedWorkloads < workloads.size(); ++report.finishedWorkloads)
+    for (auto& finished = harness.progress.finishedWorkloads; finished < workloads.size(); ++finished)
     {
-        auto const& workload = workloads[report.finishedWorkloads];
-        auto const run = [&]
+        auto const& workload = workloads[finished];
+        // Cancel the last workload's timeout, since waiting for the import has a timeout of its own.
+        alarm(0);
+        if (workload.usesTorch && harness.torch->waitForVersion().empty())
         {
-            if (workload.usesTorch)
-            {
-                // Cancel the workload's timeout, since waiting for the import has a timeout of its own.
-                alarm(0);
-                auto const version = harness.torch->waitForVersion();
-                report.note(version.empty() ? "PyTorch: skipped, since python3 did not run it." : "PyTorch " + version);
-            }
-            alarm(timeoutSeconds);
-            workload.measure(harness);
-        };
-        durations += fmt::format(" {} {:.1f},", workload.name, secondsOf(run));
+            fmt::print(stderr, "PyTorch is skipped: python3 did not run it\n");
+        }
+        alarm(timeoutSeconds);
+        fmt::print(stderr, "{:5.1f} s  {}\n", secondsOf([&] { workload.measure(harness); }), workload.name);
     }
-    durations.back() = '.';
-    report.note(durations);
 }
 
 //! One child runs all workloads. After one that throws, crashes or hangs, a fresh child runs the rest.
-void runAll(std::vector<Workload> const& workloads, Report& report, unsigned timeoutSeconds)
+void runAll(std::vector<Workload> const& workloads, Progress& progress, unsigned timeoutSeconds)
 {
     std::optional<TorchPeer> torch;
     if (std::any_of(workloads.begin(), workloads.end(), std::mem_fn(&Workload::usesTorch)))
@@ -88,11 +87,11 @@ void runAll(std::vector<Workload> const& workloads, Report& report, unsigned tim
     auto const work = [&]
     {
         // Never destroyed: ending the process is quicker than freeing everything.
-        runRemaining(workloads, *new Harness{report, torch ? &*torch : nullptr}, timeoutSeconds);
+        runRemaining(workloads, *new Harness{progress, torch ? &*torch : nullptr}, timeoutSeconds);
         alarm(0);
         return "done";
     };
-    while (report.finishedWorkloads < workloads.size())
+    while (progress.finishedWorkloads < workloads.size())
     {
         try
         {
@@ -100,9 +99,7 @@ void runAll(std::vector<Workload> const& workloads, Report& report, unsigned tim
         }
         catch (Error const& error)
         {
-            auto const* const name = workloads.at(report.finishedWorkloads++).name;
-            fmt::print("\nThe workload {} failed: {}\n", name, error.what());
-            report.fail(fmt::format("The workload {}", name), error.what());
+            progress.fail(workloads.at(progress.finishedWorkloads++).name, error.what());
         }
     }
 }
@@ -116,7 +113,7 @@ int runProgram(int argc, char** argv)
         names.emplace_back(workload.name);
     }
     unsigned timeoutSeconds = 40;
-    CLI::App app{"Measures copies, conversions and pinning beside their peers, and prints Markdown tables."};
+    CLI::App app{"Measures copies, conversions and pinning beside their peers, and prints the results as JSON."};
     app.add_option("--workloads", names, "The workloads to run, with commas between")
         ->delimiter(',')
         ->check(CLI::IsMember{std::vector{names}});
@@ -125,18 +122,15 @@ int runProgram(int argc, char** argv)
         ->capture_default_str();
     CLI11_PARSE(app, argc, argv);
 
-    // Children end without flushing, and a run that is cut short should keep what it has printed.
-    std::setvbuf(stdout, nullptr, _IONBF, 0);
     DriverKeeper const keeper;
-    auto const hasGpu = computeInChild<bool>(describeMachine, timeoutSeconds);
+    auto const hasGpu = computeInChild<bool>(findGpu, timeoutSeconds);
     std::vector<Workload> chosen;
     std::copy_if(kWorkloads.begin(), kWorkloads.end(), std::back_inserter(chosen),
         [&](Workload const& workload)
         { return (hasGpu || !workload.needsGpu) && std::count(names.begin(), names.end(), workload.name) > 0; });
-    auto& report = Report::create();
-    runAll(chosen, report, timeoutSeconds);
-    report.print();
-    return report.hasFailed() ? EXIT_FAILURE : EXIT_SUCCESS;
+    auto& progress = shareProgress();
+    runAll(chosen, progress, timeoutSeconds);
+    return progress.hasFailed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 } // namespace

@@ -35,7 +35,6 @@ struct Kernel
     Element written;
     std::function<void()> launch;
     Expected expected;
-    double required;
 };
 
 void runKernel(Harness& harness, Kernel const& kernel)
@@ -52,18 +51,18 @@ void runKernel(Harness& harness, Kernel const& kernel)
     };
     auto const plainCopy = [&](Buffers const& buffers)
     { return byEvents(stream, [&space, buffers] { space.memcpyAsync(buffers, buffers, Workspace::kBytes); }); };
-    harness.run({.name = kernel.name,
+    harness.run({.table = "On the GPU, GB/s",
+        .name = kernel.name,
         .bytes = kernel.bytesRead + bytesWritten,
         .ours = byEvents(stream, kernel.launch),
         .check = check,
         .peerName = "PyTorch",
         .peer = harness.torch->sampler(fmt::format("{} {}", kernel.torchRequest, kQueuedRepeats)),
         .references = {plainCopy(space.gpu), plainCopy(space.plainGpu)},
-        .referenceBytes = 2 * Workspace::kBytes,
-        .required = kernel.required});
+        .referenceBytes = 2 * Workspace::kBytes});
 }
 
-void runTranspose(Harness& harness, Element const& element, std::size_t rows, std::size_t columns, double required)
+void runTranspose(Harness& harness, Element const& element, std::size_t rows, std::size_t columns)
 {
     auto const& space = harness.getWorkspace();
     auto const source = viewOf(*space.gpu.source, element.type, {rows, columns}).permute({1, 0});
@@ -76,8 +75,7 @@ void runTranspose(Harness& harness, Element const& element, std::size_t rows, st
             .written = element,
             .launch = [&] { copy(source, destination, *space.stream); },
             .expected = [&](std::size_t index)
-            { return elementAt(space.pinned.source->data(), index % rows * columns + index / rows, element.width); },
-            .required = required});
+            { return elementAt(space.pinned.source->data(), index % rows * columns + index / rows, element.width); }});
 }
 
 void runConversion(Harness& harness)
@@ -86,15 +84,14 @@ void runConversion(Harness& harness)
     auto const source = viewOf(*space.gpu.source, kF32.type, {kFloats});
     auto const destination = viewOf(*space.gpu.destination, kBf16.type, {kFloats});
     runKernel(harness,
-        {.name = "f32 to bf16 on the GPU",
+        {.name = "f32 to bf16",
             .torchRequest = fmt::format("convert {}", kFloats),
             .bytesRead = Workspace::kBytes,
             .count = kFloats,
             .written = kBf16,
             .launch = [&] { copy(source, destination, *space.stream, Conversion::kALLOWED); },
-            .expected
-            = [&](std::size_t index) { return roundToBf16(elementAt(space.pinned.source->data(), index, kF32.width)); },
-            .required = 0.93});
+            .expected = [&](std::size_t index)
+            { return roundToBf16(elementAt(space.pinned.source->data(), index, kF32.width)); }});
 }
 
 void runFill(Harness& harness)
@@ -110,21 +107,19 @@ void runFill(Harness& harness)
             .count = kFloats,
             .written = kF32,
             .launch = [&] { fill(destination, kValue, *space.stream); },
-            .expected = [](std::size_t) { return std::bit_cast<std::uint32_t>(kValue); },
-            .required = 0});
+            .expected = [](std::size_t) { return std::bit_cast<std::uint32_t>(kValue); }});
 }
 
 } // namespace
 
 void measureOnGpu(Harness& harness)
 {
-    printContestHead("On the GPU, 1 GiB, in GB/s read plus written, against cudaMemcpyAsync.");
-    runTranspose(harness, kF32, 16384, 16384, 0.85);
-    runTranspose(harness, kBf16, 16384, 32768, 0.85);
-    runTranspose(harness, kU8, 32768, 32768, 0.85);
-    runTranspose(harness, kF32, 16381, 16383, 0.85);
-    runTranspose(harness, kBf16, 16381, 32767, 0);
-    runTranspose(harness, kU8, 32765, 32767, 0);
+    runTranspose(harness, kF32, 16384, 16384);
+    runTranspose(harness, kBf16, 16384, 32768);
+    runTranspose(harness, kU8, 32768, 32768);
+    runTranspose(harness, kF32, 16381, 16383);
+    runTranspose(harness, kBf16, 16381, 32767);
+    runTranspose(harness, kU8, 32765, 32767);
     runConversion(harness);
     runFill(harness);
 }

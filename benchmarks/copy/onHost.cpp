@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
-#include <set>
+#include <utility>
 
 namespace tensorhold::bench
 {
@@ -44,19 +44,18 @@ void measureOnHost(Harness& harness)
             [&](std::size_t index) { return roundToBf16(elementAt(floats.get(), index, sizeof(float))); });
     };
 
-    printContestHead(
-        "f32 to bf16 on the host, 1 GiB of source, in GB/s read plus written. The share is of the peer's.");
-    for (auto const threads : std::set<std::size_t>{1, getThreadLimit()})
+    for (auto const& [name, threads] :
+        {std::pair{"One thread", std::size_t{1}}, std::pair{"All threads", std::size_t{getThreadLimit()}}})
     {
         writePoison(halves.get(), kCount * kWidth);
         setThreadLimit(threads);
-        harness.run({.name = fmt::format("f32 to bf16 on the host, {} thread{}", threads, threads == 1 ? "" : "s"),
+        harness.run({.table = "f32 to bf16 on the host, GB/s",
+            .name = name,
             .bytes = kGiB + kCount * kWidth,
             .ours = [&] { return secondsOf(convert); },
             .check = check,
             .peerName = "PyTorch",
             .peer = harness.torch->sampler(fmt::format("host {} {}", kCount, threads)),
-            .required = 1,
             .rounds = threads == 1 ? 3 : 7});
         setThreadLimit(0);
     }

@@ -3,7 +3,6 @@
 #include "tensorhold/memory/pinned.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <fstream>
 
@@ -74,21 +73,19 @@ struct Pinning
         return owner;
     }
 
-    void print(std::string_view name) const
+    void report(std::string const& column) const
     {
-        fmt::print("| {} | {:.1f} ({:.1f}) | {} | {} |\n", name, median(rates), fmt::join(rates, ", "),
-            formatFigure(countedWaste, 3), formatFigure(residentWaste, 3));
+        reportFigure("Pinned memory", "Pinning 2 GiB, GB/s", column, median(rates));
+        if (countedWaste)
+        {
+            reportFigure("Pinned memory", "Waste by getPinnedStats, MiB", column, *countedWaste);
+        }
+        if (residentWaste)
+        {
+            reportFigure("Pinned memory", "Waste by the resident set, MiB", column, *residentWaste);
+        }
     }
 };
-
-void requireLittleWaste(Report& report, std::string_view count, std::optional<double> ours, std::optional<double> peer)
-{
-    report.add({.measure = fmt::format("Pinning waste by {}, MiB", count),
-        .ours = formatFigure(ours, 3),
-        .peer = formatFigure(peer, 3),
-        .required = "at most 2",
-        .verdict = ours ? verdictOf(*ours <= 2) : "not measured"});
-}
 
 } // namespace
 
@@ -107,19 +104,8 @@ void measurePinning(Harness& harness)
         checkPinned(space, static_cast<std::byte*>(ours.sample(bytes, pinOurs)->data()), bytes);
         peer.sample(bytes, pinPeer);
     }
-
-    printTableHead("Pinning 2 GiB twice, then 2 GiB + 1 MiB + 1 B, whose waste is given in MiB.",
-        "Allocator | GB/s (each time) | Waste by getPinnedStats | By the resident set");
-    ours.print("Tensorhold");
-    peer.print("cudaHostAlloc");
-    auto const lead = median(ours.rates) / median(peer.rates);
-    harness.report.add({.measure = "Pinning 2 GiB",
-        .ours = fmt::format("{:.1f} ({:.1f} times)", median(ours.rates), lead),
-        .peer = fmt::format("{:.1f} (cudaHostAlloc)", median(peer.rates)),
-        .required = "6 times the peer",
-        .verdict = verdictOf(lead >= 6)});
-    requireLittleWaste(harness.report, "getPinnedStats", ours.countedWaste, std::nullopt);
-    requireLittleWaste(harness.report, "the resident set", ours.residentWaste, peer.residentWaste);
+    ours.report(kOurs);
+    peer.report("cudaHostAlloc");
 }
 
 } // namespace tensorhold::bench

@@ -2,8 +2,6 @@
 #include "harness.h"
 #include "tensorhold/copy/inputStager.h"
 
-#include <fmt/format.h>
-
 #include <cstring>
 
 namespace tensorhold::bench
@@ -60,13 +58,14 @@ void measureStager(Harness& harness)
         }
     };
 
-    printTableHead("12 small inputs, 34 KiB in all, in us for each step.",
-        "Steps before a synchronisation | InputStager | 12 cudaMemcpyAsync from pinned memory");
+    std::string const table = "Microseconds to upload 12 small inputs";
     for (auto const steps : {1, 64})
     {
         auto const samples
             = interleave({byWallClock(stream, upload, steps), byWallClock(stream, copyEach, steps)}, 15, 0.1);
-        fmt::print("| {} | {:.2f} | {:.2f} |\n", steps, median(samples[0]) * 1e6, median(samples[1]) * 1e6);
+        std::string const row = steps == 1 ? "Synchronising after each step" : "Synchronising after 64 steps";
+        reportFigure(table, row, kOurs, median(samples[0]) * 1e6);
+        reportFigure(table, row, "cudaMemcpyAsync", median(samples[1]) * 1e6);
     }
 }
 

@@ -2,8 +2,6 @@
 
 #include "tensorhold/device/cudaEvent.h"
 
-#include <algorithm>
-
 namespace tensorhold::bench
 {
 
@@ -41,12 +39,6 @@ std::vector<Samples> interleave(std::vector<Sampler> const& contenders, int roun
         }
     }
     return samples;
-}
-
-double median(Samples samples)
-{
-    std::sort(samples.begin(), samples.end());
-    return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
 }
 
 } // namespace tensorhold::bench

@@ -45,8 +45,6 @@ template <typename Work>
 //! Samples each contender once a round, for at least `rounds` rounds and `seconds`. Each takes its turn to go first.
 [[nodiscard]] std::vector<Samples> interleave(std::vector<Sampler> const& contenders, int rounds, double seconds = 0);
 
-[[nodiscard]] double median(Samples samples);
-
 //! In GB/s.
 [[nodiscard]] inline double rateOf(std::size_t bytes, double seconds)
 {

@@ -20,19 +20,19 @@ void runPageable(Harness& harness, Direction direction)
     auto const destination = TensorRef::of(to);
     auto const kind = copyKindOf(from, to);
     auto const ours = byWallClock(space.stream->get(), [&] { copy(source, destination, *space.stream); });
-    harness.run({.name = isUp ? "Pageable to GPU" : "GPU to pageable",
+    harness.run({.table = "Pageable memory, GB/s",
+        .name = isUp ? "Pageable to GPU" : "GPU to pageable",
         .bytes = Workspace::kBytes,
         .ours = ours,
         .check = [&] { space.checkPlainCopy(ours, to, Workspace::kBytes); },
         .peerName = "cudaMemcpy",
         .peer = byWallClock(
             nullptr, [&] { checkCuda(cudaMemcpy(to.data(), from.data(), Workspace::kBytes, kind), "cudaMemcpy"); }),
-        .references = {space.pinnedReference(direction)},
-        .required = isUp ? 0.85 : 0.70});
+        .references = {space.pinnedReference(direction)}});
 }
 
 //! `rowBytes` is what is copied of each row.
-void runColumns(Harness& harness, std::size_t rowBytes, double required)
+void runColumns(Harness& harness, std::size_t rowBytes)
 {
     auto& space = harness.getWorkspace();
     auto const width = rowBytes / sizeof(float);
@@ -50,14 +50,14 @@ void runColumns(Harness& harness, std::size_t rowBytes, double required)
         ours();
         checkElements(space.read(*space.gpu.destination, bytes), rows * width, sizeof(float), expected);
     };
-    harness.run({.name = fmt::format("Columns to GPU, {} KiB rows", rowBytes / kKiB),
+    harness.run({.table = "Columns of a pinned matrix, GB/s",
+        .name = fmt::format("Columns to GPU, {} KiB rows", rowBytes / kKiB),
         .bytes = bytes,
         .ours = ours,
         .check = check,
         .peerName = "PyTorch",
         .peer = harness.torch->sampler(fmt::format("columns {} {}", rows, width)),
-        .references = {space.pinnedReference(kTO_GPU)},
-        .required = required});
+        .references = {space.pinnedReference(kTO_GPU)}});
 }
 
 } // namespace
@@ -65,37 +65,32 @@ void runColumns(Harness& harness, std::size_t rowBytes, double required)
 void measureLink(Harness& harness)
 {
     auto& space = harness.getWorkspace();
-    printTableHead("The pinned rate: cudaMemcpyAsync of 1 GiB, in GB/s. The quicker memory is the reference below.",
-        "Direction | cudaHostAlloc's memory | Tensorhold's");
+    std::string const table = "cudaMemcpyAsync on pinned memory, GB/s";
     for (auto const direction : {kTO_GPU, kFROM_GPU})
     {
         auto const rates = space.getPinnedRates(direction);
-        fmt::print("| {} | {:.1f} | {:.1f} |\n", direction == kTO_GPU ? "To GPU" : "From GPU", rates.cudaHostAlloc,
-            rates.tensorhold);
+        std::string const row = direction == kTO_GPU ? "To GPU" : "From GPU";
+        reportFigure(table, row, "Tensorhold's memory", rates.tensorhold);
+        reportFigure(table, row, "cudaHostAlloc's memory", rates.cudaHostAlloc);
     }
 }
 
 void measureColumns(Harness& harness)
 {
-    printContestHead("A quarter of the columns of a pinned matrix of 1 GiB, in GB/s, against the pinned rate.");
-    runColumns(harness, 32 * kKiB, 0.85);
-    runColumns(harness, kKiB, 0);
+    runColumns(harness, 32 * kKiB);
+    runColumns(harness, kKiB);
 }
 
 void measurePageable(Harness& harness)
 {
-    constexpr std::size_t kMostStaging = 128 * kMiB;
     harness.getWorkspace().stream->synchronize();
     trimPinned();
     auto const before = getPinnedStats().bytes;
-    printContestHead("Pageable memory, 1 GiB, in GB/s, against the pinned rate.");
     runPageable(harness, kTO_GPU);
     runPageable(harness, kFROM_GPU);
     auto const staging = getPinnedStats().bytes - before;
-    harness.report.add({.measure = "Staging held after those",
-        .ours = formatByteSize(staging),
-        .required = "at most 128 MiB",
-        .verdict = verdictOf(staging <= kMostStaging)});
+    reportFigure(
+        "Pinned memory", "Staging held after pageable copies, MiB", kOurs, static_cast<double>(staging) / kMiB);
 }
 
 } // namespace tensorhold::bench

@@ -1,9 +1,8 @@
 // Allocation among four ranks, and local access to shared memory. README.md has the method.
 
-#include "tensorhold/device/capabilities.h"
+#include "support/results.h"
 #include "tensorhold/tensorhold.h"
 
-#include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -78,18 +77,6 @@ struct Rank
     }
 };
 
-double median(std::vector<double> values)
-{
-    std::ranges::sort(values);
-    return values[values.size() / 2];
-}
-
-void printTimes(char const* measure, std::vector<double> const& times, double most)
-{
-    fmt::print("| {}, ms | {:.3f} ({:.3f} to {:.3f}) | - | at most {} | {} |\n", measure, median(times),
-        std::ranges::min(times), std::ranges::max(times), most, median(times) <= most ? "met" : "short");
-}
-
 void measureAllocation(Rank const& rank)
 {
     std::vector<double> firsts;
@@ -112,8 +99,8 @@ void measureAllocation(Rank const& rank)
     }
     if (rank.index == 0)
     {
-        printTimes("A group's first tensor, of 64 MiB", firsts, 20);
-        printTimes("A later one in the same arena", laters, 1);
+        reportSamples("Milliseconds to allocate among four ranks", "A group's first tensor, of 64 MiB", kOurs, firsts);
+        reportSamples("Milliseconds to allocate among four ranks", "A later one in the same arena", kOurs, laters);
     }
 }
 
@@ -157,9 +144,8 @@ void measureAccess(Rank const& rank)
         {
             rates[round % 2].push_back(rateOn(*buffers[round % 2], stream));
         }
-        auto const share = median(rates[0]) / median(rates[1]);
-        fmt::print("| Local access, GB/s | {:.0f} ({:.1f}%) | {:.0f} (cuMemAlloc) | 98% of the peer | {} |\n",
-            median(rates[0]), 100 * share, median(rates[1]), share >= 0.98 ? "met" : "short");
+        reportFigure("Local access, GB/s", "f32 to bf16", kOurs, median(rates[0]));
+        reportFigure("Local access, GB/s", "f32 to bf16", "cuMemAlloc", median(rates[1]));
     }
     group.close();
 }
@@ -170,13 +156,6 @@ void run(int index, Board& board)
     if (gpus > 0)
     {
         common::setDevice(index % gpus);
-    }
-    if (index == 0)
-    {
-        fmt::print("\n{} ranks on {}\n\n| Measure | Tensorhold | Peer | Required | Result |\n|---|---|---|---|---|\n",
-            kRanks,
-            gpus > 0 ? fmt::format("{} x {}", std::min(gpus, kRanks), getCapabilities().devices[0].name)
-                     : "host memory");
     }
     Rank const rank{index, board, gpus > 0 ? MemoryType::kGPU : MemoryType::kCPU};
     measureAllocation(rank);

@@ -59,7 +59,8 @@ void* loadSymbol(std::string_view module, char const* symbol)
 }
 
 Subject::Subject(Contender const& contender, std::size_t streamCount, PageKind pages)
-    : mStreams{streamCount, pages}
+    : mContender{contender}
+    , mStreams{streamCount, pages}
 {
     StreamHandles handles;
     for (auto const stream : mStreams.refs())

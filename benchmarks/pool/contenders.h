@@ -13,8 +13,8 @@ namespace tensorhold::bench
 
 struct Contender
 {
-    std::string_view id; //!< Its name on the command line.
-    std::string_view title;
+    std::string_view id;       //!< Its name on the command line.
+    char const* title;         //!< Its column in the results.
     std::string_view module{}; //!< Empty for Tensorhold.
     char const* factory{};     //!< The module's MakeAllocator.
 
@@ -31,12 +31,18 @@ inline constexpr Contender kRawHandle{"tensorhold-raw", "Tensorhold, raw stream 
 inline constexpr Contender kTorch{"torch", "PyTorch", "torchPeer", "makeTorch"};
 inline constexpr Contender kTorchExpandable{
     "torch-expandable", "PyTorch, expandable segments", "torchPeer", "makeTorchExpandable"};
-inline constexpr Contender kMallocAsync{"malloc-async", "`cudaMallocAsync`", "cudaPeer", "makeMallocAsync"};
+inline constexpr Contender kMallocAsync{"malloc-async", "cudaMallocAsync", "cudaPeer", "makeMallocAsync"};
 inline constexpr Contender kRmmPool{"rmm-pool", "RMM pool", "rmmPeer", "makeRmmPool"};
 inline constexpr Contender kRmmArena{"rmm-arena", "RMM arena", "rmmPeer", "makeRmmArena"};
 
 inline constexpr std::array kContenders{
     &kTensorhold, &kRawHandle, &kTorch, &kTorchExpandable, &kMallocAsync, &kRmmPool, &kRmmArena};
+
+//! Whether the contender shows its footprint after many passes. The others would take longer than all the rest.
+[[nodiscard]] inline bool runsManyPasses(Contender const& contender) noexcept
+{
+    return &contender == &kTensorhold || &contender == &kTorchExpandable;
+}
 
 //! Modules lie beside the program.
 [[nodiscard]] std::filesystem::path modulePath(std::string_view module);
@@ -49,6 +55,11 @@ class Subject
 {
 public:
     Subject(Contender const& contender, std::size_t streamCount, PageKind pages);
+
+    [[nodiscard]] Contender const& contender() const noexcept
+    {
+        return mContender;
+    }
 
     [[nodiscard]] Allocator& allocator() const noexcept
     {
@@ -67,6 +78,7 @@ public:
     }
 
 private:
+    Contender const& mContender;
     cli::StreamSet mStreams;
     std::unique_ptr<DevicePool> mPool;
     std::unique_ptr<Allocator> mAllocator;

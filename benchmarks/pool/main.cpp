@@ -1,15 +1,14 @@
-#include "results.h"
 #include "support/childProcess.h"
-#include "tensorhold/core/byteSize.h"
+#include "support/results.h"
 #include "tensorhold/core/error.h"
-#include "tensorhold/device/capabilities.h"
 #include "tensorhold/device/device.h"
+#include "workloads.h"
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <thread>
+#include <tuple>
 
 namespace tensorhold::bench
 {
@@ -20,7 +19,7 @@ struct Options
 {
     std::vector<std::string> traces;
     std::vector<std::string> allocators;
-    std::vector<std::string> workloads{"traces", "hits", "kernels", "threads"};
+    std::vector<std::string> workloads{"traces", "hits", "kernels", "misses", "threads"};
     unsigned timeoutSeconds = 60;
 };
 
@@ -29,35 +28,26 @@ bool contains(std::vector<std::string> const& names, std::string_view name)
     return std::find(names.begin(), names.end(), name) != names.end();
 }
 
-std::string describeMachine()
-{
-    auto const found = getCapabilities();
-    auto const cores = std::thread::hardware_concurrency();
-    if (found.devices.empty())
-    {
-        return fmt::format("host pages, with {} CPU cores and no GPU: {}", cores, found.problem);
-    }
-    return fmt::format("{} ({}), with {} for CUDA {}.{} and {} CPU cores", found.devices[0].name,
-        formatByteSize(found.devices[0].totalBytes), std::filesystem::path{found.libraryPath}.filename().string(),
-        found.cudaVersion / 1000, found.cudaVersion % 1000 / 10, cores);
-}
-
 class Benchmark
 {
 public:
     explicit Benchmark(Options const& options)
         : mOptions{options}
     {
-        mResults.machine = runInChild(describeMachine, options.timeoutSeconds);
-        mResults.onGpu = computeInChild<int>(common::getDeviceCount, options.timeoutSeconds) > 0;
-        mPages = mResults.onGpu ? PageKind::kGPU : PageKind::kHOST;
-        fmt::print(stderr, "Measuring on {}\n", mResults.machine);
+        mPages = computeInChild<int>(common::getDeviceCount, options.timeoutSeconds) > 0 ? PageKind::kGPU
+                                                                                         : PageKind::kHOST;
         for (auto const* const contender : kContenders)
         {
             if (contains(options.allocators, contender->id))
             {
                 admit(*contender);
             }
+        }
+        if (std::ranges::count(mContenders, kRmmPool.module, &Contender::module) > 0)
+        {
+            auto const getVersion
+                = [] { return reinterpret_cast<char const* (*)()>(loadSymbol(kRmmPool.module, "getRmmVersion"))(); };
+            attempt("RMM's version", [&] { reportVersion("RMM", getVersion()); });
         }
     }
 
@@ -73,22 +63,16 @@ public:
         }
         if (wants("hits"))
         {
-            measure(mResults.hits, 1, measureHits);
+            measure("hits", 1, measureHits);
+        }
+        if (wants("misses"))
+        {
+            measure("misses on 32 streams", 32, measureMisses);
+            measure("misses on 320 streams", 320, measureMisses);
         }
         if (wants("threads"))
         {
-            measure(mResults.threads, kThreadCount,
-                [this](Subject const& subject) { return measureThreads(subject, mPages); });
-        }
-        printFigures(mResults);
-        if (mResults.onGpu)
-        {
-            printRequirements(mResults);
-        }
-        fmt::print("\n");
-        for (auto const& note : mResults.notes)
-        {
-            fmt::print("- {}\n", note);
+            measure("threads", kThreadCount, [this](Subject const& subject) { measureThreads(subject, mPages); });
         }
         return !mFailed;
     }
@@ -101,14 +85,13 @@ private:
 
     void admit(Contender const& contender)
     {
-        if (&contender != &kTensorhold && !mResults.onGpu)
+        if (&contender != &kTensorhold && mPages != PageKind::kGPU)
         {
-            mResults.notes.push_back(fmt::format("{}: skipped, since it needs a GPU.", contender.title));
+            fmt::print(stderr, "{} is skipped: it needs a GPU\n", contender.title);
         }
         else if (contender.isPeer() && !std::filesystem::exists(modulePath(contender.module)))
         {
-            mResults.notes.push_back(
-                fmt::format("{}: skipped, since it is not installed or its module did not build.", contender.title));
+            fmt::print(stderr, "{} is skipped: it was not installed when this was built\n", contender.title);
         }
         else
         {
@@ -122,56 +105,58 @@ private:
         auto const name = (path.extension() == ".gz" ? path.stem() : path).stem().string();
         if (wants("traces"))
         {
-            measure(mResults.traces.emplace_back(Run{name, trace.streamCount > 1}), trace.streamCount,
-                [&](Subject const& subject) { return replayTrace(subject, trace); });
+            measure(name, trace.streamCount, [&](Subject const& subject) { replayTrace(subject, trace, name); });
         }
         // Busy streams change nothing for a pool unless there are several.
-        if (!wants("kernels") || trace.streamCount == 1)
+        if (wants("kernels") && trace.streamCount > 1 && mPages == PageKind::kGPU)
         {
-            return;
+            measure(name + " with kernels", trace.streamCount,
+                [&](Subject const& subject) { replayWithKernels(subject, trace, name); });
         }
-        if (!mResults.onGpu)
-        {
-            mResults.notes.push_back(name + " with kernels: skipped, since it needs a GPU.");
-            return;
-        }
-        measure(mResults.kernels.emplace_back(Run{name + " with kernels", true}), trace.streamCount,
-            [&](Subject const& subject) { return replayWithKernels(subject, trace); });
     }
 
-    void measure(Run& run, std::size_t streamCount, std::function<Figures(Subject const&)> const& workload)
+    void measure(std::string_view name, std::size_t streamCount, std::function<void(Subject const&)> const& workload)
     {
         for (auto const* const contender : mContenders)
         {
-            if (contender == &kRawHandle && &run != &mResults.hits)
-            {
-                continue;
-            }
-            auto const start = std::chrono::steady_clock::now();
-            std::string outcome = "done";
-            try
+            if (contender != &kRawHandle || name == "hits")
             {
                 // Never destroyed: ending the process is quicker than freeing everything.
-                auto const work = [&] { return workload(*new Subject{*contender, streamCount, mPages}); };
-                run.figures.emplace(contender, computeInChild<Figures>(work, mOptions.timeoutSeconds));
+                auto const work = [&] { workload(*new Subject{*contender, streamCount, mPages}); };
+                attempt(fmt::format("{}, {}", name, contender->id), work);
             }
-            catch (Error const& error)
-            {
-                std::string_view const reason = error.what();
-                outcome = fmt::format("failed: {}", reason.substr(0, reason.find('\n')));
-                mResults.notes.push_back(fmt::format("{}, {}: {}", contender->title, run.name, outcome));
-                mFailed = true;
-            }
-            std::chrono::duration<double> const elapsed = std::chrono::steady_clock::now() - start;
-            fmt::print(stderr, "{:5.1f} s  {}, {}: {}\n", elapsed.count(), run.name, contender->id, outcome);
         }
+    }
+
+    //! Runs `work` in a fresh process, and tells how that went.
+    void attempt(std::string_view name, std::function<void()> const& work)
+    {
+        auto const start = std::chrono::steady_clock::now();
+        std::string outcome = "done";
+        try
+        {
+            std::ignore = runInChild(
+                [&]
+                {
+                    work();
+                    return outcome;
+                },
+                mOptions.timeoutSeconds);
+        }
+        catch (Error const& error)
+        {
+            std::string_view const reason = error.what();
+            outcome = fmt::format("FAILED: {}", reason.substr(0, reason.find('\n')));
+            mFailed = true;
+        }
+        std::chrono::duration<double> const elapsed = std::chrono::steady_clock::now() - start;
+        fmt::print(stderr, "{:5.1f} s  {}: {}\n", elapsed.count(), name, outcome);
     }
 
     Options const& mOptions;
     DriverKeeper mKeeper;
     PageKind mPages{};
     std::vector<Contender const*> mContenders;
-    Results mResults;
     bool mFailed{};
 };
 
@@ -196,7 +181,7 @@ int runProgram(int argc, char** argv)
     {
         options.allocators.emplace_back(contender->id);
     }
-    CLI::App app{"Measures DevicePool and its peers, each in a fresh process, and prints Markdown tables."};
+    CLI::App app{"Measures DevicePool and its peers, each in a fresh process, and prints the results as JSON."};
     app.add_option("traces", options.traces, "Logs in RMM's format. By default traces/*.gz");
     auto const addChoice = [&](char const* flag, std::vector<std::string>& names, char const* help)
     {

@@ -1,7 +1,10 @@
 #include "workloads.h"
 
+#include "support/results.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/device/device.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -19,6 +22,7 @@ using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr std::size_t kRepeats = 5;
+constexpr std::size_t kManyPasses = 30;
 
 double nanosecondsSince(Clock::time_point start)
 {
@@ -28,10 +32,9 @@ double nanosecondsSince(Clock::time_point start)
 template <typename Measure>
 double medianOf(Measure measure)
 {
-    std::array<double, kRepeats> values{};
-    std::generate(values.begin(), values.end(), measure);
-    std::sort(values.begin(), values.end());
-    return values[kRepeats / 2];
+    std::vector<double> values(kRepeats);
+    std::ranges::generate(values, measure);
+    return median(values);
 }
 
 //! Returns sizes spread evenly on a log scale from `least` to `most`. Every allocator gets the same ones.
@@ -66,15 +69,17 @@ std::vector<Block> allocateAll(Allocator& allocator, std::vector<std::size_t> co
 template <typename Step>
 double callRate(Clock::duration duration, Step const& step)
 {
-    constexpr std::size_t kStepsPerClockRead = 1024;
+    // The batches between readings of the clock start small, so that a slow allocator does not overrun by much.
+    constexpr std::size_t kLargestBatch = 1024;
     auto const start = Clock::now();
     std::size_t steps = 0;
-    for (; Clock::now() - start < duration; steps += kStepsPerClockRead)
+    for (std::size_t batch = 64; Clock::now() - start < duration; batch = std::min(2 * batch, kLargestBatch))
     {
-        for (std::size_t index = 0; index < kStepsPerClockRead; ++index)
+        for (std::size_t index = 0; index < batch; ++index)
         {
             step();
         }
+        steps += batch;
     }
     return 2 * static_cast<double>(steps) / nanosecondsSince(start);
 }
@@ -112,67 +117,107 @@ double changingHitTime(Allocator& allocator, std::span<Block> blocks)
     return medianOf(measure);
 }
 
-template <typename Use>
-Figures replay(Subject const& subject, Trace const& trace, Use const& use)
+//! Passes over a trace on one subject.
+class Passes
 {
-    auto& allocator = subject.allocator();
-    cli::Replayer replayer{trace};
-    auto low = UINTPTR_MAX;
-    std::uintptr_t high = 0;
-    std::vector<double> milliseconds;
-    auto const pass = [&]
+public:
+    struct Times
     {
+        double nsPerCall;
+        double milliseconds; //!< Up to the final synchronisation.
+    };
+
+    Passes(Subject const& subject, Trace const& trace)
+        : mSubject{subject}
+        , mTrace{trace}
+    {
+    }
+
+    //! Calls `use(block, call)` after each allocation.
+    template <typename Use>
+    Times run(Use const& use)
+    {
+        auto& allocator = mSubject.allocator();
         auto const start = Clock::now();
-        auto const nsPerCall = replayer.runPass(
+        auto const nsPerCall = mReplayer.runPass(
             [&](TraceCall const& call)
             {
                 void* const block = allocator.allocate(call.bytes, call.stream);
-                low = std::min(low, reinterpret_cast<std::uintptr_t>(block));
-                high = std::max(high, reinterpret_cast<std::uintptr_t>(block) + call.bytes);
+                mLow = std::min(mLow, reinterpret_cast<std::uintptr_t>(block));
+                mHigh = std::max(mHigh, reinterpret_cast<std::uintptr_t>(block) + call.bytes);
                 use(block, call);
                 return block;
             },
             [&](void* block, TraceCall const& call) { allocator.free(block, call.bytes, call.stream); });
-        subject.streams().synchronize();
-        milliseconds.push_back(nanosecondsSince(start) / 1e6);
-        return nsPerCall;
-    };
-    auto const footprint = [&]
-    {
-        return static_cast<double>(allocator.peakReservedBytes().value_or(high - low))
-            / static_cast<double>(trace.peakLiveBytes);
-    };
-    auto const stats = [&] { return subject.pool() != nullptr ? subject.pool()->getStats() : PoolStats{}; };
+        mSubject.streams().synchronize();
+        return {nsPerCall, nanosecondsSince(start) / 1e6};
+    }
 
-    Figures figures{};
-    pass();
-    figures[kFIRST_FOOTPRINT] = footprint();
-    auto const first = stats();
-    figures[kNS_PER_CALL] = medianOf(pass);
-    figures[kFINAL_FOOTPRINT] = footprint();
-    auto const last = stats();
-    figures[kFIRST_MS] = milliseconds.front();
-    figures[kLATER_MS] = medianOf([&, index = std::size_t{0}]() mutable { return milliseconds[++index]; });
-
-    auto const count = [&](Figure inFirst, Figure inLater, std::uint64_t PoolStats::*counter)
+    //! Peak reserved over peak live bytes, in the passes so far.
+    [[nodiscard]] double getFootprint() const
     {
-        figures[inFirst] = static_cast<double>(first.*counter);
-        figures[inLater] = static_cast<double>(last.*counter - first.*counter) / kRepeats;
-    };
-    count(kFIRST_MISSES, kLATER_MISSES, &PoolStats::misses);
-    count(kFIRST_CREATED, kLATER_CREATED, &PoolStats::pagesCreated);
-    count(kFIRST_MOVED, kLATER_MOVED, &PoolStats::pagesMoved);
-    return figures;
+        return static_cast<double>(mSubject.allocator().peakReservedBytes().value_or(mHigh - mLow))
+            / static_cast<double>(mTrace.peakLiveBytes);
+    }
+
+    //! Zeros for a peer.
+    [[nodiscard]] PoolStats getStats() const
+    {
+        return mSubject.pool() != nullptr ? mSubject.pool()->getStats() : PoolStats{};
+    }
+
+private:
+    Subject const& mSubject;
+    Trace const& mTrace;
+    cli::Replayer mReplayer{mTrace};
+    std::uintptr_t mLow = UINTPTR_MAX;
+    std::uintptr_t mHigh = 0;
+};
+
+//! `first` is from after the first pass, and `last` from kRepeats passes later. Reports nothing for a peer.
+void reportSlowPaths(Subject const& subject, std::string const& row, PoolStats const& first, PoolStats const& last)
+{
+    if (subject.pool() == nullptr)
+    {
+        return;
+    }
+    for (auto const& [column, counter] : {std::pair{"Misses", &PoolStats::misses},
+             std::pair{"Pages created", &PoolStats::pagesCreated}, std::pair{"Pages moved", &PoolStats::pagesMoved}})
+    {
+        reportFigure("Slow paths in the first pass", row, column, static_cast<double>(first.*counter));
+        reportFigure(
+            "Slow paths in a later pass", row, column, static_cast<double>(last.*counter - first.*counter) / kRepeats);
+    }
 }
 
 } // namespace
 
-Figures replayTrace(Subject const& subject, Trace const& trace)
+void replayTrace(Subject const& subject, Trace const& trace, std::string const& name)
 {
-    return replay(subject, trace, [](void* /*block*/, TraceCall const& /*call*/) {});
+    auto const report
+        = [&](char const* table, double value) { reportFigure(table, name, subject.contender().title, value); };
+    Passes passes{subject, trace};
+    auto const pass = [&] { return passes.run([](void* /*block*/, TraceCall const& /*call*/) {}).nsPerCall; };
+
+    pass();
+    auto const firstFootprint = passes.getFootprint();
+    auto const first = passes.getStats();
+    report("Nanoseconds a call in a later pass", medianOf(pass));
+    report("Footprint in the first pass", firstFootprint);
+    report("Footprint after 6 passes", passes.getFootprint());
+    auto const last = passes.getStats();
+    if (runsManyPasses(subject.contender()))
+    {
+        for (auto done = 1 + kRepeats; done < kManyPasses; ++done)
+        {
+            pass();
+        }
+        report("Footprint after 30 passes", passes.getFootprint());
+    }
+    reportSlowPaths(subject, name, first, last);
 }
 
-Figures replayWithKernels(Subject const& subject, Trace const& trace)
+void replayWithKernels(Subject const& subject, Trace const& trace, std::string const& name)
 {
     auto* const fillBlock = reinterpret_cast<FillBlock*>(loadSymbol("fillKernel", "fillBlock"));
     auto const& streams = subject.streams().refs();
@@ -182,40 +227,86 @@ Figures replayWithKernels(Subject const& subject, Trace const& trace)
         fillBlock(nullptr, 0, stream.get());
     }
     subject.streams().synchronize();
-    return replay(subject, trace,
-        [&](void* block, TraceCall const& call) { fillBlock(block, call.bytes, streams[call.stream].get()); });
+
+    auto const table = name + " with kernels";
+    auto const report
+        = [&](char const* row, double value) { reportFigure(table, row, subject.contender().title, value); };
+    auto const fill
+        = [&](void* block, TraceCall const& call) { fillBlock(block, call.bytes, streams[call.stream].get()); };
+    Passes passes{subject, trace};
+    auto const pass = [&] { return passes.run(fill).milliseconds; };
+
+    report("First pass, ms", pass());
+    auto const firstFootprint = passes.getFootprint();
+    auto const first = passes.getStats();
+    report("Later pass, ms", medianOf(pass));
+    report("Footprint in the first pass", firstFootprint);
+    report("Footprint after 6 passes", passes.getFootprint());
+    reportSlowPaths(subject, table, first, passes.getStats());
 }
 
-Figures measureHits(Subject const& subject)
+void measureHits(Subject const& subject)
 {
     constexpr std::size_t kFew = 16;
     constexpr std::size_t kCrowd = 100'000;
     auto& allocator = subject.allocator();
-    Figures figures{};
+    auto const report = [&](char const* row, double value)
+    { reportFigure("Nanoseconds a call for a hit", row, subject.contender().title, value); };
 
     auto few = allocateAll(allocator, mixedSizes(kFew, 256, 64 * kKiB, 1), 0);
-    figures[kHIT_NS] = hitTime(allocator, few);
+    report("16 small blocks", hitTime(allocator, few));
     auto large = allocateAll(allocator, mixedSizes(kFew, 2 * kMiB, 64 * kMiB, 2), 0);
-    figures[kLARGE_HIT_NS] = hitTime(allocator, large);
+    report("16 large blocks", hitTime(allocator, large));
 
     auto crowd = allocateAll(allocator, mixedSizes(kCrowd, 256, 64 * kKiB, 3), 0);
     // The array is shuffled and then walked in order, so that only the allocator's own cache misses are measured.
     std::shuffle(crowd.begin(), crowd.end(), std::mt19937_64{4});
-    figures[kCROWDED_HIT_NS] = hitTime(allocator, std::span{crowd}.first(kFew));
-    figures[kSCATTERED_HIT_NS] = hitTime(allocator, crowd);
+    report("16 among 100,000", hitTime(allocator, std::span{crowd}.first(kFew)));
+    report("All 100,000 at random", hitTime(allocator, crowd));
 
     constexpr std::size_t kHole = 256;
     auto const holed = allocateAll(allocator, std::vector(2 * kCrowd, kHole), 0);
-    for (std::size_t index = 0; index < holed.size(); index += 2)
+    // From the top down, since an allocator with one sorted list of free blocks would otherwise walk it at each free.
+    for (auto index = holed.size(); index > 0; index -= 2)
     {
-        allocator.free(holed[index].address, kHole, 0);
+        allocator.free(holed[index - 2].address, kHole, 0);
     }
     auto varied = allocateAll(allocator, mixedSizes(kFew * kFew, 2 * kHole, 64 * kKiB, 5), 0);
-    figures[kHOLED_HIT_NS] = changingHitTime(allocator, varied);
-    return figures;
+    report("Among 100,000 holes", changingHitTime(allocator, varied));
 }
 
-Figures measureThreads(Subject const& subject, PageKind pages)
+void measureMisses(Subject const& subject)
+{
+    // The counts of blocks and holes are the same however many streams share them.
+    constexpr std::size_t kHoles = 640;
+    constexpr std::size_t kHoleBytes = 3 * kMiB;
+    constexpr std::size_t kMisses = 640;
+    constexpr std::size_t kMissBytes = 5 * kMiB;
+    auto& allocator = subject.allocator();
+    auto const streamCount = subject.streams().refs().size();
+
+    std::vector<void*> holes;
+    for (std::size_t index = 0; index < kHoles; ++index)
+    {
+        // The second block stays, and keeps the hole apart from the stream's next one.
+        holes.push_back(allocateAll(allocator, {kHoleBytes, kHoleBytes}, index % streamCount).front().address);
+    }
+    for (std::size_t index = 0; index < kHoles; ++index)
+    {
+        allocator.free(holes[index], kHoleBytes, index % streamCount);
+    }
+    subject.streams().synchronize();
+
+    auto const start = Clock::now();
+    for (std::size_t index = 0; index < kMisses; ++index)
+    {
+        allocator.allocate(kMissBytes, index % streamCount);
+    }
+    reportFigure("Microseconds for a block that fits no hole", fmt::format("{} streams", streamCount),
+        subject.contender().title, nanosecondsSince(start) / 1e3 / kMisses);
+}
+
+void measureThreads(Subject const& subject, PageKind pages)
 {
     // A prime count of blocks, so that each takes every size in turn.
     constexpr std::size_t kBlocks = 61;
@@ -263,9 +354,8 @@ Figures measureThreads(Subject const& subject, PageKind pages)
         return 1e3 * static_cast<double>(calls) / nanosecondsSince(start);
     };
     round();
-    Figures figures{};
-    figures[kMILLION_CALLS_PER_SECOND] = medianOf(round);
-    return figures;
+    reportFigure("Million calls a second", fmt::format("{} threads, each on its own stream", kThreadCount),
+        subject.contender().title, medianOf(round));
 }
 
 } // namespace tensorhold::bench

@@ -4,7 +4,7 @@ import importlib.util
 import sys
 import timeit
 
-from report import print_table, verdict
+from report import OURS, note, report_figure
 
 import tensorhold
 
@@ -12,11 +12,11 @@ CALLS = 20_000
 ROUNDS = 15
 # The list keeps each new tensor alive, so that freeing it is not timed.
 SETUP = f"kept = [theirs.new_empty(8, 8) for _ in range({CALLS})]; new = iter(kept)"
-# The measure, our statement, PyTorch's, and the most microseconds that ours should take.
+# The measure, our statement and PyTorch's.
 MEASURES = (
-    ("First import of a PyTorch tensor", "ours_from_dlpack(next(new))", "torch_from_dlpack(next(new))", 1.0),
-    ("Import of a PyTorch tensor", "ours_from_dlpack(theirs)", "torch_from_dlpack(theirs)", 1.0),
-    ("A slice", "ours[8:24]", "theirs[8:24]", 0.5),
+    ("First import of a PyTorch tensor", "ours_from_dlpack(next(new))", "torch_from_dlpack(next(new))"),
+    ("A later import of it", "ours_from_dlpack(theirs)", "torch_from_dlpack(theirs)"),
+    ("A slice", "ours[8:24]", "theirs[8:24]"),
 )
 
 
@@ -27,7 +27,7 @@ def microseconds(statement: str, names: dict[str, object]) -> float:
 
 def main() -> int:
     if importlib.util.find_spec("torch") is None:
-        print("The Python benchmark is skipped: python3 has no PyTorch")
+        note("The Python benchmark is skipped: python3 has no PyTorch")
         return 0
     import torch
 
@@ -39,12 +39,10 @@ def main() -> int:
         "ours_from_dlpack": tensorhold.from_dlpack,
         "torch_from_dlpack": torch.from_dlpack,
     }
-    rows = []
-    for title, statement, peer, most in MEASURES:
-        time = microseconds(statement, names)
-        required = f"at most {most:g}: {verdict(time <= most)}"
-        rows.append([title, f"{time:.2f}", f"{microseconds(peer, names):.2f}", required])
-    print_table([f"From Python, on {device}, in µs", "Tensorhold", f"PyTorch {torch.__version__}", "Required"], rows)
+    table = f"Microseconds from Python, on the {'GPU' if device == 'cuda' else 'CPU'}"
+    for row, ours, peer in MEASURES:
+        report_figure(table, row, OURS, microseconds(ours, names))
+        report_figure(table, row, "PyTorch", microseconds(peer, names))
     return 0
 
 

@@ -10,14 +10,14 @@ import subprocess
 import sys
 import tempfile
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from loading_model import weights
-from report import phase, print_table, verdict
+from report import OURS, note, phase, report_figure, report_samples
 
 import tensorhold as th
 
@@ -25,14 +25,6 @@ MIB = 1 << 20
 SHARD_BYTES = 2_000_000_000
 WORKLOADS = ("cached", "cold", "open")
 OPENED_COUNTS = (25_000, 50_000, 100_000, 200_000)
-
-# The requirements.
-LEAST_SHARE_OF_LINK = 0.7
-LEAST_LEAD = 1.5
-MOST_SHARD_TIME = 1 / 3
-LEAST_SHARE_OF_DISK = 0.9
-MOST_HOST_MIB = 256
-MOST_OPEN_SECONDS = {100_000: 1}
 
 
 @dataclasses.dataclass
@@ -48,20 +40,16 @@ class Entrant:
     def median(self, field: str) -> float:
         return statistics.median(sample[field] for sample in self.samples)
 
-    def rate(self) -> float:
-        return self.median("bytes") / self.median("seconds") / 1e9
+    def report(self, table: str) -> None:
+        report_samples(table, "Seconds", self.title, [sample["seconds"] for sample in self.samples])
+        report_figure(table, "GB/s", self.title, self.median("bytes") / self.median("seconds") / 1e9)
+        if "host_bytes" in self.samples[0]:
+            peak = max(sample["host_bytes"] for sample in self.samples)
+            report_figure(table, "Peak host MiB above the baseline", self.title, peak / MIB)
 
-    def host_mib(self) -> float:
-        return max(sample.get("host_bytes", 0) for sample in self.samples) / MIB
-
-    def row(self) -> list[str]:
-        times = [sample["seconds"] for sample in self.samples]
-        return [
-            ", ".join([self.title, *(f"{name}={value}" for name, value in self.settings[0].items())]),
-            f"{self.median('seconds'):.3f} ({min(times):.3f} to {max(times):.3f})",
-            f"{self.rate():.2f}",
-            f"{self.host_mib():.0f}" if "host_bytes" in self.samples[0] else "-",
-        ]
+    def tried_once(self, settings: dict[str, Any], sample: dict[str, float]) -> "Entrant":
+        title = ", ".join([self.title, *(f"{name}={value}" for name, value in settings.items())])
+        return dataclasses.replace(self, title=title, samples=[sample])
 
 
 class Contest:
@@ -72,10 +60,11 @@ class Contest:
         self.job = {"folder": str(folder), "memory": options.memory, "layers": options.layers}
         self.failed = False
 
-    def run(self, title: str, entrants: list[Entrant], prepare: Callable[[], None]) -> None:
+    def run(self, entrants: list[Entrant], prepare: Callable[[], None]) -> list[Entrant]:
+        """Returns those that gave a sample, and then an entrant for each of their slower settings."""
         for entrant in entrants:
             if missing := [module for module in entrant.needs if importlib.util.find_spec(module) is None]:
-                print(f"{entrant.title} is skipped: python3 has no {' and no '.join(missing)}", flush=True)
+                note(f"{entrant.title} is skipped: python3 has no {' and no '.join(missing)}")
                 entrant.settings = []
         slower: list[Entrant] = []
         for _ in range(self.options.rounds):
@@ -87,13 +76,10 @@ class Contest:
                         tries.append((sample, settings))
                 tries.sort(key=lambda each: each[0]["seconds"])
                 quickest = tries[:1]
-                slower += [dataclasses.replace(entrant, settings=[each], samples=[one]) for one, each in tries[1:]]
+                slower += [entrant.tried_once(settings, sample) for sample, settings in tries[1:]]
                 entrant.samples += [sample for sample, _ in quickest]
                 entrant.settings = [settings for _, settings in quickest] or entrant.settings[:1]
-        columns = ["Seconds: median (range)", "GB/s", "Peak host MiB above the baseline"]
-        print_table([title, *columns], [entrant.row() for entrant in entrants if entrant.samples])
-        if slower:
-            print_table(["Slower settings, tried once", *columns], [entrant.row() for entrant in slower])
+        return [entrant for entrant in entrants if entrant.samples] + slower
 
     def _sample(self, entrant: Entrant, settings: dict[str, Any]) -> dict[str, float]:
         worker = Path(__file__).with_name("loading_worker.py")
@@ -102,17 +88,9 @@ class Contest:
             output = subprocess.check_output(command, timeout=self.options.timeout)
         except subprocess.SubprocessError as error:
             self.failed = True
-            print(f"FAILED: {entrant.title}: {error}", file=sys.stderr, flush=True)
+            note(f"FAILED: {entrant.title}: {error}")
             return {}
         return dict(json.loads(output.splitlines()[-1]))
-
-
-def at_least(title: str, value: float, least: float) -> list[str]:
-    return [title, f"{value:.2f}", f"at least {least:.3g}: {verdict(value >= least)}"]
-
-
-def at_most(title: str, value: float, most: float) -> list[str]:
-    return [title, f"{value:.2f}", f"at most {most:.3g}: {verdict(value <= most)}"]
 
 
 def cache(folder: Path) -> None:
@@ -129,12 +107,12 @@ def evict(folder: Path) -> None:
             os.posix_fadvise(source.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def run_cached(contest: Contest, folder: Path) -> Iterator[list[str]]:
+def run_cached(contest: Contest, folder: Path) -> None:
     on_gpu = contest.options.memory == "gpu"
     link = Entrant("A copy of 1 GiB from pinned memory", "link", [{}] if on_gpu else [])
-    ours = Entrant("Tensorhold", "tensorhold")
-    shard = Entrant("Tensorhold, one shard of 8", "shard")
-    drop_in = Entrant("Tensorhold's `load_file`, on PyTorch's allocator", "load_file", needs=("torch",))
+    ours = Entrant(OURS, "tensorhold")
+    shard = Entrant("One shard of 8", "shard")
+    drop_in = Entrant("Tensorhold, load_file on PyTorch's allocator", "load_file", needs=("torch",))
     buffers = [{"buffer_mib": size, "block_mib": block} for size, block in ((16, 16384), (16, 128), (128, 128))]
     streams = [
         {"owned": True, "readers": "sync_buffered"},
@@ -146,36 +124,25 @@ def run_cached(contest: Contest, folder: Path) -> Iterator[list[str]]:
         Entrant("fastsafetensors", "fastsafetensors", buffers, ("torch", "fastsafetensors")),
         Entrant("Run:ai streamer", "runai_model_streamer", streams, ("torch", "runai_model_streamer")),
     ]
-    contest.run("From the page cache", [link, ours, shard, drop_in, *peers], partial(cache, folder))
-    if not (on_gpu and ours.samples):
-        return
-    if link.samples:
-        yield at_least("Share of the pinned rate", ours.rate() / link.rate(), LEAST_SHARE_OF_LINK)
-    if cold := [each.title for each in peers if each.samples and each.median("disk_bytes") > each.median("bytes") / 20]:
-        yield ["Lead over the quickest peer", "-", f"not judged: {' and '.join(cold)} read from the disk"]
-    elif any(peer.samples for peer in peers[1:]):
-        quickest = max((peer for peer in peers if peer.samples), key=Entrant.rate)
-        yield at_least(f"Lead over the quickest peer, {quickest.title}", ours.rate() / quickest.rate(), LEAST_LEAD)
-    else:
-        yield ["Lead over the quickest peer", "-", "not judged: it needs fastsafetensors or the Run:ai streamer"]
-    if shard.samples:
-        yield at_most("A shard's share of the time", shard.median("seconds") / ours.median("seconds"), MOST_SHARD_TIME)
-    yield at_most("Peak host MiB above the baseline", ours.host_mib(), MOST_HOST_MIB)
+    for entrant in contest.run([link, ours, shard, drop_in, *peers], partial(cache, folder)):
+        if entrant is not link and entrant.median("disk_bytes") > entrant.median("bytes") / 20:
+            note(f"{entrant.title} has no figure: it read from the disk, and not from the page cache")
+        else:
+            entrant.report("From the page cache" if on_gpu else "From the page cache to CPU memory")
 
 
-def run_cold(contest: Contest, folder: Path) -> Iterator[list[str]]:
+def run_cold(contest: Contest, folder: Path) -> None:
     depths = [{"threads": threads, "block_mib": block} for threads, block in ((4, 16), (16, 4), (64, 1))]
     disk = Entrant("Direct reads that keep nothing", "direct_reads", depths)
-    direct = Entrant("Tensorhold", "tensorhold", [{"direct": True}])
-    contest.run("From the disk", [disk, direct, Entrant("Tensorhold", "tensorhold")], partial(evict, folder))
-    title = "Share of the disk's rate, with direct I/O"
-    if any(sample["disk_bytes"] < 0.99 * sample["bytes"] for sample in disk.samples + direct.samples):
-        yield [title, "-", "not judged: the kernel did not read the files from a disk; choose another --folder"]
-    elif disk.samples and direct.samples:
-        yield at_least(title, direct.rate() / disk.rate(), LEAST_SHARE_OF_DISK)
+    direct = Entrant("Tensorhold, with direct I/O", "tensorhold", [{"direct": True}])
+    for entrant in contest.run([disk, direct, Entrant(OURS, "tensorhold")], partial(evict, folder)):
+        if any(sample["disk_bytes"] < 0.99 * sample["bytes"] for sample in entrant.samples):
+            note(f"{entrant.title} has no figure: the kernel did not read from a disk; choose another --folder")
+        else:
+            entrant.report("From the disk")
 
 
-def run_open(path: Path) -> Iterator[list[str]]:
+def run_open(path: Path) -> None:
     from safetensors import safe_open
 
     def open_peer() -> object:
@@ -184,38 +151,30 @@ def run_open(path: Path) -> Iterator[list[str]]:
         return {name: (part.get_dtype(), part.get_shape()) for name, part in zip(names, parts, strict=True)}
 
     weight = th.from_dlpack(np.zeros((2, 2), np.float16))
-    rows = []
     for count in OPENED_COUNTS:
         names = (f"model.layers.{index // 1000}.mlp.experts.{index % 1000}.up_proj.weight" for index in range(count))
         th.save(dict.fromkeys(names, weight), path, progress=False)
-        ours, peer = (
-            statistics.median(timeit.repeat(call, "gc.enable()", number=1, repeat=5))
-            for call in (partial(th.Checkpoint, path), open_peer)
-        )
-        rows.append([f"{count:,}", f"{ours:.3f}", f"{ours / count * 1e6:.2f}", f"{peer:.3f}"])
-        if count in MOST_OPEN_SECONDS:
-            yield at_most(f"Seconds to open {count:,} tensors", ours, MOST_OPEN_SECONDS[count])
-    print_table(["Tensors opened and listed", "Tensorhold, s", "µs a tensor", "safetensors, s"], rows)
+        for column, call in ((OURS, partial(th.Checkpoint, path)), ("safetensors", open_peer)):
+            seconds = statistics.median(timeit.repeat(call, "gc.enable()", number=1, repeat=5))
+            report_figure("Seconds to open a file and list it", f"{count:,} tensors", column, seconds)
 
 
 def run(folder: Path, options: argparse.Namespace) -> bool:
     contest = Contest(folder, options)
-    rows = []
     if {"cached", "cold"} & set(options.only):
         with phase("write the checkpoint"):
             th.save(weights(options.layers), folder / "model.safetensors", shard_bytes=SHARD_BYTES, progress=False)
         stored = th.Checkpoint(folder)
         size = sum(info.nbytes for info in stored.tensors.values())
-        print(f"\nLoading {size / 1e9:.2f} GB in {len(stored.files)} files into {options.memory} memory", flush=True)
+        note(f"Loading {size / 1e9:.2f} GB in {len(stored.files)} files into {options.memory} memory")
     for name, workload in (
-        ("cached", run_cached(contest, folder)),
-        ("cold", run_cold(contest, folder)),
-        ("open", run_open(folder / "many.safetensors")),
+        ("cached", partial(run_cached, contest, folder)),
+        ("cold", partial(run_cold, contest, folder)),
+        ("open", partial(run_open, folder / "many.safetensors")),
     ):
         if name in options.only:
             with phase(name):
-                rows += list(workload)
-    print_table(["Loading", "Tensorhold", "Required"], rows)
+                workload()
     return not contest.failed
 
 

@@ -10,10 +10,8 @@ from collections.abc import Callable
 
 import timm
 import torch
-import transformers
 from transformers import AutoModelForCausalLM, LlamaConfig, MixtralConfig, PretrainedConfig, PreTrainedModel
 
-VERSIONS = f"PyTorch {torch.__version__}, Transformers {transformers.__version__}, timm {timm.__version__}"
 DEVICE = "cuda"
 NEW_TOKENS = 10
 STREAMS = 4

@@ -1,24 +1,35 @@
-"""How the Python benchmarks print their figures and their progress."""
+"""How the Python benchmarks report their figures, as lines of JSON, and their progress. README.md has the format."""
 
 import contextlib
+import json
+import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+OURS = "Tensorhold"
+
+
+def report_figure(table: str, row: str, column: str, figure: float | dict[str, float]) -> None:
+    print(json.dumps({"tables": {table: {row: {column: figure}}}}), flush=True)
+
+
+def report_samples(table: str, row: str, column: str, samples: Sequence[float]) -> None:
+    """Reports their median, with their range."""
+    report_figure(table, row, column, {"median": statistics.median(samples), "low": min(samples), "high": max(samples)})
+
+
+def report_version(library: str, version: str) -> None:
+    """Adds to what run.py itself finds out about the machine and the libraries."""
+    print(json.dumps({"versions": {library: version}}), flush=True)
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def phase(name: str) -> Iterator[None]:
     start = time.monotonic()
     yield
-    print(f"[{name}: {time.monotonic() - start:.1f} s]", file=sys.stderr, flush=True)
-
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    if rows:
-        print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
-        for row in rows:
-            print(f"| {' | '.join(row)} |", flush=True)
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "short"
+    note(f"[{name}: {time.monotonic() - start:.1f} s]")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from report import print_table
+from report import report_figure, report_version
 
 CALLS = 1_000_000
 MOST_LIVE = 20_000
@@ -36,7 +36,7 @@ def log_lines(size_count: int, tag_count: int) -> Iterator[str]:
         yield f"1,10:00:{call / 1e5:09.6f},{action},{block}\n"
 
 
-def measure(command: str, log: Path, browser: Any) -> list[str]:
+def measure(command: str, log: Path, browser: Any) -> dict[str, float]:
     page = log.with_suffix(".html")
 
     def drawn(act: Callable[[], object]) -> float:
@@ -52,8 +52,13 @@ def measure(command: str, log: Path, browser: Any) -> list[str]:
         for _ in range(ROUNDS)
     ]
     writing, opening, zoom, click = map(statistics.median, zip(*rounds, strict=True))
-    size = f"{page.stat().st_size / 1e6:.1f} MB"
-    return [f"{writing:.1f} s", size, f"{opening:.1f} s", f"{zoom * 1e3:.0f} ms", f"{click * 1e3:.0f} ms"]
+    return {
+        "Writing, s": writing,
+        "Page, MB": page.stat().st_size / 1e6,
+        "Opening, s": opening,
+        "Zoom, ms": zoom * 1e3,
+        "Click, ms": click * 1e3,
+    }
 
 
 def main() -> None:
@@ -61,16 +66,16 @@ def main() -> None:
     parser.add_argument("command", help="the path of the tensorhold command")
     command = parser.parse_args().command
     driver = runpy.run_path(str(Path(__file__).parents[2] / "tests/browser/browser.py"))
-    rows = []
     with tempfile.TemporaryDirectory() as folder:
         log, browser = Path(folder, "log.csv"), driver["Browser"](Path(folder, "profile"))
         browser.resize(1400)
         for title, size_count, tag_count in LOGS:
             with log.open("w") as file:
                 file.writelines(log_lines(size_count, tag_count))
-            rows.append([title, *measure(command, log, browser)])
+            for row, value in measure(command, log, browser).items():
+                report_figure("A log of a million calls", row, title, value)
+        report_version("Chromium", subprocess.check_output([driver["PROGRAM"], "--version"], text=True).split()[1])
         browser.close()
-    print_table(["Synthetic log", "`tensorhold report`", "Page", "Opening", "Zoom", "Click"], rows)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """Times growth in place, sleep and wake of 16 GiB, beside doing the same with PyTorch."""
 
 import importlib.util
-import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from report import print_table, verdict
+from report import OURS, note, report_figure, report_samples
 
 import tensorhold as th
 
@@ -17,12 +16,7 @@ SIZE, STEP = 16 * GIB, GIB
 ROUNDS = 5
 KERNEL_CYCLES = 400_000_000  # About 0.2 s.
 PATTERN_STRIDE = 4093
-
-# The requirements.
-MOST_GROWTH_MS = 5
-LEAST_SHARE_OF_LINK = 0.8
-LEAST_FIRST_SLEEP_LEAD = 4
-MOST_MIB_HELD = 16
+TABLE = "Growth and sleep"
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -31,11 +25,7 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def spread(samples: list[float]) -> str:
-    return f"{statistics.median(samples):.2f} ({min(samples):.2f} to {max(samples):.2f})"
-
-
-def measure_growth(torch: Any) -> Iterator[list[str]]:
+def measure_growth(torch: Any) -> None:
     def reallocate(old: Any) -> None:
         torch.empty(old.numel() + STEP, dtype=torch.uint8, device="cuda")[: old.numel()].copy_(old)
         torch.cuda.synchronize()
@@ -52,12 +42,15 @@ def measure_growth(torch: Any) -> Iterator[list[str]]:
         th.trim()  # Each round of either side takes its memory from the driver.
         peers.append(1e3 * seconds(partial(reallocate, old)))
         torch.cuda.empty_cache()
-    met = statistics.median(ours) <= MOST_GROWTH_MS and not waited
-    required = f"at most {MOST_GROWTH_MS}, and the kernel {'had ended' if waited else 'still ran'}: {verdict(met)}"
-    yield ["Growing 16 GiB by 1 GiB under a kernel, ms", spread(ours), f"{spread(peers)} (allocate and copy)", required]
+    if waited:
+        note("Growth has no figure: the kernel had ended when a resize returned")
+        return
+    row = "Growing 16 GiB by 1 GiB while a kernel runs, ms"
+    report_samples(TABLE, row, OURS, ours)
+    report_samples(TABLE, row, "Allocating and copying", peers)
 
 
-def measure_sleep(torch: Any) -> Iterator[list[str]]:
+def measure_sleep(torch: Any) -> None:
     def in_use() -> int:
         available, total = torch.cuda.mem_get_info()
         return int(total - available)
@@ -98,32 +91,26 @@ def measure_sleep(torch: Any) -> Iterator[list[str]]:
     peer = seconds(lambda: [torch.empty(GIB, dtype=torch.uint8, pin_memory=True).copy_(each) for each in weights])
 
     for title, pairs in rates.items():
-        ours, link = map(list, zip(*pairs, strict=True))
-        share = statistics.median(ours) / statistics.median(link)
-        required = f"{LEAST_SHARE_OF_LINK:.0%} of the pinned rate: {share:.0%}, {verdict(share >= LEAST_SHARE_OF_LINK)}"
-        yield [f"{title} of 16 GiB, GB/s", spread(ours), f"{spread(link)} (a pinned copy)", required]
-    required = (
-        f"{LEAST_FIRST_SLEEP_LEAD} times quicker: {peer / first:.1f}, {verdict(peer >= LEAST_FIRST_SLEEP_LEAD * first)}"
-    )
-    yield ["The first sleep, with pinning, s", f"{first:.2f}", f"{peer:.2f} (new pinned tensors)", required]
+        for column, samples in zip((OURS, "A pinned copy"), zip(*pairs, strict=True), strict=True):
+            report_samples(TABLE, f"{title} of 16 GiB, GB/s", column, samples)
+    report_figure(TABLE, "The first sleep, with pinning, s", OURS, first)
+    report_figure(TABLE, "The first sleep, with pinning, s", "PyTorch", peer)
     for contents, size in held.items():
-        required = f"at most {MOST_MIB_HELD}: {verdict(size <= MOST_MIB_HELD * MIB)}"
-        yield [f"Still held while asleep, contents {contents}, MiB", f"{size / MIB:.0f}", "-", required]
+        report_figure(TABLE, f"Still held while asleep, contents {contents}, MiB", OURS, size / MIB)
 
 
 def main() -> int:
     if importlib.util.find_spec("torch") is None or not th.device_count():
-        print("The benchmark of growth and sleep is skipped: it needs PyTorch and a GPU")
+        note("The benchmark of growth and sleep is skipped: it needs PyTorch and a GPU")
         return 0
     import torch
 
     if torch.cuda.mem_get_info()[0] < 3 * SIZE + 4 * STEP:
-        print("The benchmark of growth and sleep is skipped: it needs 52 GiB of free GPU memory")
+        note("The benchmark of growth and sleep is skipped: it needs 52 GiB of free GPU memory")
         return 0
-    rows = list(measure_growth(torch))
+    measure_growth(torch)
     torch.cuda.empty_cache()
-    rows += measure_sleep(torch)
-    print_table([f"On {torch.cuda.get_device_name()}: median (range)", "Tensorhold", "Beside", "Required"], rows)
+    measure_sleep(torch)
     return 0
 
 

@@ -4,6 +4,7 @@
 
 #include "sparse/barePages.h"
 #include "sparse/kernels.h"
+#include "support/results.h"
 #include "tensorhold/tensorhold.h"
 
 #include <fmt/format.h>
@@ -14,10 +15,6 @@ namespace tensorhold::bench
 {
 namespace
 {
-
-constexpr double kMostCommitMilliseconds = 2;
-constexpr double kMostTimesBare = 1.5;
-constexpr double kLeastShareOfReadRate = 0.98;
 
 constexpr std::size_t kReadBytes = 8 * kGiB;
 
@@ -33,25 +30,7 @@ struct Samples
         call();
         values.push_back(std::chrono::duration<double, Unit>{std::chrono::steady_clock::now() - start}.count());
     }
-
-    [[nodiscard]] double getMedian() const
-    {
-        auto sorted = values;
-        std::ranges::sort(sorted);
-        return sorted[sorted.size() / 2];
-    }
-
-    [[nodiscard]] std::string describe() const
-    {
-        return fmt::format(
-            "{:.2f} ({:.2f} to {:.2f})", getMedian(), std::ranges::min(values), std::ranges::max(values));
-    }
 };
-
-char const* verdict(bool isMet)
-{
-    return isMet ? "met" : "short";
-}
 
 Shape rowsOf(std::size_t rows, std::size_t bytes)
 {
@@ -72,16 +51,25 @@ void measureCommitUnderKernel(bool fillsDevice)
         decommit(row);
         DevicePool::forDevice(0).trim(); // Each round takes its pages from the driver.
     }
-    fmt::print("| Committing 1 GiB of 64 under a kernel {}, ms | {} | - | at most {}, and the kernel {}: {} |\n",
-        fillsDevice ? "that fills every SM" : "of one block", ours.describe(), kMostCommitMilliseconds,
-        keptRunning ? "still ran" : "had ended", verdict(keptRunning && ours.getMedian() <= kMostCommitMilliseconds));
+    std::string const row = fillsDevice ? "Under a kernel that fills every SM" : "Under a kernel of one block";
+    if (!keptRunning)
+    {
+        fmt::print(stderr, "{}: no figure, since the kernel had ended when a commit returned\n", row);
+        return;
+    }
+    reportSamples("Milliseconds to commit 1 GiB of 64", row, kOurs, ours.values);
 }
 
-void printBesideBare(char const* title, Samples const& ours, Samples const& bare, char const* calls)
+//! `bareZeroed` is for the same driver calls as `bare`, and a memset with the wait for it.
+void reportBesideBare(char const* row, Samples const& ours, Samples const& bare, Samples const& bareZeroed = {})
 {
-    auto const ratio = ours.getMedian() / bare.getMedian();
-    fmt::print("| {}, us | {} | {} ({}) | at most {} times: {:.2f}, {} |\n", title, ours.describe(), bare.describe(),
-        calls, kMostTimesBare, ratio, verdict(ratio <= kMostTimesBare));
+    std::string const table = "Microseconds for one page of 2 MiB";
+    reportSamples(table, row, kOurs, ours.values);
+    reportSamples(table, row, "Driver calls", bare.values);
+    if (!bareZeroed.values.empty())
+    {
+        reportSamples(table, row, "Driver calls and zeroing", bareZeroed.values);
+    }
 }
 
 void measureSinglePages(std::size_t committed)
@@ -95,8 +83,6 @@ void measureSinglePages(std::size_t committed)
         = [&](std::size_t hole) { return runs.select(1, run).select(0, static_cast<std::int64_t>(hole)); };
     commit(runs.narrow(1, 0, run));
     CALL_DRIVER(cuStreamSynchronize, nullptr);
-    fmt::print("| Pages of 2 MiB that are committed meanwhile | {} | - | - |\n",
-        tensor.getMemory().getCommittedBytes() / kPage);
 
     BarePages bare{2 * kHoles};
     Samples commits;
@@ -108,8 +94,7 @@ void measureSinglePages(std::size_t committed)
         bareCommits.time([&] { bare.commit(kHoles + hole); });
         bareZeroedCommits.time([&] { bare.commit(hole), bare.zero(hole); });
     }
-    printBesideBare("Committing one page", commits, bareZeroedCommits, "create, map, set access, memset, wait");
-    printBesideBare("Committing one page", commits, bareCommits, "create, map, set access");
+    reportBesideBare("Committing", commits, bareCommits, bareZeroedCommits);
 
     Samples decommits;
     Samples bareDecommits;
@@ -119,7 +104,7 @@ void measureSinglePages(std::size_t committed)
         bareDecommits.time([&] { bare.decommit(hole); });
         bare.decommit(kHoles + hole);
     }
-    printBesideBare("Decommitting one page", decommits, bareDecommits, "unmap, release");
+    reportBesideBare("Decommitting", decommits, bareDecommits);
 
     // A decommit leaves its page mapped in the pool. Here each commit is at a new place, and so pays for the move.
     DevicePool::forDevice(0).trim();
@@ -132,8 +117,7 @@ void measureSinglePages(std::size_t committed)
         bareTurns.time([&] { bare.commit(kHoles + hole), bare.decommit(kHoles + hole); });
         bareZeroedTurns.time([&] { bare.commit(hole), bare.zero(hole), bare.decommit(hole); });
     }
-    printBesideBare("The two in turn", turns, bareZeroedTurns, "all those calls");
-    printBesideBare("The two in turn", turns, bareTurns, "without the memset and its wait");
+    reportBesideBare("The two in turn", turns, bareTurns, bareZeroedTurns);
 }
 
 void measureReading(std::optional<std::size_t> pageBytes)
@@ -151,10 +135,10 @@ void measureReading(std::optional<std::size_t> pageBytes)
         ours.values.push_back(measureReadRate(row.data, kReadBytes));
         theirs.values.push_back(measureReadRate(ordinary->data(), kReadBytes));
     }
-    auto const share = ours.getMedian() / theirs.getMedian();
-    fmt::print("| A kernel reading {} in pages of {}, GB/s | {} | {} (cuMemAlloc) | {:.0f}%: {:.1f}%, {} |\n",
-        formatByteSize(kReadBytes), formatByteSize(tensor.getMemory().getPageBytes()), ours.describe(),
-        theirs.describe(), 100 * kLeastShareOfReadRate, 100 * share, verdict(share >= kLeastShareOfReadRate));
+    std::string const table = "A kernel reading 8 GiB, GB/s";
+    std::string const pages = pageBytes ? "Pages of 2 MiB" : "Pages of the default size";
+    reportSamples(table, pages, kOurs, ours.values);
+    reportSamples(table, pages, "cuMemAlloc", theirs.values);
 }
 
 void run(std::size_t committed)
@@ -167,16 +151,15 @@ void run(std::size_t committed)
     }
     if (auto const needed = std::max(committed * kPage, 2 * kReadBytes) + 2 * kGiB; available < needed)
     {
-        fmt::print(
-            "The benchmark of sparse tensors is skipped: it needs {} of free GPU memory\n", formatByteSize(needed));
+        fmt::print(stderr, "The benchmark of sparse tensors is skipped: it needs {} of free GPU memory\n",
+            formatByteSize(needed));
         return;
     }
     bool const hasKernels = canLaunchKernels();
     if (!hasKernels)
     {
-        fmt::print("The measures that need a kernel are skipped: the CUDA runtime cannot launch one\n");
+        fmt::print(stderr, "The measures that need a kernel are skipped: the CUDA runtime cannot launch one\n");
     }
-    fmt::print("\n| Sparse tensors: median (range) | Tensorhold | Beside | Required |\n|---|---|---|---|\n");
     if (hasKernels)
     {
         measureCommitUnderKernel(false);

@@ -1,9 +1,10 @@
 #include "../allocator.h"
 
 #include <rmm/cuda_device.hpp>
-#include <rmm/mr/device/arena_memory_resource.hpp>
-#include <rmm/mr/device/cuda_memory_resource.hpp>
-#include <rmm/mr/device/pool_memory_resource.hpp>
+#include <rmm/mr/arena_memory_resource.hpp>
+#include <rmm/mr/cuda_memory_resource.hpp>
+#include <rmm/mr/pool_memory_resource.hpp>
+#include <rmm/version_config.hpp>
 
 #include <algorithm>
 #include <utility>
@@ -12,8 +13,6 @@ namespace tensorhold::bench
 {
 namespace
 {
-
-using Upstream = rmm::mr::cuda_memory_resource;
 
 //! 60 GiB, or most of a smaller card.
 std::size_t upFrontBytes()
@@ -29,18 +28,18 @@ public:
     template <typename... Maximum>
     RmmAllocator(StreamHandles streams, std::size_t bytes, Maximum... maximum)
         : mStreams{std::move(streams)}
-        , mResource{&mUpstream, bytes, maximum...}
+        , mResource{rmm::mr::cuda_memory_resource{}, bytes, maximum...}
     {
     }
 
     void* allocate(std::size_t bytes, std::size_t stream) override
     {
-        return mResource.allocate(bytes, rmm::cuda_stream_view{mStreams[stream]});
+        return mResource.allocate(cuda::stream_ref{mStreams[stream]}, bytes, rmm::CUDA_ALLOCATION_ALIGNMENT);
     }
 
     void free(void* block, std::size_t bytes, std::size_t stream) override
     {
-        mResource.deallocate(block, bytes, rmm::cuda_stream_view{mStreams[stream]});
+        mResource.deallocate(cuda::stream_ref{mStreams[stream]}, block, bytes, rmm::CUDA_ALLOCATION_ALIGNMENT);
     }
 
     std::optional<std::size_t> peakReservedBytes() override
@@ -50,7 +49,6 @@ public:
 
 private:
     StreamHandles mStreams;
-    Upstream mUpstream;
     Resource mResource;
 };
 
@@ -59,12 +57,17 @@ private:
 extern "C" Allocator* makeRmmPool(StreamHandles const& streams)
 {
     auto const bytes = upFrontBytes();
-    return new RmmAllocator<rmm::mr::pool_memory_resource<Upstream>>{streams, bytes, bytes};
+    return new RmmAllocator<rmm::mr::pool_memory_resource>{streams, bytes, bytes};
 }
 
 extern "C" Allocator* makeRmmArena(StreamHandles const& streams)
 {
-    return new RmmAllocator<rmm::mr::arena_memory_resource<Upstream>>{streams, upFrontBytes()};
+    return new RmmAllocator<rmm::mr::arena_memory_resource>{streams, upFrontBytes()};
+}
+
+extern "C" char const* getRmmVersion()
+{
+    return RMM_VERSION;
 }
 
 } // namespace tensorhold::bench

@@ -1,9 +1,10 @@
-"""Draws results as one SVG that needs no other file."""
+"""Draws the headline figures as one SVG that needs no other file."""
 
 from collections.abc import Iterator
 from html import escape
 
-from headlines import OURS, Figure, Result
+from tooling.headlines import Bar, Panel
+from tooling.results import OURS, format_number
 
 _COLUMNS = 3
 _MARGIN = 20
@@ -36,33 +37,28 @@ def _text(x: float, y: int, words: str, style: str = "") -> str:
     return f'<text x="{x:g}" y="{y}"{attribute}>{escape(words)}</text>'
 
 
-def _bar(x: int, y: int, figure: Figure, longest: float) -> Iterator[str]:
-    width = round(_BAR_WIDTH * figure.value / longest, 1) if longest else 0
-    style = "ours" if figure.contender == OURS else "peer"
-    yield _text(x, y + 11, figure.contender)
+def _bar(x: int, y: int, bar: Bar, longest: float) -> Iterator[str]:
+    width = round(_BAR_WIDTH * bar.value / longest, 1) if longest else 0
+    yield _text(x, y + 11, bar.name.removesuffix(" segments"))
+    style = "ours" if bar.name == OURS else "peer"
     yield f'<rect x="{x + _NAME_WIDTH}" y="{y}" width="{width:g}" height="13" class="{style}"/>'
-    yield _text(x + _NAME_WIDTH + width + 5, y + 11, figure.text)
+    yield _text(x + _NAME_WIDTH + width + 5, y + 11, format_number(bar.value))
 
 
-def _panel(x: int, y: int, result: Result) -> Iterator[str]:
-    headline = result.headline
+def _panel(x: int, y: int, panel: Panel) -> Iterator[str]:
+    headline = panel.headline
     yield _text(x, y + 13, headline.title, "title")
-    yield _text(x, y + 29, f"{headline.unit}; {'more' if headline.more_is_better else 'less'} is better", "note")
-    figures = [result.ours, result.best_peer] if result.best_peer else [result.ours]
-    for index, figure in enumerate(figures):
-        yield from _bar(x, y + 37 + 18 * index, figure, max(each.value for each in figures))
+    better = "more" if headline.is_more_better else "less"
+    yield _text(x, y + 29, f"{headline.unit}; {better} is better; {panel.card}", "note")
+    for index, bar in enumerate((panel.ours, panel.best_peer)):
+        yield from _bar(x, y + 37 + 18 * index, bar, max(panel.ours.value, panel.best_peer.value))
 
 
-def _heading_of(result: Result) -> str:
-    if result.best_peer is None:
-        return "Where no peer ran"
-    return "Where a peer is ahead" if result.is_peer_ahead else "Tensorhold and the best peer"
-
-
-def draw(results: list[Result], machine: str | None) -> str:
-    sections: dict[str, list[Result]] = {}
-    for result in sorted(results, key=lambda each: (each.best_peer is None, each.is_peer_ahead)):
-        sections.setdefault(_heading_of(result), []).append(result)
+def draw(panels: list[Panel]) -> str:
+    sections: dict[str, list[Panel]] = {}
+    for panel in sorted(panels, key=lambda each: each.is_peer_ahead):
+        heading = "Where a peer is ahead" if panel.is_peer_ahead else "Tensorhold and the best peer"
+        sections.setdefault(heading, []).append(panel)
 
     shapes = []
     y = _MARGIN
@@ -70,13 +66,10 @@ def draw(results: list[Result], machine: str | None) -> str:
         shapes.append(_text(_MARGIN, y + 17, heading, "heading"))
         y += _HEADING_HEIGHT
         for start in range(0, len(section), _COLUMNS):
-            for column, result in enumerate(section[start : start + _COLUMNS]):
-                shapes += _panel(_MARGIN + column * _PANEL_WIDTH, y, result)
+            for column, panel in enumerate(section[start : start + _COLUMNS]):
+                shapes += _panel(_MARGIN + column * _PANEL_WIDTH, y, panel)
             y += _PANEL_HEIGHT
-    where = f" on {machine}" if machine else ""
-    shapes.append(
-        _text(_MARGIN, y + 10, f"Measured by make bench{where}. Each pair has its own scale, from 0.", "note")
-    )
+    shapes.append(_text(_MARGIN, y + 10, "Measured by make bench. Each pair has its own scale, from 0.", "note"))
 
     width, height = _MARGIN + _COLUMNS * _PANEL_WIDTH, y + 10 + _MARGIN
     lines = [

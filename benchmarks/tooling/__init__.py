@@ -1,0 +1,1 @@
+"""What run.py and publish.py are made of."""

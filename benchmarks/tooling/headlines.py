@@ -1,0 +1,110 @@
+"""The figures that the chart and the README show, each beside the best peer."""
+
+import contextlib
+import dataclasses
+import textwrap
+
+from tooling.names import LOADERS, POOL_PEERS, TORCH_MODES, TRACES
+from tooling.results import OURS, MissingFigureError, Result, format_number, is_more_better
+
+
+@dataclasses.dataclass(frozen=True)
+class Headline:
+    title: str
+    unit: str
+    section: str
+    table: str
+    rows: tuple[str, ...]  # Several give their geometric mean.
+    peers: tuple[str, ...]
+    sentence: str = ""  # For the README, with {ours} and {peer}.
+
+    @property
+    def is_more_better(self) -> bool:
+        return is_more_better(self.table, self.rows[0])
+
+
+_FOOTPRINT = "reserved over live bytes"
+_CALL = "Nanoseconds a call in a later pass"
+_FIRST_FOOTPRINT = "Footprint in the first pass"
+_KERNELS = "vision-streams with kernels"
+_BUSY = "Pool, first pass on 4 busy streams"
+_CACHED = "From the page cache"
+
+# fmt: off
+HEADLINES = (
+    Headline("Pool through PyTorch, on four traces", "ns a call", "torch-pool", _CALL, TRACES, TORCH_MODES,
+        "Through PyTorch, an allocation or a free takes {ours} ns, as the geometric mean over four traces of real "
+        "models. The quicker mode of PyTorch's own allocator takes {peer}"),
+    Headline("Pool from C++, on four traces", "ns a call", "pool", _CALL, TRACES, POOL_PEERS,
+        "From C++, a call takes {ours} ns, as the geometric mean over four traces. The quickest of PyTorch, RMM and "
+        "`cudaMallocAsync` on each takes {peer}"),
+    Headline("Pool, first pass on four traces", _FOOTPRINT, "pool", _FIRST_FOOTPRINT, TRACES, POOL_PEERS,
+        "In a first pass over those traces, the pool reserves {ours} times the live bytes, and the tightest of those "
+        "peers {peer}"),
+    Headline("Pool, from 8 threads", "million calls a second", "pool", "Million calls a second",
+        ("8 threads, each on its own stream",), POOL_PEERS),
+    Headline("PyTorch, fine-tuning an LLM", _FOOTPRINT, "models", "Footprint", ("llm-finetune",), TORCH_MODES),
+    Headline("PyTorch, vision on four streams", _FOOTPRINT, "models", "Footprint", ("vision-streams",), TORCH_MODES),
+    Headline("Pageable memory to the GPU", "GB/s", "copies", "Pageable memory, GB/s", ("Pageable to GPU",),
+        ("cudaMemcpy",), "Pageable memory reaches the GPU at {ours} GB/s, and with `cudaMemcpy` at {peer}"),
+    Headline("Loading a cached checkpoint", "GB/s", "loading", _CACHED, ("GB/s",), LOADERS,
+        "A cached checkpoint loads at {ours} GB/s, and with the quickest other loader at {peer}"),
+    Headline("Scattered 4 KiB blocks to the GPU", "GB/s", "copies", "4,096 scattered blocks, GB/s",
+        ("4 KiB blocks to GPU",), ("cudaMemcpyBatchAsync",)),
+    Headline("Pinning 2 GiB", "GB/s", "copies", "Pinned memory", ("Pinning 2 GiB, GB/s",), ("cudaHostAlloc",)),
+    Headline(_BUSY, _FOOTPRINT, "pool", _KERNELS, (_FIRST_FOOTPRINT,), POOL_PEERS),
+    Headline(_BUSY, "ms", "pool", _KERNELS, ("First pass, ms",), POOL_PEERS),
+    Headline("Loading, each at its quickest", "MiB of host memory", "loading", _CACHED,
+        ("Peak host MiB above the baseline",), LOADERS),
+)
+# fmt: on
+
+
+@dataclasses.dataclass(frozen=True)
+class Bar:
+    name: str
+    value: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Panel:
+    headline: Headline
+    card: str
+    ours: Bar
+    best_peer: Bar
+
+    @property
+    def is_peer_ahead(self) -> bool:
+        ours, peer = self.ours.value, self.best_peer.value
+        return peer > ours if self.headline.is_more_better else peer < ours
+
+
+def _make_panel(headline: Headline, result: Result) -> Panel:
+    table, rows = headline.table, headline.rows
+    names = {result.best(table, row, headline.peers)[1] for row in rows}
+    return Panel(
+        headline,
+        result.machine["card"].removeprefix("NVIDIA ").split()[0],
+        Bar(OURS, result.mean_of_best(table, rows, [OURS])),
+        Bar(names.pop() if len(names) == 1 else "The best on each", result.mean_of_best(table, rows, headline.peers)),
+    )
+
+
+def find_panels(results: dict[str, Result]) -> list[Panel]:
+    """Leaves out a headline for which Tensorhold or any of its peers has no figure."""
+    panels = []
+    for headline in HEADLINES:
+        with contextlib.suppress(MissingFigureError):
+            panels.append(_make_panel(headline, results.get(headline.section, Result())))
+    return panels
+
+
+def write_sentences(panels: list[Panel]) -> str:
+    """A Markdown list."""
+    items = [
+        panel.headline.sentence.format(ours=format_number(panel.ours.value), peer=format_number(panel.best_peer.value))
+        + f" ({panel.card})."
+        for panel in panels
+        if panel.headline.sentence
+    ]
+    return "\n".join(textwrap.fill(item, 130, initial_indent="- ", subsequent_indent="  ") for item in items)

@@ -1,0 +1,15 @@
+"""The rows and columns that the bounds and the headlines both name."""
+
+TRACES = ("llm-finetune", "llm-generate", "moe-finetune", "vision-streams")
+
+EXPANDABLE = "PyTorch, expandable segments"
+TORCH_MODES = ("PyTorch", EXPANDABLE)
+POOL_PEERS = (*TORCH_MODES, "cudaMallocAsync", "RMM pool", "RMM arena")
+LOADERS = ("safetensors", "fastsafetensors", "Run:ai streamer")
+_COPIERS = ("cudaMemcpy", "cudaMemcpyAsync", "cudaMemcpyBatchAsync")
+_PEERS = {*POOL_PEERS, *LOADERS, *_COPIERS, "cudaHostAlloc", "cuMemAlloc", "Allocating and copying"}
+
+
+def is_peer(column: str) -> bool:
+    """Other columns are Tensorhold's, or show what the hardware can do. Any settings follow a comma."""
+    return column.partition(",")[0] in _PEERS

@@ -1,0 +1,39 @@
+"""The sections that can be measured alone. Each has one program and one result file."""
+
+import dataclasses
+
+_TORCH = ("torch",)
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    heading: str  # In docs/performance.md.
+    command: tuple[str, ...]  # From the repository's root. {build} stands for the build folder.
+    packages: tuple[str, ...] = ()  # The Python distributions whose versions the result records.
+    runs_by_default: bool = True
+
+
+SECTIONS = {
+    "pool": Section("The pool", ("{build}/benchmarks/poolBenchmark",), _TORCH),
+    "torch-pool": Section(
+        "The pool through PyTorch",
+        ("benchmarks/python/torch_pool.py", "--replayer", "{build}/benchmarks/torchReplay.so"),
+        _TORCH,
+    ),
+    "models": Section("PyTorch", ("benchmarks/python/models.py",), ("torch", "transformers", "timm")),
+    "exchange": Section("PyTorch", ("benchmarks/python/exchange.py",), _TORCH),
+    "views": Section("Views", ("{build}/benchmarks/viewBenchmark",)),
+    "copies": Section("Copies", ("{build}/benchmarks/copyBenchmark",), _TORCH),
+    "residency": Section("Growth, tags and sleep", ("benchmarks/python/residency.py",), _TORCH),
+    "tags": Section("Growth, tags and sleep", ("{build}/benchmarks/tagBenchmark",)),
+    "sparse": Section("Sparse tensors", ("{build}/benchmarks/sparseBenchmark",)),
+    "groups": Section("Tensors across ranks", ("{build}/benchmarks/groupBenchmark",)),
+    "loading": Section(
+        "Loading",
+        ("benchmarks/python/loading.py", "--folder", "{build}"),
+        ("torch", "safetensors", "fastsafetensors", "runai-model-streamer"),
+    ),
+    "scaling": Section("At ten times the count", ("{build}/benchmarks/scalingBenchmark",)),
+    # It needs a browser, which `make bench` does not install.
+    "report": Section("The report", ("benchmarks/python/report_page.py", "{build}/bin/tensorhold"), (), False),
+}
