@@ -31,21 +31,42 @@ std::size_t RangeAllocator::leafOf(Address address) const noexcept
     return static_cast<std::size_t>(above - mLeaves.begin()) - 1;
 }
 
+inline Address RangeAllocator::takeFirstFit(std::size_t leaf, std::size_t position, std::size_t size) noexcept
+{
+    auto* const first = mLeaves[leaf]->ranges.data();
+    auto* const last = first + mLeaves[leaf]->count;
+    auto* const fit = std::find_if(first + position, last, [size](Range range) { return range.size() >= size; });
+    if (fit == last)
+    {
+        return 0;
+    }
+    auto const address = std::exchange(fit->begin, fit->begin + size);
+    if (fit->empty())
+    {
+        erase(leaf, static_cast<std::size_t>(fit - first));
+    }
+    return address;
+}
+
+Address RangeAllocator::take(std::size_t size, Address from) noexcept
+{
+    auto leaf = leafOf(from);
+    auto address = takeFirstFit(leaf, mLeaves[leaf]->upperBound(from - 1), size);
+    while (address == 0 && ++leaf < mLeaves.size())
+    {
+        address = mBounds[leaf] >= size ? takeFrom(leaf, size) : 0;
+    }
+    return address != 0 ? address : take(size);
+}
+
 Address RangeAllocator::takeFrom(std::size_t leaf, std::size_t size) noexcept
 {
-    auto const ranges = std::span{mLeaves[leaf]->ranges.data(), mLeaves[leaf]->count};
-    auto const fit = std::find_if(ranges.begin(), ranges.end(), [size](Range range) { return range.size() >= size; });
-    if (fit != ranges.end())
+    if (auto const address = takeFirstFit(leaf, 0, size))
     {
-        auto const address = std::exchange(fit->begin, fit->begin + size);
-        if (fit->empty())
-        {
-            erase(leaf, static_cast<std::size_t>(fit - ranges.begin()));
-        }
         return address;
     }
     std::size_t largest = 0;
-    for (auto const range : ranges)
+    for (auto const range : std::span{mLeaves[leaf]->ranges}.first(mLeaves[leaf]->count))
     {
         largest = std::max(largest, range.size());
     }

@@ -35,6 +35,9 @@ public:
         return 0;
     }
 
+    //! The same, but ranges that begin below `from`, which is not 0, come last.
+    [[nodiscard]] Address take(std::size_t size, Address from) noexcept;
+
     //! Adds `range`, no part of which is in the set.
     void give(Range range);
 
@@ -55,14 +58,22 @@ public:
     //! The ranges of at least `leastSize` bytes, in address order.
     [[nodiscard]] std::vector<Range> list(std::size_t leastSize = 1) const;
 
-    //! Visits the same ranges for as long as `visit` returns true, and returns false if it has not.
+    //! Visits the same ranges for as long as `visit` returns true, and returns false if it has not. It starts with the
+    //! first that begins at or above `from`, and comes to the lower ones last.
     template <typename Visit>
-    bool forEach(std::size_t leastSize, Visit visit) const
+    bool forEach(std::size_t leastSize, Visit visit, Address from = 0) const
     {
-        for (std::size_t index = 0; index < mLeaves.size(); ++index)
+        auto const first = leafOf(from);
+        for (std::size_t step = 0; step <= mLeaves.size(); ++step)
         {
+            auto const index = (first + step) % mLeaves.size();
+            auto const goesOn = [&](Range range)
+            {
+                // The first leaf has two turns: for its ranges from `from` on, and at the end for those below.
+                bool const isItsTurn = index != first || (range.begin >= from) == (step == 0);
+                return range.size() < leastSize || !isItsTurn || visit(range);
+            };
             auto const& leaf = *mLeaves[index];
-            auto const goesOn = [&](Range range) { return range.size() < leastSize || visit(range); };
             if (mBounds[index] >= leastSize
                 && !std::all_of(leaf.ranges.data(), leaf.ranges.data() + leaf.count, goesOn))
             {
@@ -74,6 +85,12 @@ public:
 
     //! The ranges that overlap `range`, whole and in address order.
     [[nodiscard]] std::vector<Range> listOverlapping(Range range) const;
+
+    //! True with some hundreds of ranges, or more.
+    [[nodiscard]] bool isCrowded() const noexcept
+    {
+        return mLeaves.size() > 4;
+    }
 
     [[nodiscard]] bool empty() const noexcept
     {
@@ -95,6 +112,8 @@ private:
     };
 
     [[nodiscard]] Address takeFrom(std::size_t leaf, std::size_t size) noexcept;
+    //! Among the leaf's ranges from `position` on.
+    [[nodiscard]] Address takeFirstFit(std::size_t leaf, std::size_t position, std::size_t size) noexcept;
     //! The last leaf whose first range begins at or below `address`, or else the first leaf.
     [[nodiscard]] std::size_t leafOf(Address address) const noexcept;
     void insert(std::size_t leaf, std::size_t position, Range range);

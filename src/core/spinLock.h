@@ -9,8 +9,8 @@ namespace tensorhold
 
 //! A lock for sections of a few nanoseconds: one atomic exchange to take, a plain store to release.
 //!
-//! A waiter tries again only every few microseconds, so that the holder can make many calls while the pool's data stays
-//! in its CPU cache. After a long wait, which means that the holder is in a driver call, the waiter sleeps.
+//! A waiter tries again at ever longer intervals, so that the holder can make many calls while the data stays in its
+//! CPU cache. After a long wait, which means that the holder is in a driver call, the waiter sleeps.
 class SpinLock
 {
 public:
@@ -20,6 +20,11 @@ public:
         {
             waitAndLock();
         }
+    }
+
+    [[nodiscard]] bool tryLock() noexcept
+    {
+        return !mLocked.load(std::memory_order_relaxed) && !mLocked.exchange(true, std::memory_order_acquire);
     }
 
     void unlock() noexcept
@@ -32,8 +37,7 @@ private:
     {
         using namespace std::chrono_literals;
         constexpr std::chrono::nanoseconds kLongestSpin = 16us;
-        std::chrono::nanoseconds delay = 2us;
-        do
+        for (std::chrono::nanoseconds delay = 32ns; !tryLock();)
         {
             if (delay > kLongestSpin)
             {
@@ -43,8 +47,8 @@ private:
             for (auto const until = std::chrono::steady_clock::now() + delay; std::chrono::steady_clock::now() < until;)
             {
             }
-            delay *= 2;
-        } while (mLocked.load(std::memory_order_relaxed) || mLocked.exchange(true, std::memory_order_acquire));
+            delay += delay / 2;
+        }
     }
 
     std::atomic<bool> mLocked{false};

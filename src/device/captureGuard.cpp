@@ -1,5 +1,7 @@
 #include "tensorhold/device/captureGuard.h"
 
+#include "core/sizeMath.h"
+#include "core/spinLock.h"
 #include "device/capture.h"
 #include "device/context.h"
 #include "device/openCaptures.h"
@@ -8,8 +10,9 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
-#include <memory>
+#include <mutex>
 #include <thread>
 
 namespace tensorhold
@@ -42,12 +45,35 @@ GuardedStreams& guardedStreams()
     return all;
 }
 
-//! Waits until no SteadyCaptures exists, and returns a lock under which the caller may change guardedStreams.
-auto lockForChange()
+//! Any one of these does the read lock's job for findStreamId, with one atomic operation in a cache line that other
+//! threads seldom touch.
+struct alignas(64) QuickLock
 {
-    pthread_rwlock_wrlock(&gGuardedStreamsLock);
-    return std::unique_ptr<pthread_rwlock_t, int (*)(pthread_rwlock_t*)>{&gGuardedStreamsLock, pthread_rwlock_unlock};
-}
+    SpinLock lock;
+};
+
+constexpr int kQuickLockBits = 6;
+constinit std::array<QuickLock, std::size_t{1} << kQuickLockBits> gQuickLocks;
+
+//! Waits until nobody reads guardedStreams, and keeps readers out for its life.
+class ChangeLock
+{
+public:
+    ChangeLock() noexcept
+    {
+        pthread_rwlock_wrlock(&gGuardedStreamsLock);
+        std::ranges::for_each(gQuickLocks, &SpinLock::lock, &QuickLock::lock);
+    }
+
+    ChangeLock(ChangeLock const&) = delete;
+    ChangeLock& operator=(ChangeLock const&) = delete;
+
+    ~ChangeLock()
+    {
+        std::ranges::for_each(gQuickLocks, &SpinLock::unlock, &QuickLock::lock);
+        pthread_rwlock_unlock(&gGuardedStreamsLock);
+    }
+};
 
 GuardedStream describeGuarded(StreamRef stream)
 {
@@ -81,6 +107,30 @@ bool isInActiveCapture(CUstream stream)
 }
 
 } // namespace
+
+bool findStreamId(CUstream stream, std::uint64_t& id) noexcept
+{
+    if (isDriverClosed())
+    {
+        return false;
+    }
+    auto const first = hashToBits(pthread_self(), kQuickLockBits);
+    for (auto const index : {first, first ^ 1, first ^ 2})
+    {
+        if (auto& lock = gQuickLocks[index].lock; lock.tryLock())
+        {
+            std::scoped_lock const guard{std::adopt_lock, lock};
+            auto const isOfStream = [stream](auto const& entry) { return entry.second.stream == stream; };
+            unsigned long long found{};
+            // The order matters: asking a capturing stream for its id ruins the capture.
+            bool const isFound = std::ranges::none_of(guardedStreams(), isOfStream) && isSurelyNotCapturing(stream)
+                && driver().streamGetId(stream, &found) == CUDA_SUCCESS;
+            id = found;
+            return isFound;
+        }
+    }
+    return false;
+}
 
 SteadyCaptures::SteadyCaptures()
 {
@@ -123,7 +173,7 @@ CaptureGuard::CaptureGuard(StreamRef stream)
 {
     static_cast<void>(driver());
     auto const guarded = describeGuarded(stream);
-    auto const lock = lockForChange();
+    ChangeLock const lock;
     guardedStreams().emplace(this, guarded);
 }
 
@@ -141,7 +191,7 @@ CaptureGuard::~CaptureGuard()
                 watchCapture(mStream);
             }
         });
-    auto const lock = lockForChange();
+    ChangeLock const lock;
     guardedStreams().erase(this);
 }
 

@@ -2,8 +2,14 @@
 
 #include "device/driver.h"
 
+#include <cstdint>
+
 namespace tensorhold
 {
+
+//! For a hit: finds the id of a stream other than the default ones, without harm to a guarded capture. False during a
+//! capture or under a guard, and for any trouble, which the slow path will report.
+[[nodiscard]] bool findStreamId(CUstream stream, std::uint64_t& id) noexcept;
 
 //! Holds a read lock that keeps every CaptureGuard from being made or destroyed. While it lives, no guarded capture can
 //! begin or end on a stream for which forbidsStream is false, so what the driver says of that stream stays true. Do not

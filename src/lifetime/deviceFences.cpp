@@ -26,21 +26,22 @@ std::uint64_t drawFenceNumber() noexcept
     return ++count;
 }
 
-std::shared_ptr<Fence> DeviceFences::of(int device)
+std::shared_ptr<Fence> DeviceFences::of(int device, std::uint64_t newerThan)
 {
-    if (auto const known = mFences.find(device); known != mFences.end())
+    if (auto const known = mFences.find(device);
+        known != mFences.end() && (known->second.number > newerThan || !known->second.fence))
     {
         return known->second.fence;
     }
     bool const isSafe = mAllowed != For::kNOTHING && !isDriverInherited() && !StreamState::isAnyCapturing(device);
     auto const number = drawFenceNumber();
-    return mFences.emplace(device, NumberedFence{number, isSafe ? Fence::afterDevice(device) : nullptr})
+    return mFences.insert_or_assign(device, NumberedFence{number, isSafe ? Fence::afterDevice(device) : nullptr})
         .first->second.fence;
 }
 
-std::shared_ptr<Fence> DeviceFences::forFramework(int device)
+std::shared_ptr<Fence> DeviceFences::forSilentFree(int device, std::uint64_t newerThan)
 {
-    return mAllowed == For::kALL_MEMORY || mFences.contains(device) ? of(device) : nullptr;
+    return mAllowed == For::kALL_MEMORY || mFences.contains(device) ? of(device, newerThan) : nullptr;
 }
 
 void awaitAllDevices(char const* operation)

@@ -21,7 +21,7 @@ using Fences = std::vector<std::shared_ptr<Fence>>;
 
 //! Places the fences that cover a whole device, at most one for each device. Such a fence ruins any capture in
 //! progress, so none is placed while the library knows of one. Make a new object for each look at what has finished:
-//! an older fence would not cover the work of milestones made since.
+//! an older fence would not cover the work of milestones made since, unless those ask for a newer one.
 class DeviceFences
 {
 public:
@@ -29,8 +29,9 @@ public:
     enum class For : std::uint8_t
     {
         kNOTHING,
-        //! All but what a framework has freed. Its own allocator touches the whole device only when it is out of memory
-        //! or told to, so its programs may have a capture in progress that the library cannot know of.
+        //! All but what was freed without an event, by a framework or on a foreign stream. Other allocators touch the
+        //! whole device for that only when they are out of memory or told to, so a program may have a capture in
+        //! progress that the library cannot know of.
         kOWN_MEMORY,
         kALL_MEMORY,
     };
@@ -40,11 +41,12 @@ public:
     {
     }
 
-    //! Null if none can be placed now.
-    [[nodiscard]] std::shared_ptr<Fence> of(int device);
+    //! Null if none can be placed now. A fence whose number is below `newerThan` is placed anew.
+    [[nodiscard]] std::shared_ptr<Fence> of(int device, std::uint64_t newerThan = 0);
 
-    //! The same for memory that a framework has freed. A fence that was placed for other memory serves it too.
-    [[nodiscard]] std::shared_ptr<Fence> forFramework(int device);
+    //! The same for memory that was freed without an event. Once a fence was placed for other memory, that gets one
+    //! too.
+    [[nodiscard]] std::shared_ptr<Fence> forSilentFree(int device, std::uint64_t newerThan);
 
     //! That of the fence which one of those two has returned.
     [[nodiscard]] std::uint64_t getFenceNumber(int device) const

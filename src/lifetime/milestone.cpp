@@ -22,10 +22,11 @@ Milestone Milestone::ofDevice(int device, std::shared_ptr<Fence> fence)
     return milestone;
 }
 
-Milestone Milestone::ofFrameworkFree(int device)
+Milestone Milestone::ofSilentFree(int device)
 {
     auto milestone = ofDevice(device);
-    milestone.mIsFrameworkFree = true;
+    milestone.mIsSilentFree = true;
+    milestone.mFenceNumber = drawFenceNumber();
     return milestone;
 }
 
@@ -57,6 +58,7 @@ bool Milestone::absorb(Milestone const& other) noexcept
     // A fence that is yet to be placed covers everything that is queued by then.
     if (other.wasReached() || (waitsForWholeDevice() && mDevice == other.mDevice))
     {
+        mFenceNumber = std::max(mFenceNumber, other.mFenceNumber);
         return true;
     }
     if (wasReached() || (other.waitsForWholeDevice() && mDevice == other.mDevice))
@@ -106,8 +108,9 @@ std::shared_ptr<Fence> Milestone::fence(DeviceFences& deviceFences)
     place();
     if (waitsForWholeDevice())
     {
-        mFence = mIsFrameworkFree ? deviceFences.forFramework(mDevice) : deviceFences.of(mDevice);
-        mFenceNumber = mFence ? deviceFences.getFenceNumber(mDevice) : 0;
+        mFence = mIsSilentFree ? deviceFences.forSilentFree(mDevice, mFenceNumber)
+                               : deviceFences.of(mDevice, mFenceNumber);
+        mFenceNumber = mFence ? deviceFences.getFenceNumber(mDevice) : mFenceNumber;
     }
     return mFence;
 }

@@ -21,8 +21,8 @@ public:
     [[nodiscard]] static Milestone ofStream(std::shared_ptr<StreamState> stream, std::uint64_t epoch);
     //! All work on `device`, unless there is a `fence` that says better.
     [[nodiscard]] static Milestone ofDevice(int device, std::shared_ptr<Fence> fence = nullptr);
-    //! All work on `device`, for memory that a framework has freed.
-    [[nodiscard]] static Milestone ofFrameworkFree(int device);
+    //! All work on `device`, for memory that was freed without an event. See DeviceFences::For.
+    [[nodiscard]] static Milestone ofSilentFree(int device);
     //! Records an event.
     [[nodiscard]] static Milestone ofForeignStream(CUstream stream, int device);
     [[nodiscard]] static Milestone ofGraph(std::shared_ptr<GraphLifetime const> graph);
@@ -54,6 +54,12 @@ public:
 
     [[nodiscard]] bool poll(DeviceFences& deviceFences);
 
+    //! True if a wait for the whole device has covered it, `fenceNumber` having been drawn just before that wait.
+    [[nodiscard]] bool isCoveredByWait(std::uint64_t fenceNumber) const noexcept
+    {
+        return mIsSilentFree && mFenceNumber < fenceNumber;
+    }
+
     //! What the last poll found.
     [[nodiscard]] bool wasReached() const noexcept
     {
@@ -84,10 +90,11 @@ private:
     std::shared_ptr<StreamState> mStream;
     std::shared_ptr<Fence> mFence;
     std::shared_ptr<GraphLifetime const> mGraph;
-    std::uint64_t mEpoch{};       //!< A known stream's.
-    std::uint64_t mFenceNumber{}; //!< See drawFenceNumber. 0 for a fence that the caller brought.
+    std::uint64_t mEpoch{}; //!< A known stream's.
+    //! See drawFenceNumber. 0 for a fence that the caller brought. Without a fence, only a higher number will do.
+    std::uint64_t mFenceNumber{};
     int mDevice = -1;
-    bool mIsFrameworkFree{};
+    bool mIsSilentFree{};
 };
 
 } // namespace tensorhold

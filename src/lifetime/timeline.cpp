@@ -70,7 +70,7 @@ Milestone Timeline::markLater() const
 {
     if (spansDevice())
     {
-        return Milestone::ofFrameworkFree(mDevice);
+        return Milestone::ofSilentFree(mDevice);
     }
     return mState ? Milestone::ofStream(mState, mState->getEpoch()) : Milestone::ofDevice(mDevice);
 }

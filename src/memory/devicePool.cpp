@@ -173,7 +173,8 @@ PoolStats DevicePool::getStats() const
 void DevicePool::resetPeaks()
 {
     auto const locked = mPool->lock("resetPeaks");
-    locked.parts.accounts.resetPeaks();
+    locked.parts.accounts.resetPeaks(detail::pool::kLIVE_BYTES, detail::pool::kUSED_BYTES);
+    locked.parts.accounts.getTags().resetPeaks();
     locked.parts.supply.resetPeak();
 }
 

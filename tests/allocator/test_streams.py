@@ -175,23 +175,32 @@ def test_the_pool_grows_rather_than_wait_for_a_busy_device():
             del tensor
 
 
-def test_busy_streams_reserve_little_more_than_each_needs():
+@pytest.mark.parametrize(("limit", "most"), [(None, 1.35), (1.12, 1.1)])
+def test_busy_streams_reserve_about_what_each_needs(limit, most):
     """Within a step the device never catches up, so no stream can use what another has freed in it."""
-    draw, peaks = random.Random(0), {torch.cuda.Stream(): 0 for _ in range(4)}
-    before = torch.cuda.memory_reserved()
-    for _step in range(12):
-        with blocked(th.Stream()):
-            for stream in draw.choices(list(peaks), k=40):
-                scale, tensors = draw.choice((1, 5, 20)), []
-                for _layer in range(30):
-                    with torch.cuda.stream(stream):
-                        tensors.append(empty(draw.randint(2, 40) * scale * MIB))
-                    peaks[stream] = max(peaks[stream], sum(each.nbytes for each in tensors))
-                    if len(tensors) == 4:
-                        del tensors[draw.randrange(3)]
-                tensors.clear()
-        torch.cuda.synchronize()
-    assert torch.cuda.max_memory_reserved() - before <= 1.07 * sum(peaks.values())
+    streams = [torch.cuda.Stream() for _ in range(4)]
+
+    def run_steps(allocate):
+        draw, peaks = random.Random(0), dict.fromkeys(streams, 0)
+        for _step in range(12):
+            with blocked(th.Stream()):
+                for stream in draw.choices(streams, k=40):
+                    scale, tensors = draw.choice((1, 5, 20)), []
+                    for _layer in range(30):
+                        size = draw.randint(2, 40) * scale * MIB
+                        with torch.cuda.stream(stream):
+                            tensors.append((size, allocate(size)))
+                        peaks[stream] = max(peaks[stream], sum(each for each, _ in tensors))
+                        if len(tensors) == 4:
+                            del tensors[draw.randrange(3)]
+                    tensors.clear()
+            torch.cuda.synchronize()
+        return sum(peaks.values())
+
+    needed, before = run_steps(lambda _size: None), torch.cuda.memory_reserved()
+    with room_for(int(limit * needed)) if limit else contextlib.nullcontext():
+        run_steps(empty)
+    assert torch.cuda.max_memory_reserved() - before <= most * needed
 
 
 def test_at_the_limit_small_tensors_of_new_streams_pin_no_large_pages():

@@ -38,5 +38,21 @@ TEST_F(GrowerTest, PrefersIdleMemoryToNewPages)
     EXPECT_EQ(parts.supply.getReservedBytes(), idle.size());
 }
 
+TEST_F(GrowerTest, MovesPagesHomeOnlyWhenTheyAreFree)
+{
+    auto const pages = addPages(8);
+    Range const live{pages.begin + kPage, pages.end - kPage};
+    Ranges const homes{{pages.begin, live.begin}, {live.end, pages.end}};
+    std::ranges::for_each(homes, [this](Range page) { parts.freeSpace.idleOf(zoneOf()).give(page); });
+    auto const block = grow(2 * kPage);
+    EXPECT_FALSE(grower.getMover().bringPagesHome(laneOf(), kAllAddresses));
+    laneOf().give({block, block + 2 * kPage});
+    EXPECT_TRUE(grower.getMover().bringPagesHome(laneOf(), kAllAddresses));
+    EXPECT_TRUE(parts.pages.listDisplaced().empty());
+    EXPECT_EQ(laneOf().validate(kLARGE), homes);
+    laneOf().give(live);
+    validateParts(parts);
+}
+
 } // namespace
 } // namespace tensorhold::detail::pool

@@ -33,10 +33,20 @@ TEST(DeviceFences, PlacesOneFenceAndOnlyForTheMemoryAllowed)
 {
     EXPECT_EQ(DeviceFences{DeviceFences::For::kNOTHING}.of(0), nullptr);
     DeviceFences own{DeviceFences::For::kOWN_MEMORY};
-    EXPECT_EQ(Milestone::ofFrameworkFree(0).fence(own), nullptr);
+    auto silent = Milestone::ofSilentFree(0);
+    EXPECT_EQ(silent.fence(own), nullptr);
     auto const fence = Milestone::ofDevice(0).fence(own);
     EXPECT_NE(fence, nullptr);
-    EXPECT_EQ(Milestone::ofFrameworkFree(0).fence(own), fence);
+    EXPECT_EQ(silent.fence(own), fence);
+}
+
+TEST(DeviceFences, GivesALaterFreeNoFenceFromBeforeIt)
+{
+    DeviceFences deviceFences;
+    auto const earlier = deviceFences.of(0);
+    auto const later = Milestone::ofSilentFree(0).fence(deviceFences);
+    EXPECT_NE(later, nullptr);
+    EXPECT_NE(later, earlier);
 }
 
 TEST(DeviceFences, PlacesNoneDuringAKnownCapture)

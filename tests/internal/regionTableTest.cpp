@@ -25,5 +25,23 @@ TEST(RegionTable, FindsARegionFromWithinUntilItIsErased)
     EXPECT_THROW_WITH(table.validate(), Error, "regions do not touch");
 }
 
+TEST(RegionTable, FindsQuicklyOnlyWhatWasPublishedAndStillExists)
+{
+    constexpr Address kBegin = (Address{1} << 37) - kPage; // The region spans two of the directory's leaves.
+    Zone zone{ArenaId::kDEFAULT, kLARGE};
+    RegionTable table;
+    table.insert(zone, {kBegin, kBegin + 4 * kPage});
+    table.publish({kBegin, kBegin + 2 * kPage});
+    auto const* const region = table.find(kBegin + 3 * kPage);
+    EXPECT_EQ(table.findQuickly(kBegin), region);
+    EXPECT_EQ(table.findQuickly(kBegin + 2 * kPage - 1), region);
+    for (auto const address : {kBegin - 1, kBegin + 2 * kPage, UINTPTR_MAX})
+    {
+        EXPECT_EQ(table.findQuickly(address), nullptr);
+    }
+    table.erase(*region);
+    EXPECT_EQ(table.find(kBegin), nullptr);
+}
+
 } // namespace
 } // namespace tensorhold::detail::pool

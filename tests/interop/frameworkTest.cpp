@@ -12,6 +12,7 @@
 
 #include <numeric>
 #include <random>
+#include <set>
 #include <thread>
 
 namespace tensorhold::test
@@ -171,6 +172,51 @@ TEST(FrameworkAllocator, RestoreFreesWhatCameAfterTheCheckpointAndRespectsAHold)
     auto const hold = framework::GpuAllocator::hold(dropped.address);
     rig.allocator.free(dropped.address);
     EXPECT_THROW_WITH(rig.allocator.restore(0, kPool, checkpoint), Error, "is held");
+}
+
+TEST(FrameworkAllocator, CountsAndListsEveryKindOfAllocationAlike)
+{
+    CudaStream const lasting;
+    CudaStream const passing;
+    Rig rig;
+    auto& allocator = rig.allocator;
+    void* const notTheFrameworks = rig.pool.allocate(kLarge, lasting);
+    auto const context = std::make_shared<int>();
+    // The second time, the first two are hits.
+    for (std::int64_t round = 1; round <= 2; ++round)
+    {
+        std::vector blocks{allocator.allocate(100, on(lasting)), allocator.allocate(kLarge + 1, on(lasting)),
+            allocator.allocate(200, on(lasting), context), allocator.allocate(300, {passing.get(), 0, false})};
+        rig.routeAll(lasting);
+        blocks.push_back(allocator.allocate(400, on(lasting)));
+        allocator.endRoute(0, kPool);
+
+        std::multiset<std::size_t> listed;
+        for (auto const& segment : allocator.listSegments())
+        {
+            std::ranges::transform(
+                segment.parts, std::inserter(listed, listed.end()), &framework::Segment::Part::requested);
+        }
+        for (auto const& block : blocks)
+        {
+            auto const found = allocator.find(spanOf(block).at(block.size - 1)).value();
+            EXPECT_EQ(std::tuple(found.address, found.size, found.requested, found.stream.handle),
+                std::tuple(block.address, block.size, block.requested, block.stream.handle));
+            EXPECT_EQ(listed.count(block.requested), 1U);
+            EXPECT_EQ(allocator.free(block.address).requested, block.requested);
+            EXPECT_THROW_WITH(allocator.free(block.address), Error, "no live block");
+        }
+        auto const stats = allocator.getStats(0);
+        auto const requested = stats.requestedBytes[0];
+        constexpr std::int64_t kRequested = kLarge + 1001;
+        EXPECT_EQ(std::tuple(requested.current, requested.peak, requested.added, requested.removed),
+            std::tuple(0, kRequested, round * kRequested, round * kRequested));
+        EXPECT_EQ(std::tuple(stats.allocations[1].peak, stats.allocatedBytes[1].peak, stats.allocatedBytes[2].peak),
+            std::tuple(4, 4 * 512, kLarge + 512));
+    }
+    EXPECT_FALSE(allocator.find(notTheFrameworks));
+    EXPECT_THROW_WITH(allocator.free(notTheFrameworks), Error, "allocated elsewhere");
+    rig.pool.validate();
 }
 
 TEST(FrameworkAllocator, RefusesWhatDoesNotExist)

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,8 +39,9 @@ struct Fault
     std::size_t countdown{}; //!< Each call lowers this by one, and the call that takes it to 0 fails.
     std::string only;        //!< If not empty, other functions are not counted.
     CUresult result{};
-    std::string hit; //!< The function that failed.
-    bool isSticky{}; //!< All later calls fail too.
+    std::string hit;                        //!< The function that failed.
+    bool isSticky{};                        //!< All later calls fail too.
+    std::function<void()> beforeEachCall{}; //!< Runs while other threads can call the driver.
 };
 
 struct DeviceTraits

@@ -181,6 +181,10 @@ CUresult enter(char const* function, void (*body)(void const*), void const* argu
         std::fprintf(stderr, "[stand-in driver] %s was called in a forked child\n", function);
         return CUDA_ERROR_NOT_INITIALIZED;
     }
+    if (tFault != nullptr && tFault->beforeEachCall)
+    {
+        tFault->beforeEachCall();
+    }
     Lock const lock;
     ++immortal<Records>().calls[function];
     if (gShutDown)

@@ -50,6 +50,12 @@ public:
         mFault.isSticky = true;
     }
 
+    //! Runs `action` before each of this thread's driver calls, so that it sees the caller's locks as they are then.
+    void beforeEachCall(std::function<void()> action)
+    {
+        mFault.beforeEachCall = std::move(action);
+    }
+
     [[nodiscard]] bool fired() const noexcept
     {
         return !mFault.hit.empty();

@@ -47,7 +47,7 @@ public:
 #endif
 
     //! Borrows `stream`, with the caller's promise that it outlives the result. Pools then treat it like an owned
-    //! one, and record no event at each free. Null is the legacy stream.
+    //! one, and need neither its id nor an event at a free. Null is the legacy stream.
     [[nodiscard]] static CudaStream vouchFor(cudaStream_t stream, int device);
 
     CudaStream(CudaStream&& other) noexcept;

@@ -29,22 +29,29 @@ auto unlocked(Lock& lock, Action const& action)
 struct Device
 {
     DevicePool& pool;
-    GpuStats& stats;
+    NotedStreams notedStreams{};
     PrivatePools privatePools{pool};
     PieceSupply supply{pool};
     std::map<cudaStream_t, ArenaId> streamArenas{};
+    GpuStats stats{};
+    pool::FrameworkCounts counted{};
 
     void sample()
     {
-        sampleStats(stats, pool, privatePools);
+        sampleStats(stats, counted, pool, privatePools);
+    }
+
+    //! A sleepable tag has an arena of its own, which the pool puts in place of the default one.
+    [[nodiscard]] static bool needsStreamsArena(std::size_t size) noexcept
+    {
+        return pool::classOf(size) == pool::kLARGE && !(gHasSleepableTag && isUnderSleepableTag());
     }
 
     //! Each stream places its large ordinary allocations in addresses of its own. In shared ones it would spread over
     //! far more idle memory than it needs at once, and all of that would then wait for the whole device.
     [[nodiscard]] ArenaId chooseArena(Allocation const& request)
     {
-        // A sleepable tag has an arena of its own, which the pool puts in place of the default one.
-        if (pool::classOf(request.size) == pool::kSMALL || isUnderSleepableTag())
+        if (!needsStreamsArena(request.size))
         {
             return ArenaId::kDEFAULT;
         }

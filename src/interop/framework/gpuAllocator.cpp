@@ -1,12 +1,7 @@
 #include "tensorhold/interop/framework/gpuAllocator.h"
 
-#include "core/forkSafeMutex.h"
 #include "core/sizeMath.h"
-#include "interop/framework/device.h"
-#include "interop/framework/streams.h"
-#include "memory/pool/access.h"
-#include "memory/runtime/pressure.h"
-#include "memory/runtime/tagTable.h"
+#include "interop/framework/allocatorState.h"
 #include "tensorhold/interop/handover.h"
 
 #include <set>
@@ -14,129 +9,10 @@
 namespace tensorhold::detail::framework
 {
 
-//! `mutex` guards all of it. It is taken before a DevicePool's lock, and is never held while the host waits for the
-//! device, a source is called, or room is made.
-struct GpuAllocator::State
-{
-    //! Adds `added`, if any, to the process's allocators, and returns those that still exist.
-    static std::vector<std::shared_ptr<State>> listAll(std::shared_ptr<State> const& added = nullptr)
-    {
-        static auto& known = *new std::vector<std::weak_ptr<State>>;
-        std::vector<std::shared_ptr<State>> all;
-        std::scoped_lock const guard{forkSafeMutex<State>()};
-        known.emplace_back(added);
-        std::ranges::transform(known, std::back_inserter(all), [](auto const& each) { return each.lock(); });
-        std::erase(all, nullptr);
-        known.assign(all.begin(), all.end());
-        return all;
-    }
-
-    [[nodiscard]] Lock lock(char const* operation)
-    {
-        refuseIfInherited(operation);
-        return Lock{mutex};
-    }
-
-    [[nodiscard]] Device& deviceAt(int index)
-    {
-        if (auto const known = devices.find(index); known != devices.end())
-        {
-            return *known->second;
-        }
-        std::unique_ptr<Device> added{new Device{poolOfDevice(index), table.statsOf(index)}};
-        return *(devices[index] = std::move(added));
-    }
-
-    [[nodiscard]] Allocation tryAllocate(Lock& guard, Device& device, Allocation const& request)
-    {
-        auto const stream = request.stream;
-        if (auto* const routed = device.privatePools.findRouted(stream.handle))
-        {
-            routed->collect();
-            auto addresses = routed->take(request.size, stream.handle);
-            while (addresses.empty())
-            {
-                // The device's pool must know of a capture, or its fence on the whole device could ruin it.
-                if (detail::stateOf(streams.of(stream)) == nullptr)
-                {
-                    static_cast<void>(GraphLifetime::of(stream.handle));
-                }
-                device.grow(guard, *routed, request.size, stream);
-                addresses = routed->take(request.size, stream.handle);
-            }
-            return table.add(request, addresses, routed).allocation;
-        }
-
-        auto const ref = streams.of(stream);
-        auto const arena = device.chooseArena(request);
-        std::unique_ptr<Timeline const> timeline;
-        auto const address = unlocked(guard,
-            [&]
-            {
-                if (Streams::isLasting(ref))
-                {
-                    return pool::allocateForFramework(device.pool, request.size, ref, arena);
-                }
-                timeline = std::make_unique<Timeline>(ref, stream.device, UsedBy::kANY_STREAM);
-                return pool::allocateForFramework(device.pool, request.size, *timeline, arena);
-            });
-        auto& record = table.add(request, {address, address + request.size}, nullptr);
-        record.timeline = std::move(timeline);
-        return record.allocation;
-    }
-
-    //! Serves an ordinary request from a private pool that lends its free memory.
-    [[nodiscard]] std::optional<Allocation> borrow(Device& device, Allocation const& request)
-    {
-        std::optional<Allocation> borrowed;
-        // Borrowed memory would escape its tag's limit and sleep.
-        if (currentTagLabel().tag == 0 && device.privatePools.findRouted(request.stream.handle) == nullptr)
-        {
-            device.privatePools.forEach(
-                [&](PrivatePool& lender)
-                {
-                    if (borrowed || !lender.isLending)
-                    {
-                        return;
-                    }
-                    lender.collect();
-                    if (auto const addresses = lender.take(request.size, request.stream.handle); !addresses.empty())
-                    {
-                        borrowed = table.add(request, addresses, &lender).allocation;
-                    }
-                });
-        }
-        return borrowed;
-    }
-
-    //! The relief that Pressure runs.
-    bool makeRoom(Shortage const& shortage)
-    {
-        bool hasReleased = false;
-        Lock guard{mutex};
-        for (auto const& [index, device] : devices)
-        {
-            if (shortage.device < 0 || shortage.device == index)
-            {
-                auto const bytes = device->releaseUnused(guard);
-                hasReleased |= bytes.toPool + bytes.toSources != 0;
-            }
-        }
-        return hasReleased;
-    }
-
-    CurrentStream currentStream;
-    PoolOfDevice poolOfDevice;
-    std::mutex mutex{};
-    Streams streams{};
-    LiveAllocations table{};
-    std::map<int, std::unique_ptr<Device>> devices{}; //!< None is ever removed.
-};
-
 GpuAllocator::GpuAllocator(CurrentStream currentStream, PoolOfDevice poolOfDevice)
-    : mState{new State{std::move(currentStream), std::move(poolOfDevice)}}
+    : mState{std::make_shared<AllocatorState>(std::move(currentStream), std::move(poolOfDevice))}
 {
-    State::listAll(mState);
+    AllocatorState::listAll(mState);
     Pressure::add(Pressure::Stage::kPOOLS,
         [weak = std::weak_ptr{mState}](Shortage const& shortage)
         {
@@ -149,77 +25,12 @@ GpuAllocator::~GpuAllocator() = default;
 
 Allocation GpuAllocator::allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context)
 {
-    auto& state = *mState;
-    auto guard = state.lock("allocate");
-    auto& device = state.deviceAt(stream.device);
-    if (bytes > pool::kLargestBlock)
-    {
-        ++device.stats.failures;
-        fail<OutOfMemory>("allocate: no GPU has {} bytes", bytes);
-    }
-    Allocation const request{nullptr, roundUp(bytes, kRounding), bytes, stream, {}, std::move(context)};
-    // Pressure::retryIfShort would neither borrow first, nor count the retry, nor retry for a private pool's own
-    // pending memory.
-    for (bool isRetry = false;; isRetry = true)
-    {
-        try
-        {
-            return state.tryAllocate(guard, device, request);
-        }
-        catch (OutOfMemory const&)
-        {
-            if (auto const borrowed = state.borrow(device, request))
-            {
-                return *borrowed;
-            }
-            ++(isRetry ? device.stats.failures : device.stats.retries);
-            if (isRetry)
-            {
-                throw;
-            }
-        }
-        unlocked(guard, [&] { Pressure::makeRoom(shortageOn(stream.device)); });
-    }
+    return mState->allocate(bytes, stream, std::move(context));
 }
 
 Allocation GpuAllocator::free(void* address)
 {
-    if (isDriverInherited())
-    {
-        return {};
-    }
-    auto& state = *mState;
-    Lock guard{state.mutex};
-    auto record = state.table.extract(address);
-    if (!record)
-    {
-        fail("free: no live block is at {}; it was freed already, or allocated elsewhere", address);
-    }
-    auto& [allocation, privatePool, timeline] = *record;
-    if (privatePool != nullptr)
-    {
-        privatePool->give(rangeOf(allocation));
-        return std::move(allocation);
-    }
-
-    auto const stream = allocation.stream;
-    auto& pool = state.deviceAt(stream.device).pool;
-    auto const ref = state.streams.of(stream);
-    guard.unlock();
-    // A stream that may be gone must not be named to the driver. The current one is alive.
-    if (!timeline || (state.currentStream(stream.device).handle == ref.get() && !isSurelyNotCapturing(ref.get())))
-    {
-        pool::freeForFramework(pool, toAddress(address), ref);
-    }
-    else if (timeline->is(Timeline::Kind::kCAPTURE))
-    {
-        freeAfterDevice(pool, toAddress(address));
-    }
-    else
-    {
-        pool::freeForFramework(pool, toAddress(address), *timeline);
-    }
-    return std::move(allocation);
+    return mState->free(address);
 }
 
 std::optional<Allocation> GpuAllocator::find(void const* address) const
@@ -228,6 +39,10 @@ std::optional<Allocation> GpuAllocator::find(void const* address) const
     if (auto const* const record = mState->table.find(address))
     {
         return record->allocation;
+    }
+    if (auto noted = mState->findNoted(address); noted.address != nullptr)
+    {
+        return noted;
     }
     auto const found = mState->table.list(
         [address](auto const& record) { return rangeOf(record.allocation).contains(toAddress(address)); });
@@ -238,17 +53,18 @@ bool GpuAllocator::recordStream(void const* address, Stream stream)
 {
     auto const guard = mState->lock("record_stream");
     auto const* const record = mState->table.find(address);
-    if (record == nullptr)
+    auto const allocation = record != nullptr ? record->allocation : mState->findNoted(address);
+    if (address == nullptr || allocation.address != address)
     {
         return false;
     }
-    auto const own = record->allocation.stream;
+    auto const own = allocation.stream;
     if (stream.handle == own.handle && stream.device == own.device)
     {
         return true;
     }
     auto const ref = mState->streams.of(stream);
-    if (record->pool == nullptr)
+    if (allocation.pool == PoolId{})
     {
         mState->deviceAt(own.device).pool.recordStream(address, ref);
         return true;
@@ -268,7 +84,7 @@ std::shared_ptr<void> GpuAllocator::hold(void const* address)
     refuseIfInherited("hold");
     Range const byte{toAddress(address), toAddress(address) + 1};
     bool isPrivate = false;
-    for (auto const& state : State::listAll())
+    for (auto const& state : AllocatorState::listAll())
     {
         std::scoped_lock const guard{state->mutex};
         for (auto const& [index, device] : state->devices)
@@ -398,7 +214,7 @@ std::vector<Allocation> GpuAllocator::restore(int device, PoolId pool, std::vect
     for (auto const& allocation : missing)
     {
         settled.takeExactly(rangeOf(allocation));
-        table.add(allocation, rangeOf(allocation), &settled);
+        table.add(allocation, rangeOf(allocation), owner.pool, &settled);
     }
     return before;
 }
@@ -468,7 +284,8 @@ std::pair<std::size_t, std::size_t> GpuAllocator::getTotals(int device)
 {
     auto const guard = mState->lock("memory_stats");
     auto const& found = mState->deviceAt(device);
-    return {found.stats.allocatedBytes[0].current, found.pool.getStats().reservedBytes + found.supply.getSourceBytes()};
+    auto const bytes = pool::getFrameworkCounts(found.pool).bytes[0];
+    return {bytes.added - bytes.removed, found.pool.getStats().reservedBytes + found.supply.getSourceBytes()};
 }
 
 void GpuAllocator::resetPeaks(int device)
@@ -478,6 +295,7 @@ void GpuAllocator::resetPeaks(int device)
     {
         auto& found = mState->deviceAt(device);
         found.pool.resetPeaks();
+        pool::resetFrameworkPeaks(found.pool);
         found.sample();
         forEachGauge(found.stats, &Gauge::resetPeak);
     }
@@ -511,7 +329,7 @@ std::vector<Segment> GpuAllocator::listSegments(PoolId pool)
             });
         if (pool == PoolId{})
         {
-            listOrdinarySegments(mState->table, device->pool, device->privatePools, segments);
+            listOrdinarySegments(mState->table, device->notedStreams, device->pool, device->privatePools, segments);
         }
     }
     std::ranges::sort(segments, {}, [](Segment const& segment) { return std::pair{segment.device, segment.address}; });

@@ -19,6 +19,13 @@ void set(Gauges& gauges, pool::ByClass const& values) noexcept
     gauges[2].set(values[pool::kLARGE]);
 }
 
+//! A gauge's totals can be reset, and the pool's cannot.
+void advance(Gauge& gauge, pool::FrameworkCounts::Count before, pool::FrameworkCounts::Count now) noexcept
+{
+    gauge = {now.added - now.removed, now.peak, gauge.added + now.added - before.added,
+        gauge.removed + now.removed - before.removed};
+}
+
 //! Active memory is the allocated memory and what is `pending` now, whose history is not kept.
 void setActive(Gauges& active, Gauges const& allocated, pool::ByClass const& pending) noexcept
 {
@@ -71,8 +78,15 @@ void forEachGauge(GpuStats& stats, void (Gauge::*action)() noexcept)
     }
 }
 
-void sampleStats(GpuStats& stats, DevicePool& devicePool, PrivatePools& privatePools)
+void sampleStats(GpuStats& stats, pool::FrameworkCounts& counted, DevicePool& devicePool, PrivatePools& privatePools)
 {
+    auto const before = std::exchange(counted, pool::getFrameworkCounts(devicePool));
+    for (std::size_t kind = 0; kind < stats.allocations.size(); ++kind)
+    {
+        advance(stats.allocations[kind], before.allocations[kind], counted.allocations[kind]);
+        advance(stats.allocatedBytes[kind], before.bytes[kind], counted.bytes[kind]);
+        advance(stats.requestedBytes[kind], before.requestedBytes[kind], counted.requestedBytes[kind]);
+    }
     auto census = pool::takeCensus(devicePool);
     privatePools.forEach([&census](PrivatePool const& pool) { addToCensus(census, pool); });
     set(stats.pages, census.pages);
@@ -119,8 +133,8 @@ void listPrivateSegments(LiveAllocations const& table, PrivatePool const& pool, 
     }
 }
 
-void listOrdinarySegments(
-    LiveAllocations const& table, DevicePool& devicePool, PrivatePools& privatePools, std::vector<Segment>& segments)
+void listOrdinarySegments(LiveAllocations const& table, NotedStreams const& notedStreams, DevicePool& devicePool,
+    PrivatePools& privatePools, std::vector<Segment>& segments)
 {
     std::set<Address> pieces;
     privatePools.forEach(
@@ -138,7 +152,10 @@ void listOrdinarySegments(
         auto const range = extent.addresses;
         bool const isLive = extent.liveBytes != 0;
         auto const* const record = isLive ? table.find(toPointer(range.begin)) : nullptr;
-        auto const* const allocation = record != nullptr && record->pool == nullptr ? &record->allocation : nullptr;
+        auto const ordinary = record != nullptr && record->pool == nullptr
+            ? record->allocation
+            : notedStreams.describe(range.begin, {extent.liveBytes, extent.note});
+        auto const* const allocation = ordinary.address != nullptr ? &ordinary : nullptr;
         if (isLive && pieces.contains(range.begin))
         {
             continue;

@@ -2,6 +2,7 @@
 
 #include "core/invariant.h"
 #include "interop/framework/privatePool.h"
+#include "memory/pool/access.h"
 
 #include <unordered_map>
 
@@ -13,43 +14,31 @@ namespace tensorhold::detail::framework
     return {toAddress(allocation.address), toAddress(allocation.address) + allocation.size};
 }
 
-//! A framework's live allocations, and each device's statistics. Every request and every free comes here, so it is a
-//! hash table, which is quicker than an AddressMap. Not thread-safe.
+//! Those of a framework's live allocations that need more than the note in a block's record: the ones of a private
+//! pool, of a stream that is not lasting, with a context, or with the checking mode's guard. Not thread-safe.
 //!
-//! Invariant: no two allocations overlap, and a device's gauge of allocated bytes is the sum of its allocations.
+//! Invariant: no two overlap, and the pool of each one's device counts it.
 class LiveAllocations
 {
 public:
     struct Record
     {
         Allocation allocation;
+        DevicePool* devicePool{};
         PrivatePool* pool{}; //!< Null for ordinary memory.
         //! Set for a stream that is not lasting, since that may be gone when the allocation is freed.
         std::unique_ptr<Timeline const> timeline{};
     };
 
     //! Makes `request` live at `addresses`.
-    Record& add(Allocation const& request, Range addresses, PrivatePool* pool)
+    Record& add(Allocation request, Range addresses, DevicePool& devicePool, PrivatePool* pool)
     {
-        auto* const address = toPointer(addresses.begin);
-        Records::iterator entry;
-        if (mSpareNodes.empty())
-        {
-            entry = mRecords.try_emplace(address).first;
-        }
-        else
-        {
-            mSpareNodes.back().key() = address;
-            entry = mRecords.insert(std::move(mSpareNodes.back())).position;
-            mSpareNodes.pop_back();
-        }
-        auto& record = entry->second;
-        record.allocation = request;
-        record.allocation.address = address;
-        record.allocation.size = addresses.size();
-        record.allocation.pool = pool != nullptr ? pool->getId() : PoolId{};
-        record.pool = pool;
-        count(record.allocation, 1);
+        request.address = toPointer(addresses.begin);
+        request.size = addresses.size();
+        request.pool = pool != nullptr ? pool->getId() : PoolId{};
+        auto& record = mRecords[request.address];
+        record = {std::move(request), &devicePool, pool};
+        pool::countForFramework(devicePool, record.allocation.size, record.allocation.requested, false);
         return record;
     }
 
@@ -61,8 +50,8 @@ public:
         {
             return std::nullopt;
         }
-        auto& record = mSpareNodes.emplace_back(std::move(node)).mapped();
-        count(record.allocation, -1);
+        auto& record = node.mapped();
+        pool::countForFramework(*record.devicePool, record.allocation.size, record.allocation.requested, true);
         return std::move(record);
     }
 
@@ -89,45 +78,18 @@ public:
         return allocations;
     }
 
-    //! The table keeps the gauges of live memory up to date. The caller samples the others.
-    [[nodiscard]] GpuStats& statsOf(int device)
-    {
-        return mStats[device];
-    }
-
     void validate() const
     {
         std::vector<Range> ranges;
-        std::map<int, std::int64_t> bytes;
         for (auto const& [address, record] : mRecords)
         {
             ranges.push_back(rangeOf(record.allocation));
-            bytes[record.allocation.stream.device] += static_cast<std::int64_t>(record.allocation.size);
         }
         requireDisjoint(std::move(ranges), "no two allocations overlap");
-        for (auto const& [device, stats] : mStats)
-        {
-            require(stats.allocatedBytes[0].current == bytes[device], "the allocated bytes are those of the table");
-        }
     }
 
 private:
-    using Records = std::unordered_map<void const*, Record>;
-
-    void count(Allocation const& allocation, std::int64_t sign)
-    {
-        auto& stats = statsOf(allocation.stream.device);
-        for (auto const kind : {0, 1 + pool::classOf(allocation.requested)})
-        {
-            stats.allocations[kind].change(sign);
-            stats.allocatedBytes[kind].change(sign * static_cast<std::int64_t>(allocation.size));
-            stats.requestedBytes[kind].change(sign * static_cast<std::int64_t>(allocation.requested));
-        }
-    }
-
-    Records mRecords;
-    std::vector<Records::node_type> mSpareNodes; //!< They are reused, so that a hit makes no heap allocation.
-    std::map<int, GpuStats> mStats;
+    std::unordered_map<void const*, Record> mRecords;
 };
 
 } // namespace tensorhold::detail::framework

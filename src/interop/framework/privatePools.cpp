@@ -59,6 +59,7 @@ void PrivatePools::endRoute(PoolId id)
         if (route != mRoutes.rend())
         {
             mRoutes.erase(std::next(route).base());
+            mHasRoutes = !mRoutes.empty();
             // The streams of a capture can be fenced only now, before they join the next capture.
             logFailure([&] { mPools.at(id).pool.collect(); });
             return;
@@ -123,6 +124,7 @@ void PrivatePools::dropIfEmpty(Entry& entry)
             mSpareArenas.push_back(arena);
         }
         std::erase_if(mRoutes, [&entry](Route const& route) { return route.pool == &entry.pool; });
+        mHasRoutes = !mRoutes.empty();
         mPools.erase(entry.pool.getId());
     }
 }

@@ -2,6 +2,7 @@
 
 #include "interop/framework/privatePool.h"
 
+#include <atomic>
 #include <thread>
 
 namespace tensorhold::detail::framework
@@ -38,6 +39,13 @@ public:
     void beginRoute(Route route)
     {
         mRoutes.push_back(std::move(route));
+        mHasRoutes = true;
+    }
+
+    //! Any thread may ask.
+    [[nodiscard]] bool hasRoutes() const noexcept
+    {
+        return mHasRoutes.load(std::memory_order_acquire);
     }
 
     void endRoute(PoolId id);
@@ -83,6 +91,7 @@ private:
     DevicePool& mDevicePool;
     std::map<PoolId, Entry> mPools;
     std::vector<Route> mRoutes;
+    std::atomic<bool> mHasRoutes{};
     std::vector<ArenaId> mSpareArenas; //!< Those of pools that are gone.
 };
 

@@ -33,7 +33,7 @@ BlockTable::~BlockTable()
 
 std::size_t BlockTable::tableBytes() const noexcept
 {
-    return (cellOf(mAddresses.end) + 1) * (mSizeClass == kSMALL ? sizeof(std::uint32_t) : sizeof(std::uint64_t));
+    return (cellOf(mAddresses.end) + 1) * getWordsPerCell() * sizeof(std::uint64_t);
 }
 
 Block BlockTable::containing(Address address) const noexcept

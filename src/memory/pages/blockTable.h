@@ -2,10 +2,12 @@
 
 #include "core/range.h"
 #include "core/sizeMath.h"
+#include "memory/runtime/frameworkNote.h"
 #include "memory/runtime/sizeClass.h"
 #include "memory/runtime/tagTable.h"
 
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <vector>
@@ -19,6 +21,7 @@ struct Block
     std::size_t bytes{}; //!< As requested. 0 means no block.
     bool hasUses{};      //!< HeldBlocks has a record of it.
     TagId tag{};
+    FrameworkNote note{};
 
     [[nodiscard]] Range range() const noexcept
     {
@@ -29,7 +32,8 @@ struct Block
 //! The live blocks of one size class in one stretch of addresses, found from an address with one load.
 //!
 //! The stretch is cut into cells too short for two blocks to begin in, each with an entry. The entries are lazily
-//! backed virtual memory, so only those near blocks cost anything.
+//! backed virtual memory, so only those near blocks cost anything. Any thread may use `at`, and may set or erase a
+//! block that is its own. The other methods are for one thread at a time.
 class BlockTable
 {
 public:
@@ -42,28 +46,36 @@ public:
     [[nodiscard]] Block at(Address address) const noexcept
     {
         // Field by field: choosing between two whole blocks goes through memory, and stalls a free.
-        auto const [begin, bytes, hasUses, tag] = inCell(cellOf(address));
+        auto const [begin, bytes, hasUses, tag, note] = inCell(cellOf(address));
         bool const isThere = begin == address;
-        return {isThere ? begin : 0, isThere ? bytes : 0, isThere && hasUses, tag};
+        return {isThere ? begin : 0, isThere ? bytes : 0, isThere && hasUses, tag, note};
+    }
+
+    void prefetch(Address address) const noexcept
+    {
+        __builtin_prefetch(static_cast<std::uint64_t*>(mEntries) + cellOf(address) * getWordsPerCell(), 1);
     }
 
     void set(Block block) noexcept
     {
         auto const entry = (block.bytes << kFlagBits) | (std::size_t{block.tag} << 1) | (block.hasUses ? 1 : 0);
+        auto const note = (std::uint64_t{block.note.padding} << kStreamBits) | block.note.stream;
+        auto const cell = cellOf(block.begin);
         if (mSizeClass == kSMALL)
         {
-            static_cast<std::uint32_t*>(mEntries)[cellOf(block.begin)] = static_cast<std::uint32_t>(entry);
+            word(cell).store((note << kSmallEntryBits) | entry, kRelaxed);
         }
         else
         {
             auto const offset = (block.begin - mAddresses.begin) % kLargestSmallBlock / kBlockAlignment;
-            static_cast<std::uint64_t*>(mEntries)[cellOf(block.begin)] = (entry << kOffsetBits) | offset;
+            word(2 * cell).store((entry << kOffsetBits) | offset, kRelaxed);
+            word(2 * cell + 1).store(note, kRelaxed);
         }
     }
 
     void erase(Address address) noexcept
     {
-        set({address, 0, false});
+        word(cellOf(address) * getWordsPerCell()).store(0, kRelaxed);
     }
 
     //! The block that contains `address`, if any. Unless it was found lately, takes time linear in the distance from
@@ -74,15 +86,30 @@ public:
     [[nodiscard]] std::vector<Block> list(Range range) const;
 
 private:
+    static constexpr auto kRelaxed = std::memory_order_relaxed;
+    static constexpr int kStreamBits = 16;
+    static constexpr int kSmallEntryBits = 32;
     static constexpr int kOffsetBits = 12;
     static_assert(kBlockAlignment << kOffsetBits == kLargestSmallBlock);
     static constexpr int kFlagBits = kTagBits + 1;
-    static_assert(std::bit_width(kLargestSmallBlock) + kFlagBits <= 32
+    static_assert(std::bit_width(kLargestSmallBlock) + kFlagBits <= kSmallEntryBits
         && std::bit_width(kLargestBlock) + kFlagBits + kOffsetBits <= 64);
 
-    [[nodiscard]] static Block unpack(Address begin, std::uint64_t entry) noexcept
+    [[nodiscard]] static Block unpack(Address begin, std::uint64_t entry, std::uint64_t note) noexcept
     {
-        return {begin, entry >> kFlagBits, (entry & 1) != 0, static_cast<TagId>(entry % (1U << kFlagBits) >> 1)};
+        return {begin, entry >> kFlagBits, (entry & 1) != 0, static_cast<TagId>(entry % (1U << kFlagBits) >> 1),
+            {static_cast<std::uint16_t>(note), static_cast<std::uint16_t>(note >> kStreamBits)}};
+    }
+
+    //! A small block's entry and note share a word. A large block has one for each.
+    [[nodiscard]] std::size_t getWordsPerCell() const noexcept
+    {
+        return mSizeClass == kSMALL ? 1 : 2;
+    }
+
+    [[nodiscard]] std::atomic_ref<std::uint64_t> word(std::size_t index) const noexcept
+    {
+        return std::atomic_ref{static_cast<std::uint64_t*>(mEntries)[index]};
     }
 
     [[nodiscard]] std::size_t cellOf(Address address) const noexcept
@@ -95,12 +122,14 @@ private:
     {
         if (mSizeClass == kSMALL)
         {
-            auto const entry = static_cast<std::uint32_t const*>(mEntries)[cell];
-            return unpack(mAddresses.begin + cell * kBlockAlignment, entry);
+            auto const both = word(cell).load(kRelaxed);
+            return unpack(
+                mAddresses.begin + cell * kBlockAlignment, static_cast<std::uint32_t>(both), both >> kSmallEntryBits);
         }
-        auto const word = static_cast<std::uint64_t const*>(mEntries)[cell];
-        auto const offset = word % (1U << kOffsetBits) * kBlockAlignment;
-        return unpack(mAddresses.begin + cell * kLargestSmallBlock + offset, word >> kOffsetBits);
+        auto const first = word(2 * cell).load(kRelaxed);
+        auto const offset = first % (1U << kOffsetBits) * kBlockAlignment;
+        return unpack(mAddresses.begin + cell * kLargestSmallBlock + offset, first >> kOffsetBits,
+            word(2 * cell + 1).load(kRelaxed));
     }
 
     [[nodiscard]] std::size_t tableBytes() const noexcept;

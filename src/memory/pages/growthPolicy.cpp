@@ -24,7 +24,8 @@ constexpr std::size_t kFewestSmallZonePages = 8;
 // Contention is this many handovers within this many allocations.
 constexpr std::uint64_t kContendedHandovers = 32;
 constexpr std::uint64_t kWindow = 1024;
-constexpr std::size_t kHeadroomPerStream = 32 * kMiB;
+constexpr std::size_t kLeastHeadroomPerStream = 32 * kMiB;
+constexpr std::size_t kMostHeadroomPerStream = 256 * kMiB;
 constexpr std::size_t kMostSharingStreams = 8;
 
 // While the host runs ahead of several streams, queued work and not holes decides the footprint. Once the pool is this
@@ -38,14 +39,25 @@ constexpr std::size_t kPagesInBacklog = 32;
 constexpr std::size_t kPatientPercent = 80;
 constexpr std::size_t kLeastPatientRoom = 512 * kMiB;
 
-// After a miss that found busy streams, all streams are polled this often, for this long.
-constexpr std::uint64_t kAllocationsBetweenPolls = 256;
-constexpr std::uint64_t kAllocationsPolled = 64 * kAllocationsBetweenPolls;
+// After a miss that found busy streams, they are polled for this long.
+constexpr std::uint64_t kAllocationsPolled = std::uint64_t{64} * GrowthPolicy::kAllocationsBetweenPolls;
 
 } // namespace
 
-void GrowthPolicy::noteHandover(std::uint64_t allocation, std::size_t streams) noexcept
+void GrowthPolicy::noteHandover(std::uint64_t allocation, std::size_t size, std::size_t streams) noexcept
 {
+    if (size > kLeastHeadroomPerStream)
+    {
+        // Streams that pass such blocks around take turns with their memory, and no modest headroom would end that.
+        mIsContended = false;
+        mHandovers = 0;
+        return;
+    }
+    if (mIsContended)
+    {
+        // The headroom was not enough for each stream to keep its own memory.
+        mHeadroomPerStream = std::min(mHeadroomPerStream + mHeadroomPerStream / 8, kMostHeadroomPerStream);
+    }
     if (allocation - mWindowStart > kWindow)
     {
         mWindowStart = allocation;
@@ -53,8 +65,17 @@ void GrowthPolicy::noteHandover(std::uint64_t allocation, std::size_t streams) n
     }
     if (++mHandovers >= kContendedHandovers)
     {
-        mContendedUntil = allocation + 4 * kWindow;
+        mIsContended = true;
+        mHeadroomPerStream = std::max(mHeadroomPerStream, kLeastHeadroomPerStream);
         mSharingStreams = std::max(mSharingStreams, std::min(streams, kMostSharingStreams));
+    }
+}
+
+void GrowthPolicy::noteMove(MoveHistory::Move move, std::size_t reservedBytes)
+{
+    if (auto const earned = mMoves.add(move))
+    {
+        mEarnedTarget = std::max(mEarnedTarget, reservedBytes) + earned;
     }
 }
 
@@ -63,14 +84,14 @@ void GrowthPolicy::noteBacklog(std::uint64_t allocation, bool othersAreBusy) noe
     mHasBacklog = othersAreBusy;
     if (othersAreBusy)
     {
-        mNextPoll = std::min(mNextPoll, allocation + kAllocationsBetweenPolls);
+        mIsPolling = true;
         mLastPoll = allocation + kAllocationsPolled;
     }
 }
 
 void GrowthPolicy::notePoll(std::uint64_t allocation) noexcept
 {
-    mNextPoll = allocation < mLastPoll ? allocation + kAllocationsBetweenPolls : kNever;
+    mIsPolling = allocation < mLastPoll;
 }
 
 std::size_t GrowthPolicy::getPatientCeiling(std::size_t peakUsedBytes) noexcept
@@ -80,7 +101,7 @@ std::size_t GrowthPolicy::getPatientCeiling(std::size_t peakUsedBytes) noexcept
 
 std::size_t GrowthPolicy::getTargetBytes(std::size_t peakUsedBytes) const noexcept
 {
-    return peakUsedBytes + std::max(peakUsedBytes / kHeadroomDivisor, mSharingStreams * kHeadroomPerStream);
+    return peakUsedBytes + std::max(peakUsedBytes / kHeadroomDivisor, mSharingStreams * mHeadroomPerStream);
 }
 
 Budget GrowthPolicy::budgetFor(Zone const& zone, std::size_t size, Situation const& now) const noexcept
@@ -91,6 +112,7 @@ Budget GrowthPolicy::budgetFor(Zone const& zone, std::size_t size, Situation con
 
     Budget budget;
     budget.allowance = now.allowance;
+    budget.keepsAliases = mMoves.keepsAliases();
     budget.headroom = std::min(now.allowance, subtractOrZero(getTargetBytes(peak), now.reservedBytes));
     budget.smallPage = pageOf(peak / std::max(kMostPages, now.largeBlocks));
     if (zone.isMinor())

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "memory/pages/moveHistory.h"
 #include "memory/pages/planner.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
-#include <limits>
 
 namespace tensorhold::detail::pool
 {
@@ -23,20 +24,43 @@ public:
         std::size_t granularity{};
     };
 
-    //! After a trim, past contention no longer justifies headroom.
-    void restart() noexcept
+    //! After a trim, past contention and past moves no longer justify headroom.
+    void restart()
     {
+        mIsContended = false;
         mSharingStreams = 0;
+        mHeadroomPerStream = 0;
+        mMoves = {};
+        mEarnedTarget = 0;
     }
 
-    //! One stream took memory from another, during allocation number `allocation`, with `streams` in the pool.
-    void noteHandover(std::uint64_t allocation, std::size_t streams) noexcept;
-
-    //! True while streams that run side by side keep taking memory from each other. They then take only what they
-    //! need, and the pool may grow by a little for each.
-    [[nodiscard]] bool isContended(std::uint64_t allocation) const noexcept
+    [[nodiscard]] bool hasRecurringMoves() const noexcept
     {
-        return mSharingStreams != 0 && allocation < mContendedUntil;
+        return mMoves.isRecurring();
+    }
+
+    //! The growth that the move earns is added to the `reservedBytes` of now.
+    void noteMove(MoveHistory::Move move, std::size_t reservedBytes);
+
+    //! The most to reserve in order to end moves. It leaves an eighth of `ceiling` to requests that have no other way.
+    [[nodiscard]] std::size_t getEarnedTarget(std::size_t ceiling) const noexcept
+    {
+        return std::min(mEarnedTarget, getRoomyCeiling(ceiling));
+    }
+
+    [[nodiscard]] static std::size_t getRoomyCeiling(std::size_t ceiling) noexcept
+    {
+        return ceiling - ceiling / 8;
+    }
+
+    //! One stream took `size` bytes from another, during allocation number `allocation`, with `streams` in the pool.
+    void noteHandover(std::uint64_t allocation, std::size_t size, std::size_t streams) noexcept;
+
+    //! True once streams that run side by side have kept taking memory from each other. They then take only what they
+    //! need, and new pages come before another stream's memory while the headroom for each lasts.
+    [[nodiscard]] bool isContended() const noexcept
+    {
+        return mIsContended;
     }
 
     //! A miss has looked whether other streams' queued work keeps large blocks from it.
@@ -48,11 +72,13 @@ public:
     }
 
     //! A fence placed only at a miss lands behind all that the host has queued since the free. While streams have a
-    //! backlog they are therefore polled between misses too.
-    [[nodiscard]] bool isPollDue(std::uint64_t allocation) const noexcept
+    //! backlog they are therefore polled between misses too, this often for each. Any thread may ask.
+    [[nodiscard]] bool isPolling() const noexcept
     {
-        return allocation >= mNextPoll;
+        return mIsPolling.load(std::memory_order_relaxed);
     }
+
+    static constexpr std::uint32_t kAllocationsBetweenPolls = 256;
 
     void notePoll(std::uint64_t allocation) noexcept;
 
@@ -65,15 +91,16 @@ public:
     [[nodiscard]] Budget budgetFor(Zone const& zone, std::size_t size, Situation const& now) const noexcept;
 
 private:
-    static constexpr auto kNever = std::numeric_limits<std::uint64_t>::max();
-
-    std::uint64_t mNextPoll = kNever;
+    MoveHistory mMoves;
+    std::size_t mEarnedTarget{};
+    std::atomic<bool> mIsPolling{};
     std::uint64_t mLastPoll{};
     bool mHasBacklog{};
     std::uint64_t mWindowStart{};
     std::uint64_t mHandovers{};
-    std::uint64_t mContendedUntil{};
+    bool mIsContended{};
     std::size_t mSharingStreams{};
+    std::size_t mHeadroomPerStream{};
 };
 
 } // namespace tensorhold::detail::pool

@@ -16,6 +16,10 @@ constexpr std::size_t kKeptMappingsPerPage = 4;
 constexpr std::size_t kMostMappingsPerPage = 32;
 constexpr std::size_t kFreeMappings = 64;
 
+// What a look that is not thorough may spend.
+constexpr std::size_t kMostUsesPolled = 16;
+constexpr std::size_t kMostMappingsJudged = 1024;
+
 } // namespace
 
 MappingTable::Mappings::const_iterator MappingTable::firstFrom(Address address) const
@@ -88,14 +92,26 @@ void MappingTable::add(Range addresses, Page& page, std::uint64_t run)
     page.mappings.push_back(addresses.begin);
 }
 
+std::shared_ptr<Milestone> MappingTable::share(Milestone const& lastUse)
+{
+    if (lastUse.wasReached())
+    {
+        return nullptr;
+    }
+    // A framework's moves all wait for the same fence, which may not be placed for a long time.
+    if (auto latest = mAliasUses.empty() ? nullptr : mAliasUses.back().lock();
+        latest && latest->waitsForWholeDevice() && lastUse.waitsForWholeDevice() && latest->absorb(lastUse))
+    {
+        return latest;
+    }
+    auto shared = std::make_shared<Milestone>(lastUse);
+    mAliasUses.push_back(shared);
+    return shared;
+}
+
 void MappingTable::leaveAlias(Address address, std::shared_ptr<Milestone> const& lastUse)
 {
     at(address).lastUse = lastUse;
-    if (lastUse && (mAliasUses.empty() || mAliasUses.back().lock() != lastUse))
-    {
-        std::erase_if(mAliasUses, [](auto const& use) { return use.expired(); });
-        mAliasUses.push_back(lastUse);
-    }
     if (mRegions.find(address)->zone->isReserved)
     {
         mUnwantedAliases.push_back(address);
@@ -124,39 +140,44 @@ bool MappingTable::hasTooManyAliases(std::size_t pageCount) const noexcept
     return mMappings.size() > kMostMappingsPerPage * pageCount + kFreeMappings;
 }
 
-void MappingTable::pollAliases(DeviceFences& deviceFences, std::size_t pageCount)
+void MappingTable::pollAliases(DeviceFences& deviceFences, std::size_t pageCount, bool isThorough)
 {
-    for (auto const& weak : mAliasUses)
+    if (auto const latest = mAliasUses.empty() ? nullptr : mAliasUses.back().lock())
     {
-        if (auto const use = weak.lock())
+        static_cast<void>(latest->fence(deviceFences));
+    }
+    auto looksLeft = isThorough ? mAliasUses.size() : kMostUsesPolled;
+    for (auto count = mAliasUses.size(); count > 0 && looksLeft > 0; --count)
+    {
+        if (auto const use = mAliasUses.front().lock(); use && !use->poll(deviceFences))
         {
-            static_cast<void>(use->poll(deviceFences));
+            mAliasUses.push_back(use);
+            --looksLeft;
         }
+        mAliasUses.pop_front();
     }
-    std::erase_if(mAliasUses,
-        [](auto const& weak)
-        {
-            auto const use = weak.lock();
-            return !use || use->wasReached();
-        });
-
     dropUnwantedAliases();
-
-    auto const surplus = subtractOrZero(mMappings.size(), kKeptMappingsPerPage * pageCount + kFreeMappings);
-    if (surplus == 0)
+    if (auto const surplus = subtractOrZero(mMappings.size(), kKeptMappingsPerPage * pageCount + kFreeMappings))
     {
-        return;
+        unmapOldestUnused(surplus, isThorough ? mMappings.size() : std::min(mMappings.size(), kMostMappingsJudged));
     }
+}
+
+void MappingTable::unmapOldestUnused(std::size_t count, std::size_t mostLooks)
+{
     std::vector<std::pair<std::uint64_t, Address>> unused;
-    for (auto const& [address, mapping] : mMappings)
+    for (auto next = mMappings.lower_bound(mNextToJudge); mostLooks-- > 0; ++next)
     {
+        next = next != mMappings.end() ? next : mMappings.begin();
+        auto const& [address, mapping] = *next;
         if (mapping.isAlias() && !mapping.mayBeInUse() && address != mapping.page->home)
         {
             unused.emplace_back(mapping.run, address);
         }
+        mNextToJudge = mapping.addresses.end;
     }
     std::ranges::sort(unused);
-    unused.resize(std::min(unused.size(), surplus));
+    unused.resize(std::min(unused.size(), count));
     for (auto const& alias : unused)
     {
         unmapAt(alias.second);

@@ -4,6 +4,7 @@
 #include "lifetime/milestone.h"
 #include "memory/pages/regionTable.h"
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <span>
@@ -17,8 +18,10 @@ struct Page
     std::optional<PageHandle> handle{}; //!< Absent while it is evicted and its memory is released.
     std::size_t size{};
     Address at{};   //!< Where it is in use.
-    Address home{}; //!< The lowest of its mappings that it has been at in its present zone.
+    Address home{}; //!< The lowest of its mappings that it has been at in its zone, unless one is in Zone::mainRegion.
     std::vector<Address> mappings{};
+    std::size_t spareIndex{};                    //!< Among the spares of the last plan that could have taken it.
+    std::optional<std::size_t> displacedIndex{}; //!< In its PageMap's list of those that may be away from home.
 };
 
 //! A page that moves leaves its old mapping behind as an alias. Work queued before the move still reaches the page
@@ -104,6 +107,9 @@ public:
     //! Lists a mapping that has been made.
     void add(Range addresses, Page& page, std::uint64_t run);
 
+    //! `lastUse` in the form that leaveAlias takes. Null if it is reached.
+    [[nodiscard]] std::shared_ptr<Milestone> share(Milestone const& lastUse);
+
     //! Notes that a page has moved away from `address`, which work may use until `lastUse`. An alias in a Reservation
     //! goes at a later dropUnwantedAliases, so that a stray access there faults and spoils nobody's data.
     void leaveAlias(Address address, std::shared_ptr<Milestone> const& lastUse);
@@ -114,17 +120,19 @@ public:
 
     //! As their namesakes in PageMap, which has `pageCount` pages.
     [[nodiscard]] bool hasTooManyAliases(std::size_t pageCount) const noexcept;
-    void pollAliases(DeviceFences& deviceFences, std::size_t pageCount);
+    void pollAliases(DeviceFences& deviceFences, std::size_t pageCount, bool isThorough);
 
     void validate() const;
 
 private:
     [[nodiscard]] Mappings::const_iterator firstFrom(Address address) const;
+    void unmapOldestUnused(std::size_t count, std::size_t mostLooks);
 
     PageSource& mSource;
     RegionTable const& mRegions;
     Mappings mMappings;
-    std::vector<std::weak_ptr<Milestone>> mAliasUses; //!< Those not yet seen to have ended.
+    std::deque<std::weak_ptr<Milestone>> mAliasUses; //!< Those not yet seen to have ended, the next to poll first.
+    Address mNextToJudge{};                          //!< Where unmapOldestUnused stopped looking.
     std::vector<Address> mUnwantedAliases;
 };
 

@@ -89,7 +89,7 @@ void PageMap::place(Zone& zone, std::span<Placement> placements, Milestone const
         throw;
     }
 
-    auto const sharedUse = lastUse.wasReached() ? nullptr : std::make_shared<Milestone>(lastUse);
+    auto const sharedUse = mMappings.share(lastUse);
     ++mRuns;
     for (std::size_t index = 0; index < placements.size(); ++index)
     {
@@ -110,11 +110,46 @@ void PageMap::place(Zone& zone, std::span<Placement> placements, Milestone const
             mMappings.add(to, page, mRuns);
         }
         page.at = to.begin;
-        page.home = from == &zone ? std::min(page.home, page.at) : page.at;
+        if (from != &zone || !zone.mainRegion.contains(page.home))
+        {
+            page.home = from == &zone && !zone.mainRegion.contains(page.at) ? std::min(page.home, page.at) : page.at;
+        }
+        setDisplaced(page, page.at != page.home);
         zone.vacant.cut(to);
         zone.pageBytes += page.size;
+        if (!placement.isMapped && !zone.isReserved)
+        {
+            mRegions.publish(to);
+        }
     }
     logFailure([this] { mMappings.dropUnwantedAliases(); });
+}
+
+void PageMap::setDisplaced(Page& page, bool isDisplaced)
+{
+    if (isDisplaced && !page.displacedIndex)
+    {
+        mDisplaced.push_back(&page);
+        page.displacedIndex = mDisplaced.size() - 1;
+    }
+    else if (!isDisplaced && page.displacedIndex)
+    {
+        auto const index = *page.displacedIndex;
+        mDisplaced[index] = mDisplaced.back();
+        mDisplaced[index]->displacedIndex = index;
+        mDisplaced.pop_back();
+        page.displacedIndex.reset();
+    }
+}
+
+std::span<Page* const> PageMap::listDisplaced()
+{
+    // A page whose home was unmapped is at home where it is.
+    for (auto index = mDisplaced.size(); index-- > 0;)
+    {
+        setDisplaced(*mDisplaced[index], mDisplaced[index]->at != mDisplaced[index]->home);
+    }
+    return mDisplaced;
 }
 
 std::size_t PageMap::fixedPageSize(std::size_t size) const noexcept
@@ -141,6 +176,7 @@ Range PageMap::addFixedPage(Zone& zone, std::size_t size)
     page.at = page.home = handle;
     mMappings.add(addresses, page, 0);
     zone.pageBytes += pageSize;
+    mRegions.publish({handle, handle + pageSize});
     return addresses;
 }
 
@@ -169,6 +205,7 @@ void PageMap::remove(Page& page)
     {
         mSupply.takeBack(*page.handle, page.size);
     }
+    setDisplaced(page, false);
     mPages.erase(std::uint64_t{page.serial});
 }
 
@@ -359,6 +396,8 @@ void PageMap::validate() const
         {
             require(std::ranges::count(page.mappings, address) == 1, "a page is mapped here and at home", address);
         }
+        require(page.at == page.home || (page.displacedIndex && mDisplaced.at(*page.displacedIndex) == &page),
+            "a page that is away from home is listed", page.at);
         require(regionOf(page.home)->zone == regionOf(page.at)->zone, "a page's home is in its zone", page.at);
         require(regionOf(page.at)->zone->isAsleep
                 || (page.handle && !mappingsIn({page.at, page.at + 1}).begin()->second.isEvicted),

@@ -31,6 +31,12 @@ public:
         return mRegions.find(address);
     }
 
+    //! The same for a hit, without the pool's lock. It may be null for an address of the pool too.
+    [[nodiscard]] Region* findRegionQuickly(Address address) const noexcept
+    {
+        return mRegions.findQuickly(address);
+    }
+
     //! `address` is the pool's.
     [[nodiscard]] Zone& zoneOf(Address address) const noexcept
     {
@@ -74,10 +80,11 @@ public:
         return mMappings.hasTooManyAliases(mPages.size());
     }
 
-    //! Finds out which aliases are no longer in use, and unmaps the oldest of those if there is a surplus.
-    void pollAliases(DeviceFences& deviceFences)
+    //! Finds out which aliases are no longer in use, and unmaps the oldest of those if there is a surplus. Unless it is
+    //! thorough it looks at only some of many, and at others the next time.
+    void pollAliases(DeviceFences& deviceFences, bool isThorough = true)
     {
-        mMappings.pollAliases(deviceFences, mPages.size());
+        mMappings.pollAliases(deviceFences, mPages.size(), isThorough);
     }
 
     //! The last uses of those aliases in `zone` that may still be in use.
@@ -94,6 +101,9 @@ public:
 
     //! The pages that are in use in `zone`, or in any zone for null, in address order.
     [[nodiscard]] std::vector<Page*> listPages(Zone const* zone = nullptr) const;
+
+    //! The pages that are away from their homes.
+    [[nodiscard]] std::span<Page* const> listDisplaced();
 
     //! All pages, oldest first.
     [[nodiscard]] std::map<std::uint64_t, Page>& getPages() noexcept
@@ -117,11 +127,13 @@ private:
     void insertRegion(Zone& zone, Range addresses);
     void mapEvicted(Zone const& zone);
     Page& adopt(PageHandle handle, std::size_t size);
+    void setDisplaced(Page& page, bool isDisplaced);
 
     RegionTable mRegions;
     PageSupply& mSupply;
     PageSource& mSource;
     std::map<std::uint64_t, Page> mPages;
+    std::vector<Page*> mDisplaced;
     MappingTable mMappings{mSource, mRegions};
     SpareMapping mSpareMapping;
     std::uint64_t mLastSerial{};

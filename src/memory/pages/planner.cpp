@@ -22,6 +22,9 @@ constexpr double kUnmapCost = 2.0;
 constexpr double kReturnCost = 0.002;
 constexpr double kExcessCostPerByte = 4.0 / kMiB;
 
+//! Of very many, a plan considers this many.
+constexpr std::size_t kMostVacancies = 24;
+
 constexpr std::size_t kNoSpare = std::numeric_limits<std::size_t>::max();
 
 //! A mapping, as the planner sees it.
@@ -54,6 +57,7 @@ public:
         // Highest first: placement favours low addresses, so the pages there are the first to be missed.
         for (auto index = spares.size(); index-- > 0;)
         {
+            spares[index].page->spareIndex = index;
             if (budget.mayMove(spares[index]))
             {
                 mSparesBySize[std::countr_zero(spares[index].page->size)].push_back(index);
@@ -99,10 +103,10 @@ private:
         mSlots.clear();
         for (auto const& [address, mapping] : mPages.mappingsIn(stretch))
         {
-            auto const spare = std::ranges::lower_bound(mSpares, mapping.page->at, {}, &SparePage::getAddress);
-            bool const isSpare = spare != mSpares.end() && spare->page == mapping.page;
-            mSlots.push_back({mapping.addresses, isSpare ? static_cast<std::size_t>(spare - mSpares.begin()) : kNoSpare,
-                mapping.run, mapping.isAlias(), !mapping.isAlias() || mapping.mayBeInUse()});
+            auto const spare = mapping.page->spareIndex;
+            bool const isSpare = spare < mSpares.size() && mSpares[spare].page == mapping.page;
+            mSlots.push_back({mapping.addresses, isSpare ? spare : kNoSpare, mapping.run, mapping.isAlias(),
+                !mapping.isAlias() || mapping.mayBeInUse() || mBudget.keepsAliases});
         }
     }
 
@@ -281,11 +285,37 @@ private:
     double mCost{};
 };
 
+//! The vacant ranges that a plan considers, in address order. Of very many, a brief search takes some from where the
+//! last one stopped, and the ends of the regions.
+std::vector<Range> listVacancies(Zone& zone, bool isBrief)
+{
+    if (!isBrief || !zone.vacant.isCrowded())
+    {
+        return zone.vacant.list();
+    }
+    std::vector<Range> vacancies;
+    auto const add = [&vacancies](Range range)
+    {
+        vacancies.push_back(range);
+        return vacancies.size() < kMostVacancies;
+    };
+    zone.vacant.forEach(1, add, zone.nextVacancy);
+    zone.nextVacancy = vacancies.back().end;
+    for (auto const end : zone.regionEnds)
+    {
+        if (auto const last = zone.vacant.find(end - 1); !last.empty())
+        {
+            vacancies.push_back(last);
+        }
+    }
+    return uniteRanges(std::move(vacancies));
+}
+
 //! The longest runs of vacant and free addresses that have a vacant one.
-std::vector<Range> listStretches(RangeAllocator const& vacant, RangeAllocator const& free)
+std::vector<Range> listStretches(std::vector<Range> const& vacancies, RangeAllocator const& free)
 {
     std::vector<Range> stretches;
-    for (auto const range : vacant.list())
+    for (auto const range : vacancies)
     {
         Range const stretch{range.begin - free.find(range.begin - 1).size(), range.end + free.find(range.end).size()};
         if (!stretches.empty() && stretches.back().end > stretch.begin)
@@ -302,13 +332,13 @@ std::vector<Range> listStretches(RangeAllocator const& vacant, RangeAllocator co
 
 } // namespace
 
-std::optional<Plan> makePlan(PageMap const& pages, Zone const& zone, RangeAllocator const& free,
+std::optional<Plan> makePlan(PageMap const& pages, Zone& zone, RangeAllocator const& free,
     std::vector<SparePage> const& spares, std::size_t size, Budget const& budget)
 {
     Planner planner{pages, spares, size, budget};
-    for (auto const stretch : listStretches(zone.vacant, free))
+    for (auto const stretch : listStretches(listVacancies(zone, budget.isBrief), free))
     {
-        if (stretch.size() >= size)
+        if (stretch.size() >= size && budget.within.contains(stretch) && !budget.outside.overlaps(stretch))
         {
             planner.explore(stretch);
         }

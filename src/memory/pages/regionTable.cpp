@@ -24,23 +24,33 @@ Region* RegionTable::search(Address address) const noexcept
     {
         return nullptr;
     }
-    auto* const region = (above - 1)->get();
-    mRecent[region->zone->sizeClass] = region;
-    return region;
+    return (above - 1)->get();
+}
+
+void RegionTable::publish(Range addresses) noexcept
+{
+    mDirectory.set(addresses, search(addresses.begin));
 }
 
 void RegionTable::insert(Zone& zone, Range addresses)
 {
     // NOLINTNEXTLINE(modernize-make-unique): an aggregate
     std::unique_ptr<Region> region{new Region{addresses, &zone, {addresses, zone.sizeClass}}};
+    zone.regionEnds.reserve(zone.regionEnds.size() + 1);
     mRegions.insert(std::ranges::upper_bound(mRegions, addresses.begin, {}, beginOf), std::move(region));
+    zone.regionEnds.push_back(addresses.end);
     zone.addressBytes += addresses.size();
 }
 
 void RegionTable::erase(Region const& region) noexcept
 {
+    std::erase(region.zone->regionEnds, region.addresses.end);
     region.zone->addressBytes -= region.addresses.size();
-    mRecent = {};
+    if (!region.zone->isReserved)
+    {
+        // A fixed page's region ends a few bytes before the page does.
+        mDirectory.set({region.addresses.begin, region.addresses.end + kBlockAlignment}, nullptr);
+    }
     mRegions.erase(std::ranges::lower_bound(mRegions, region.addresses.begin, {}, beginOf));
 }
 

@@ -2,9 +2,9 @@
 
 #include "core/rangeAllocator.h"
 #include "memory/pages/blockTable.h"
+#include "memory/pages/regionDirectory.h"
 #include "tensorhold/memory/devicePool.h"
 
-#include <array>
 #include <memory>
 #include <vector>
 
@@ -20,8 +20,15 @@ struct Zone
     RangeAllocator vacant{}; //!< The addresses where no page is.
     std::size_t pageBytes{};
     std::size_t addressBytes{};
+    std::vector<Address> regionEnds{};
     //! The most that a framework's stream has needed here at once, since the last trim. 0 in other zones.
     std::size_t neededBytes{};
+    //! A region for a layout that lasts, or empty. A page that comes here has its home here for good, and the region's
+    //! pages lie in one run, so that they fragment no more than those of an allocator that moves nothing.
+    Range mainRegion{};
+    // Where the last miss stopped looking, if there was too much to look at.
+    Address nextSpare{};
+    Address nextVacancy{};
     TagId owner{};     //!< The sleepable tag whose arena this is.
     bool isAsleep{};   //!< Its pages keep their places, but may have no memory. It lends none to other zones.
     bool isReserved{}; //!< It holds the addresses of one Reservation, and never a block.
@@ -41,7 +48,7 @@ struct Region
     BlockTable blocks;
 };
 
-//! Finds the region of an address. Not thread-safe.
+//! Finds the region of an address. Only findQuickly is thread-safe.
 //! Invariants: no two regions touch, so no free range spans both; a zone's addressBytes are those of its regions.
 class RegionTable
 {
@@ -49,15 +56,18 @@ public:
     //! Null if `address` is in none.
     [[nodiscard]] Region* find(Address address) const noexcept
     {
-        for (auto* const region : mRecent)
-        {
-            if (region != nullptr && region->addresses.contains(address))
-            {
-                return region;
-            }
-        }
-        return search(address);
+        auto* const region = findQuickly(address);
+        return region != nullptr ? region : search(address);
     }
+
+    //! Needs no lock, but finds only addresses that were given to `publish`.
+    [[nodiscard]] Region* findQuickly(Address address) const noexcept
+    {
+        return mDirectory.find(address);
+    }
+
+    //! For addresses of one region that have got a page for blocks.
+    void publish(Range addresses) noexcept;
 
     void insert(Zone& zone, Range addresses);
     void erase(Region const& region) noexcept;
@@ -70,7 +80,7 @@ public:
 private:
     [[nodiscard]] Region* search(Address address) const noexcept;
 
-    mutable std::array<Region*, 2> mRecent{};      //!< The one found last, for each size class.
+    RegionDirectory mDirectory;
     std::vector<std::unique_ptr<Region>> mRegions; //!< In address order.
 };
 

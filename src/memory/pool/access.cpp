@@ -12,9 +12,9 @@ bool canMap(DevicePool& pool) noexcept
     return Pool::of(pool).canMap();
 }
 
-Address allocateForFramework(DevicePool& pool, std::size_t bytes, StreamRef stream, ArenaId arena)
+Address allocateForFramework(DevicePool& pool, std::size_t bytes, StreamRef stream, ArenaId arena, FrameworkNote note)
 {
-    return Pool::of(pool).allocate(bytes, stream, arena, UsedBy::kANY_STREAM);
+    return Pool::of(pool).allocate(bytes, stream, arena, UsedBy::kANY_STREAM, note);
 }
 
 Address allocateForFramework(DevicePool& pool, std::size_t bytes, Timeline const& timeline, ArenaId arena)
@@ -30,6 +30,44 @@ void freeForFramework(DevicePool& pool, Address block, StreamRef stream)
 void freeForFramework(DevicePool& pool, Address block, Timeline const& timeline)
 {
     Pool::of(pool).free(block, timeline);
+}
+
+NotedBlock findNotedQuickly(DevicePool& pool, Address address) noexcept
+{
+    auto const block = Pool::of(pool).findBlockQuickly(address);
+    return {block.note.stream != 0 ? block.bytes : 0, block.note};
+}
+
+std::pair<Address, NotedBlock> findNoted(DevicePool& pool, Address address)
+{
+    auto const block = findBlock(Pool::of(pool).lock("find").parts, address);
+    return {block.begin, {block.note.stream != 0 ? block.bytes : 0, block.note}};
+}
+
+void countForFramework(DevicePool& pool, std::size_t bytes, std::size_t requested, bool isFreed)
+{
+    Pool::of(pool).getAccounts().countForFramework(bytes, requested, isFreed);
+}
+
+FrameworkCounts getFrameworkCounts(DevicePool& pool)
+{
+    auto const totals = Pool::of(pool).getAccounts().getTotals();
+    FrameworkCounts counts;
+    std::size_t counter = kFRAMEWORK;
+    for (std::size_t kind = 0; kind < counts.allocations.size(); ++kind)
+    {
+        for (auto* const measure : {&counts.allocations, &counts.bytes, &counts.requestedBytes})
+        {
+            (*measure)[kind] = {totals.added[counter], totals.removed[counter], totals.peaks[counter]};
+            ++counter;
+        }
+    }
+    return counts;
+}
+
+void resetFrameworkPeaks(DevicePool& pool)
+{
+    Pool::of(pool).getAccounts().resetPeaks(kFRAMEWORK, kCOUNTERS);
 }
 
 void fenceFreedMemory(DevicePool& pool)

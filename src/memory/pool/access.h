@@ -3,6 +3,7 @@
 #include "core/range.h"
 #include "device/pageSource.h"
 #include "lifetime/useSet.h"
+#include "memory/runtime/frameworkNote.h"
 #include "memory/runtime/sizeClass.h"
 #include "tensorhold/memory/devicePool.h"
 
@@ -31,6 +32,22 @@ struct Extent
     SizeClass sizeClass{};
     std::size_t liveBytes{};
     bool isHeld{};
+    FrameworkNote note{};
+};
+
+//! Of all of a framework's allocations, of the small ones and of the large ones.
+struct FrameworkCounts
+{
+    struct Count
+    {
+        std::int64_t added{};
+        std::int64_t removed{};
+        std::int64_t peak{};
+    };
+
+    std::array<Count, 3> allocations;
+    std::array<Count, 3> bytes;
+    std::array<Count, 3> requestedBytes;
 };
 
 struct MappedPage
@@ -50,11 +67,31 @@ struct MappedPage
 
 //! For a framework's blocks, which any stream may use: see UsedBy::kANY_STREAM. Unlike DevicePool::allocate, these do
 //! not ask Pressure for room. `bytes` is not 0.
-[[nodiscard]] Address allocateForFramework(DevicePool& pool, std::size_t bytes, StreamRef stream, ArenaId arena);
+[[nodiscard]] Address allocateForFramework(
+    DevicePool& pool, std::size_t bytes, StreamRef stream, ArenaId arena, FrameworkNote note = {});
 [[nodiscard]] Address allocateForFramework(
     DevicePool& pool, std::size_t bytes, Timeline const& timeline, ArenaId arena);
 void freeForFramework(DevicePool& pool, Address block, StreamRef stream);
 void freeForFramework(DevicePool& pool, Address block, Timeline const& timeline);
+
+struct NotedBlock
+{
+    std::size_t bytes{}; //!< 0 for no block.
+    FrameworkNote note{};
+};
+
+//! The live block with a note that begins at `address`. This takes no lock, and may miss a block at the edge of a
+//! region.
+[[nodiscard]] NotedBlock findNotedQuickly(DevicePool& pool, Address address) noexcept;
+
+//! The live block with a note that contains `address`, and where it begins.
+[[nodiscard]] std::pair<Address, NotedBlock> findNoted(DevicePool& pool, Address address);
+
+//! The pool counts a framework's blocks that have a note. This counts any other allocation of it with those.
+void countForFramework(DevicePool& pool, std::size_t bytes, std::size_t requested, bool isFreed);
+
+[[nodiscard]] FrameworkCounts getFrameworkCounts(DevicePool& pool);
+void resetFrameworkPeaks(DevicePool& pool);
 
 //! Places the fences behind what was freed so far, also by a framework. For the moments at which a program cannot have
 //! a capture in progress: as it synchronises the device, or is about to begin one.

@@ -1,186 +1,123 @@
 #pragma once
 
-#include "memory/pages/blockTable.h"
+#include "memory/pool/meter.h"
+#include "memory/pool/tagAccounts.h"
 #include "tensorhold/memory/devicePool.h"
 
-#include <deque>
-#include <span>
 #include <vector>
 
 namespace tensorhold::detail::pool
 {
 
-//! A pool's totals, peaks and tag tallies. Not thread-safe.
-//! Invariant: they are the sum of the live blocks and committed pages, with those that sleep counted apart. Nothing
-//! else writes them.
-class Accounts
+//! A pool's counts at one moment.
+struct Totals
 {
-public:
-    //! What one tag has in the pool.
-    struct TagAccount
+    Counts added{};
+    Counts removed{};
+    Counts peaks{};
+
+    [[nodiscard]] std::size_t operator[](std::size_t counter) const noexcept
     {
-        Tag const* tag;
-        JointTally* joint;
-        Tally tally{}; //!< With what sleeps.
-        Tally asleep{};
-
-        //! What the tag's limit applies to.
-        [[nodiscard]] std::size_t getLimitedBytes() const noexcept
-        {
-            return tally.liveBytes + joint->inLedger.load(std::memory_order_relaxed)
-                + joint->claimed.load(std::memory_order_relaxed);
-        }
-
-        [[nodiscard]] bool hasRoom(std::size_t bytes) const noexcept
-        {
-            return tag->hasRoom(getLimitedBytes(), bytes);
-        }
-    };
-
-    //! `device` is -1 for host pages.
-    explicit Accounts(int device) noexcept
-        : mDevice{device}
-    {
+        return static_cast<std::size_t>(added[counter] - removed[counter]);
     }
-
-    //! For the process's pools, before their first use. A tag's limit and peak then cover its other memory there too.
-    void joinLedger() noexcept
-    {
-        mIsInLedger = true;
-    }
-
-    //! Null unless `open` has been called for the tag.
-    [[nodiscard]] TagAccount const* find(TagId tag) const noexcept
-    {
-        return tag < mTags.size() ? &mTags[tag] : nullptr;
-    }
-
-    //! Comes before any memory is counted under a tag.
-    TagAccount const& open(TagId tag);
-
-    void addBlock(Block block) noexcept
-    {
-        ++mAllocations;
-        mLargeBlocks += classOf(block.bytes) == kLARGE ? 1 : 0;
-        add(block.tag, {block.bytes, block.range().size()});
-    }
-
-    void removeBlock(Block block, bool isAsleep) noexcept
-    {
-        ++mFrees;
-        mLargeBlocks -= classOf(block.bytes) == kLARGE ? 1 : 0;
-        remove(block.tag, {block.bytes, block.range().size()}, isAsleep);
-    }
-
-    //! For a Reservation whose size has changed. One that sleeps can only shrink.
-    void resize(TagId tag, Tally before, Tally after, bool isAsleep) noexcept;
-
-    //! Move some of a tag's memory out of the totals, and back in.
-    void putToSleep(TagId tag, Tally amount) noexcept;
-    void wake(TagId tag, Tally amount) noexcept;
 
     [[nodiscard]] std::uint64_t countAllocations() const noexcept
     {
-        return mAllocations;
-    }
-
-    [[nodiscard]] std::size_t countLargeBlocks() const noexcept
-    {
-        return mLargeBlocks;
-    }
-
-    [[nodiscard]] std::size_t getLiveBytes() const noexcept
-    {
-        return mAwake.liveBytes;
-    }
-
-    //! The live bytes, with each block rounded up.
-    [[nodiscard]] std::size_t getUsedBytes() const noexcept
-    {
-        return mAwake.roundedBytes;
+        return static_cast<std::uint64_t>(added[kBLOCKS]);
     }
 
     //! The peak that guides growth, if `more` bytes were used too.
     [[nodiscard]] std::size_t getPeakUsedBytes(std::size_t more) const noexcept
     {
-        return std::max(mPeakUsedBytes, getUsedBytes() + more);
+        return std::max(static_cast<std::size_t>(peaks[kUSED_BYTES]), (*this)[kUSED_BYTES] + more);
     }
+};
 
-    //! After a trim or a sleep, past use no longer justifies growth.
-    void forgetPeakUse() noexcept
+//! A pool's totals, peaks and tag tallies. Hits count on their own Meter, and the totals are gathered when read. The
+//! caller holds no meter's lock. What concerns tags or sleep needs the pool's lock, and the rest is thread-safe.
+//!
+//! Invariants: the totals and the meters together are the sum of the live blocks and committed pages, with those that
+//! sleep counted apart; the allowances of a counter and its unshared room add up to no more than its distance from its
+//! peak.
+class Accounts
+{
+public:
+    //! `device` is -1 for host pages.
+    explicit Accounts(int device) noexcept
+        : mTags{device}
     {
-        mPeakUsedBytes = getUsedBytes();
     }
 
-    //! Those that users see.
-    void resetPeaks() noexcept;
-
-    //! Fills in the fields that count live memory.
-    void report(PoolStats& stats) const noexcept;
-
-    //! Adds to `all`, which has the tags from 1 on. `ownPageBytes` has, by tag, the bytes of the pages in its arenas.
-    void reportTags(std::span<TagStats> all, std::span<std::size_t const> ownPageBytes) const;
-
-    //! By id, as far as tags have been used here.
-    [[nodiscard]] std::span<TagAccount const> listTags() const noexcept
+    [[nodiscard]] TagAccounts& getTags() noexcept
     {
         return mTags;
     }
 
+    // The slow path's counting. A tag's account is open, and has room.
+
+    void addBlock(Block block);
+    void removeBlock(Block block, bool isAsleep);
+
+    //! For a Reservation whose size has changed. One that sleeps can only shrink.
+    void resize(TagId tag, Tally before, Tally after, bool isAsleep);
+
+    //! Move some of a tag's memory out of the totals, and back in.
+    void putToSleep(TagId tag, Tally amount);
+    void wake(TagId tag, Tally amount);
+
+    //! For an allocation of a framework's that is no block with a FrameworkNote.
+    void countForFramework(std::size_t bytes, std::size_t requested, bool isFreed);
+
+    //! For a meter that has asked for it. That must last as long as this object. Returns true if the used bytes are
+    //! below the low water.
+    bool reconcile(Meter& meter);
+
+    [[nodiscard]] Totals getTotals();
+
+    //! Meters ask for attention at a free that may take the used bytes below this.
+    void setLowWater(std::size_t usedBytes);
+
+    //! Brings the peaks of the counters from `first` to before `end` down to their present values.
+    void resetPeaks(Counter first, Counter end);
+
+    //! After a trim or a sleep, past use no longer justifies growth.
+    void forgetPeakUse()
+    {
+        resetPeaks(kUSED_BYTES, kFRAMEWORK);
+    }
+
+    //! Fills in the fields that count live memory.
+    void report(PoolStats& stats);
+
     //! `recount` has been given the memory that is really there.
-    void validate(Accounts const& recount) const;
+    void validate(Accounts& recount);
 
 private:
-    void add(TagId tag, Tally amount) noexcept
-    {
-        addAwake(amount);
-        if (tag != 0)
-        {
-            auto& account = mTags[tag];
-            account.tally += amount;
-            publish(account);
-            account.joint->notePeak();
-        }
-    }
+    //! Runs `action` once the listed meters have been read, and while they are still locked.
+    template <typename Action>
+    void gather(Meter* asking, Action const& action);
+    //! Returns true if the meter is beyond an allowance.
+    bool read(Meter& meter) noexcept;
+    void shareOut(Meter* asking) noexcept;
+    void shareOut(std::size_t counter, std::int64_t users) noexcept;
+    //! Covers what the meter lacks from the room that was kept back, without disturbing the others. False if that is
+    //! too little, or if the meter has asked for another reason.
+    [[nodiscard]] bool topUp(Meter& meter) noexcept;
 
-    void remove(TagId tag, Tally amount, bool isAsleep) noexcept
-    {
-        if (tag != 0)
-        {
-            auto& account = mTags[tag];
-            account.tally -= amount;
-            publish(account);
-            if (isAsleep) [[unlikely]]
-            {
-                account.asleep -= amount;
-                return;
-            }
-        }
-        mAwake -= amount;
-    }
+    //! Changes the slow path's own meter through `change`, which returns what Meter's methods do.
+    template <typename Change>
+    void count(Change const& change);
+    void removeFromTag(TagId tag, Tally amount, bool isAsleep) noexcept;
 
-    void addAwake(Tally amount) noexcept
-    {
-        mAwake += amount;
-        mPeakLiveBytes = std::max(mPeakLiveBytes, mAwake.liveBytes);
-        mPeakUsedBytes = std::max(mPeakUsedBytes, mAwake.roundedBytes);
-    }
-
-    static void publish(TagAccount const& account) noexcept
-    {
-        account.joint->inPool.store(account.tally.liveBytes, std::memory_order_relaxed);
-    }
-
-    Tally mAwake;
-    std::size_t mPeakLiveBytes{};
-    std::size_t mPeakUsedBytes{};
-    std::uint64_t mAllocations{};
-    std::uint64_t mFrees{};
-    std::size_t mLargeBlocks{};
-    std::vector<TagAccount> mTags;
-    std::deque<JointTally> mOwnTallies; //!< Of a pool that has not joined the ledger.
-    int mDevice;
-    bool mIsInLedger{};
+    SpinLock mLock; //!< Guards all but the last two. Only its holder takes several meters' locks.
+    Totals mTotals;
+    Counts mUnshared{}; //!< Room below the peaks that no meter has.
+    Counts mLastShares{};
+    std::vector<Meter*> mListed;
+    std::size_t mLowWater{};
+    std::uint64_t mGathersAtLowWater{}; //!< Since it was set.
+    Meter mOwn;
+    TagAccounts mTags;
 };
 
 } // namespace tensorhold::detail::pool

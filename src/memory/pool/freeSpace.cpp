@@ -9,13 +9,9 @@ namespace tensorhold::detail::pool
 namespace
 {
 
-//! False if nothing can be freed on the timeline again, as far as the pool can know.
-bool mayGetMoreFrees(Timeline const& timeline)
-{
-    return timeline.is(Timeline::Kind::kHOST)
-        || (timeline.is(Timeline::Kind::kKNOWN) && !timeline.getState()->isClosed())
-        || (timeline.getGraph() && !timeline.getGraph()->isGone());
-}
+// A brief search of one zone ends after about this many of very many ranges, or this many pages if those are plenty.
+constexpr std::size_t kRangesInBriefSearch = 24;
+constexpr std::size_t kPagesInBriefSearch = 512;
 
 } // namespace
 
@@ -59,7 +55,7 @@ void FreeSpace::eraseArena(ArenaId arena)
     {
         mPages.removeRegions(zone);
     }
-    mLanes.eraseIf([arena](Lane const& lane) { return lane.getArena() == arena; });
+    mLanes.eraseLanesIn(arena);
     mArenas.erase(arena);
 }
 
@@ -67,41 +63,58 @@ ArenaId FreeSpace::findOrAddTagArena(TagId tag)
 {
     if (findTagArena(tag) == ArenaId::kDEFAULT)
     {
-        mTagArenas.resize(std::max<std::size_t>(mTagArenas.size(), tag + 1));
         mTagArenas[tag] = createHiddenArena(tag);
     }
     return mTagArenas[tag];
 }
 
-void FreeSpace::pollLanes(Lane const* caller, DeviceFences& deviceFences)
+void FreeSpace::pollLanes(Lane const* caller, DeviceFences& deviceFences, Effort effort)
 {
-    for (auto& [key, lane] : mLanes.all())
+    mLanes.turnOver(effort.getMostTimelines(), caller);
+    if (effort.isThorough())
     {
-        if (&lane != caller && (!lane.empty() || !mayGetMoreFrees(lane.getTimeline())))
+        mLanes.dropFinished();
+    }
+    // All are sealed before any is polled, so that one fence on the whole device serves them all.
+    std::vector<Lane*> sealed;
+    std::vector<Lane*> declined;
+    for (auto* const lane : mLanes.listStocked(effort.getMostTimelines()))
+    {
+        if (auto const guard = lane->lock(); lane != caller && !lane->empty())
         {
-            lane.poll(deviceFences);
+            (lane->seal() ? sealed : declined).push_back(lane);
+            if (caller != nullptr && caller->getTimeline().getKey() != lane->getTimeline().getKey())
+            {
+                lane->noteDemand();
+            }
         }
     }
-    // An empty lane stays until its work is done, since the pool's destructor has to wait for that.
-    mLanes.eraseIf([&](Lane const& lane)
-        { return &lane != caller && lane.empty() && !lane.hasWork() && !mayGetMoreFrees(lane.getTimeline()); });
+    for (auto* const lane : declined)
+    {
+        lane->poll(deviceFences);
+        auto const guard = lane->lock();
+        lane->seal();
+        sealed.push_back(lane);
+    }
+    std::ranges::for_each(sealed, [&deviceFences](Lane* lane) { lane->poll(deviceFences); });
 }
 
-bool FreeSpace::gatherIdle(Lane const* caller, Zone const* zone)
+bool FreeSpace::gatherIdle(Lane const* caller, Zone const* zone, Effort effort)
 {
     bool found = false;
-    for (auto& [key, lane] : mLanes.all())
+    for (auto* const lane : mLanes.listStocked(effort.getMostTimelines()))
     {
-        if (&lane == caller || lane.empty())
+        if (lane == caller || (zone != nullptr && zone->arena != lane->getArena()))
         {
             continue;
         }
-        auto& arena = arenaOf(lane.getArena());
+        auto& arena = arenaOf(lane->getArena());
+        auto const guard = lane->lock();
         for (auto const& home : arena.zones)
         {
             if (zone == nullptr || zone == &home)
             {
-                found |= lane.surrender(home.sizeClass, arena.idle[home.sizeClass]);
+                found |= lane->surrender(home.sizeClass, arena.idle[home.sizeClass]);
             }
         }
     }
@@ -110,75 +123,93 @@ bool FreeSpace::gatherIdle(Lane const* caller, Zone const* zone)
 
 Fences FreeSpace::listFences(DeviceFences& deviceFences, Timeline const* except)
 {
-    Fences fences;
-    for (auto& [key, lane] : mLanes.all())
+    std::vector<Lane*> sealed;
+    for (auto* const lane : mLanes.listStocked())
     {
-        if (!lane.empty() && (except == nullptr || key.first != except->getLaneKey()))
+        auto const guard = lane->lock();
+        if (!lane->empty() && (except == nullptr || lane->getTimeline().getLaneKey() != except->getLaneKey()))
         {
-            lane.listFences(deviceFences, fences);
+            lane->seal();
+            sealed.push_back(lane);
         }
     }
+    Fences fences;
+    std::ranges::for_each(sealed, [&](Lane* lane) { lane->listFences(deviceFences, fences); });
     return fences;
 }
 
-Lane* FreeSpace::findLaneWith(Zone const& zone, Range range)
+std::optional<Milestone> FreeSpace::takeFromLane(Zone const& zone, Range range)
 {
-    for (auto& [key, lane] : mLanes.all())
+    for (auto* const lane : mLanes.listStocked())
     {
-        if (lane.getArena() == zone.arena && lane.stock(zone.sizeClass).contains(range))
+        if (auto const guard = lane->lock();
+            lane->getArena() == zone.arena && lane->stock(zone.sizeClass).contains(range))
         {
-            return &lane;
+            lane->stock(zone.sizeClass).cut(range);
+            return lane->getLastWork();
         }
     }
-    return nullptr;
+    return std::nullopt;
 }
 
-bool FreeSpace::forEachPageIn(RangeAllocator& ranges, std::function<bool(SparePage const&)> const& visit) const
+bool FreeSpace::forEachPageIn(
+    RangeAllocator& owner, Range range, std::function<bool(SparePage const&)> const& visit) const
 {
-    auto const visitWholePages = [&](Range range)
-    {
-        return std::ranges::all_of(mPages.mappingsIn(range),
-            [&](auto const& entry) {
-                return !range.contains(entry.second.addresses)
-                    || visit({entry.second.addresses, entry.second.page, &ranges});
-            });
-    };
-    return ranges.forEach(mPages.getGranularity() - kBlockAlignment, visitWholePages);
+    return std::ranges::all_of(mPages.mappingsIn(range),
+        [&](auto const& entry) {
+            return !range.contains(entry.second.addresses)
+                || visit({entry.second.addresses, entry.second.page, &owner});
+        });
 }
 
 bool FreeSpace::forEachIdlePage(Zone const& zone, std::function<bool(SparePage const&)> const& visit)
 {
-    return forEachPageIn(idleOf(zone), visit);
+    auto& idle = idleOf(zone);
+    return idle.forEach(
+        mPages.getGranularity() - kBlockAlignment, [&](Range range) { return forEachPageIn(idle, range, visit); });
 }
 
-std::vector<SparePage> FreeSpace::listSpares(Timeline const* user)
+void FreeSpace::addSpares(Zone& zone, Lane* lane, Effort effort, std::vector<SparePage>& spares)
+{
+    auto& ranges = lane != nullptr ? lane->stock(zone.sizeClass) : idleOf(zone);
+    if (lane != nullptr)
+    {
+        ranges.absorb(idleOf(zone));
+    }
+    auto rangesLeft = ranges.isCrowded() ? effort.allow(kRangesInBriefSearch) : LaneTable::kAll;
+    std::size_t pages = 0;
+    std::size_t bytes = 0;
+    std::function<bool(SparePage const&)> const addPage = [&](SparePage spare)
+    {
+        spare.isBusy = lane != nullptr && lane->isBusy(zone.sizeClass, spare.addresses);
+        spares.push_back(spare);
+        bytes += spare.addresses.size();
+        return effort.isThorough() || ++pages < kPagesInBriefSearch || bytes < 2 * effort.wantedBytes;
+    };
+    auto const addPagesIn = [&](Range range)
+    {
+        zone.nextSpare = range.begin;
+        return forEachPageIn(ranges, range, addPage) && --rangesLeft > 0;
+    };
+    ranges.forEach(mPages.getGranularity() - kBlockAlignment, addPagesIn, zone.nextSpare);
+}
+
+std::vector<SparePage> FreeSpace::listSpares(Timeline const* user, Effort effort)
 {
     std::vector<SparePage> spares;
+    auto* const group = user != nullptr ? mLanes.findGroup(*user) : nullptr;
     for (auto& [id, arena] : mArenas)
     {
-        if (arena.zones[kLARGE].isAsleep)
+        auto* const lane = group != nullptr ? group->find(id) : nullptr;
+        for (auto& zone : arena.zones)
         {
-            continue;
-        }
-        auto* const lane = user != nullptr ? mLanes.find(*user, id) : nullptr;
-        for (auto const sizeClass : kSizeClasses)
-        {
-            auto* ranges = &arena.idle[sizeClass];
-            if (lane != nullptr)
+            if (!zone.isAsleep && (lane != nullptr || !arena.idle[zone.sizeClass].empty()))
             {
-                ranges = &lane->stock(sizeClass);
-                ranges->absorb(arena.idle[sizeClass]);
+                addSpares(zone, lane, effort, spares);
             }
-            forEachPageIn(*ranges,
-                [&](SparePage spare)
-                {
-                    spare.isBusy = lane != nullptr && lane->isBusy(sizeClass, spare.addresses);
-                    spares.push_back(spare);
-                    return true;
-                });
         }
     }
-    std::ranges::sort(spares, {}, &SparePage::getAddress);
+    std::ranges::sort(spares, std::less{});
     return spares;
 }
 
@@ -203,11 +234,13 @@ std::vector<Range> FreeSpace::validate()
             add(zone, arena.idle[zone.sizeClass].list());
         }
     }
-    for (auto const& [key, lane] : mLanes.all())
+    mLanes.validate();
+    for (auto const* const lane : mLanes.listAll())
     {
-        for (auto const& zone : arenaOf(lane.getArena()).zones)
+        auto const guard = lane->lock();
+        for (auto const& zone : arenaOf(lane->getArena()).zones)
         {
-            add(zone, lane.validate(zone.sizeClass));
+            add(zone, lane->validate(zone.sizeClass));
         }
     }
     requireDisjoint(all, "no address is free twice");

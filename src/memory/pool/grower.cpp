@@ -13,11 +13,14 @@ namespace tensorhold::detail::pool
 namespace
 {
 
-//! A workload that empties the pool after every few calls is better off with the pages where it last wanted them.
-constexpr std::uint64_t kAllocationsBetweenLayoutResets = 64;
-
 //! Streams take each other's idle pages freely until the pool reserves this share of what they need in sum.
 constexpr std::size_t kPercentBeforeRationing = 75;
+
+//! Unless a zone has outgrown it.
+constexpr std::size_t kLargestRegion = 256 * kGiB;
+
+//! A framework has an arena for each stream. Those of its first streams get as many addresses as the default one.
+constexpr std::uint32_t kArenasWithLongRegions = 16;
 
 //! We ran out of addresses, not of memory, so a retry with fewer pages would fail too.
 class OutOfAddresses : public OutOfMemory
@@ -29,7 +32,8 @@ public:
 //! Addresses are cheap, and one long region lets every free range merge with its neighbours.
 std::size_t nextRegionSize(Zone const& zone, std::size_t capacity) noexcept
 {
-    auto const plenty = zone.arena == ArenaId::kDEFAULT ? std::min(2 * capacity, 256 * kGiB) : 16 * kGiB;
+    bool const isEarly = zone.sizeClass == kLARGE && static_cast<std::uint32_t>(zone.arena) < kArenasWithLongRegions;
+    auto const plenty = zone.arena == ArenaId::kDEFAULT || isEarly ? std::min(2 * capacity, kLargestRegion) : 16 * kGiB;
     auto const first = zone.sizeClass == kSMALL ? plenty / 16 : plenty;
     return std::max(first, zone.addressBytes);
 }
@@ -68,15 +72,19 @@ Budget Grower::budgetFor(Miss const& miss) const
 {
     auto const reserved = mParts.supply.getReservedBytes();
     auto budget = mParts.growth.budgetFor(miss.zone, miss.size,
-        {mParts.accounts.getPeakUsedBytes(miss.size), mParts.accounts.countLargeBlocks(), reserved,
+        {miss.totals.getPeakUsedBytes(miss.size), miss.totals[kLARGE_BLOCKS], reserved,
             subtractOrZero(miss.ceiling, reserved), mParts.pages.getGranularity()});
     // At the limit a move is the only way, and aliases come to an end there, since the whole device may be asked.
     budget.mayMoveBusyPages = !mParts.pages.hasTooManyAliases() || isNearCeiling(miss);
+    budget.isBrief = !miss.effort.isThorough();
+    budget.keepsAliases &= !isNearCeiling(miss);
+    budget.outside = isNearCeiling(miss) ? Range{} : miss.zone.mainRegion;
     return budget;
 }
 
 Address Grower::takeIdle(Miss& miss)
 {
+    auto const guard = miss.lane.lock();
     auto& stock = miss.lane.stock(miss.zone.sizeClass);
     stock.absorb(mParts.freeSpace.idleOf(miss.zone));
     return stock.take(miss.size);
@@ -84,7 +92,7 @@ Address Grower::takeIdle(Miss& miss)
 
 Address Grower::grow(Miss& miss)
 {
-    mParts.freeSpace.gatherIdle(&miss.lane, nullptr);
+    mParts.freeSpace.gatherIdle(&miss.lane, nullptr, miss.effort);
     if (auto const address = takeIdle(miss))
     {
         return address;
@@ -95,7 +103,13 @@ Address Grower::grow(Miss& miss)
     {
         try
         {
-            return mParts.canMap() ? growByMapping(miss) : growByAllocating(miss);
+            if (!mParts.canMap())
+            {
+                return growByAllocating(miss);
+            }
+            pollAliases(miss);
+            auto const address = growMainRegion(miss);
+            return address != 0 ? address : growByMapping(miss, budgetFor(miss), true);
         }
         catch (OutOfAddresses const&)
         {
@@ -124,7 +138,7 @@ Address Grower::growWithinHeadroom(Miss& miss)
     budget.allowance = budget.headroom;
     try
     {
-        return carryOut(miss, {}, budget);
+        return growByMapping(miss, budget, false);
     }
     catch (OutOfMemory const&)
     {
@@ -132,43 +146,165 @@ Address Grower::growWithinHeadroom(Miss& miss)
     }
 }
 
-Address Grower::growByMapping(Miss& miss)
+// Growth alone would not end the moves. They leave gaps between the pages, which keep free ranges from merging, and a
+// framework's aliases may fill those for good. So the pages come together again in a new region, each moving there
+// once. A block that this cannot serve borrows them as before, outside the region, and they return at the next miss.
+Address Grower::growMainRegion(Miss& miss)
+{
+    auto& zone = miss.zone;
+    auto const reserved = mParts.supply.getReservedBytes();
+    if (zone.sizeClass != kLARGE || !mParts.growth.hasRecurringMoves()
+        || reserved >= GrowthPolicy::getRoomyCeiling(std::min(miss.ceiling, mParts.supply.getHighestCeiling())))
+    {
+        return 0;
+    }
+    try
+    {
+        if (zone.mainRegion.empty())
+        {
+            zone.mainRegion
+                = mParts.pages.addRegion(zone, std::min(mParts.supply.getSource().getCapacity(), kLargestRegion));
+        }
+    }
+    catch (OutOfMemory const&)
+    {
+        return 0;
+    }
+    if (auto const guard = miss.lane.lock())
+    {
+        miss.lane.prefer(zone.mainRegion.begin);
+    }
+    mMover.bringPagesHome(miss.lane, zone.mainRegion);
+
+    auto budget = budgetFor(miss);
+    budget.outside = {};
+    budget.within = budget.anchored = zone.mainRegion;
+    budget.allowance = std::exchange(budget.headroom, 0);
+    if (mParts.growth.getEarnedTarget(miss.ceiling) > reserved + budget.allowance)
+    {
+        auto const target = mParts.growth.getEarnedTarget(std::min(miss.ceiling, mParts.supply.findCeiling()));
+        budget.allowance = std::max(budget.allowance, subtractOrZero(target, reserved));
+    }
+    return growByMapping(miss, budget, true);
+}
+
+void Grower::noteMoves(Miss const& miss, Plan const& plan)
+{
+    auto const usedBytes = miss.totals[kUSED_BYTES];
+    auto const situation = hashToBits(miss.size + miss.lane.getTimeline().getKey().id, 64) + usedBytes;
+    MoveHistory::Move move{miss.totals.countAllocations(), miss.totals.getPeakUsedBytes(miss.size), situation};
+    bool hasMoved = false;
+    bool hasLeftHome = false;
+    for (auto const& placement : plan.placements)
+    {
+        if (placement.page != nullptr)
+        {
+            move.mappedBytes += placement.isMapped ? 0 : placement.to.size();
+            hasMoved = true;
+            hasLeftHome |= placement.page->at != placement.page->home;
+        }
+    }
+    if (hasLeftHome)
+    {
+        mMover.noteDisplacement(usedBytes);
+    }
+    if (hasMoved && !miss.zone.mainRegion.contains(plan.block))
+    {
+        mParts.growth.noteMove(move, mParts.supply.getReservedBytes());
+    }
+}
+
+void Grower::pollAliases(Miss& miss)
 {
     if (mParts.pages.hasTooManyAliases() && isNearCeiling(miss)
         && !miss.lane.getTimeline().is(Timeline::Kind::kCAPTURE))
     {
         miss.deviceFences = DeviceFences{};
     }
-    mParts.pages.pollAliases(miss.deviceFences);
-    auto spares = mParts.freeSpace.listSpares(&miss.lane.getTimeline());
-    if (miss.zone.isMinor())
-    {
-        avoidOversizedPages(miss, spares);
-    }
-    if (miss.zone.sizeClass == kLARGE && miss.lane.getTimeline().spansDevice())
-    {
-        rationOthersPages(miss, spares);
-    }
-    return carryOut(miss, spares, budgetFor(miss));
+    mParts.pages.pollAliases(miss.deviceFences, miss.effort.isThorough());
 }
 
-void Grower::avoidOversizedPages(Miss const& miss, std::vector<SparePage>& spares)
+Address Grower::growByMapping(Miss& miss, Budget budget, bool mayMove)
 {
-    auto const largest = std::max({budgetFor(miss).smallPage, miss.zone.pageBytes, miss.size});
-    auto const isOversized = [largest](SparePage const& spare) { return spare.page->size > largest; };
-    auto const hasRoom = [&] { return budgetFor(miss).allowance >= roundUp(miss.size, mParts.pages.getGranularity()); };
-    while (!hasRoom())
+    auto& zone = miss.zone;
+    // The driver's work is done without the lane's lock. Hits may change the lane meanwhile, so we then start again.
+    for (;;)
     {
-        auto const idle
-            = std::ranges::find_if(spares, [&](SparePage const& spare) { return isOversized(spare) && !spare.isBusy; });
-        if (idle == spares.end())
+        auto guard = miss.lane.lock();
+        auto spares
+            = mayMove ? mParts.freeSpace.listSpares(&miss.lane.getTimeline(), miss.effort) : std::vector<SparePage>{};
+        auto& stock = miss.lane.stock(zone.sizeClass);
+        if (auto const address = miss.lane.take(miss.size))
         {
-            return;
+            return address;
         }
-        mTrimmer.releasePage(*idle);
-        spares.erase(idle);
+        if (auto const oversized = avoidOversizedPages(miss, budget, spares); !oversized.empty())
+        {
+            guard.unlock();
+            std::ranges::for_each(oversized, [this](SparePage const& spare) { mTrimmer.releasePage(spare); });
+            budget = budgetFor(miss);
+            continue;
+        }
+        if (mayMove && zone.sizeClass == kLARGE && miss.lane.getTimeline().spansDevice())
+        {
+            rationOthersPages(miss, spares);
+        }
+        if (auto plan = makePlan(mParts.pages, zone, stock, spares, miss.size, budget))
+        {
+            ProfilerRange const range{"map pages"};
+            mMover.placePages(
+                miss.lane, std::move(guard), zone, plan->placements, spares, {plan->block, plan->block + miss.size});
+            logFailure([&] { noteMoves(miss, *plan); });
+            return plan->block;
+        }
+        guard.unlock();
+
+        // In a new region any pages will do, so we give up if there are too few of them, or if a wider search is to
+        // come.
+        auto const granularity = mParts.pages.getGranularity();
+        auto supply = std::min(budget.allowance, kLargestBlock) / granularity * granularity;
+        for (auto const& spare : spares)
+        {
+            supply += budget.mayMove(spare) ? spare.page->size : 0;
+        }
+        if (supply < miss.size || !budget.anchored.empty() || (budget.isBrief && zone.vacant.isCrowded()))
+        {
+            return 0;
+        }
+        addRegion(zone, miss.size);
     }
-    std::erase_if(spares, isOversized);
+}
+
+std::vector<SparePage> Grower::avoidOversizedPages(
+    Miss const& miss, Budget const& budget, std::vector<SparePage>& spares)
+{
+    if (!miss.zone.isMinor())
+    {
+        return {};
+    }
+    auto const largest = std::max({budget.smallPage, miss.zone.pageBytes, miss.size});
+    auto const isOversized = [largest](SparePage const& spare) { return spare.page->size > largest; };
+    auto const neededBytes = roundUp(miss.size, mParts.pages.getGranularity());
+    if (budget.allowance >= neededBytes)
+    {
+        std::erase_if(spares, isOversized);
+        return {};
+    }
+    std::vector<SparePage> released;
+    auto room = budget.allowance;
+    for (auto spare : spares)
+    {
+        if (room < neededBytes && isOversized(spare) && !spare.isBusy)
+        {
+            // It goes to the idle set, which no hit can reach.
+            spare.owner->cut(spare.addresses);
+            spare.owner = &mParts.freeSpace.idleOf(mParts.pages.zoneOf(spare.getAddress()));
+            spare.owner->give(spare.addresses);
+            released.push_back(spare);
+            room += spare.page->size;
+        }
+    }
+    return released;
 }
 
 // Every page that a framework's stream touches waits for the whole device. If it took others' pages, which often costs
@@ -207,73 +343,7 @@ void Grower::rationOthersPages(Miss const& miss, std::vector<SparePage>& spares)
         supply += kept->page->size;
     }
     spares.erase(kept, spares.end());
-    std::ranges::sort(spares, {}, &SparePage::getAddress);
-}
-
-Address Grower::carryOut(Miss& miss, std::vector<SparePage> const& spares, Budget const& budget)
-{
-    auto& zone = miss.zone;
-    auto& stock = miss.lane.stock(zone.sizeClass);
-    auto plan = makePlan(mParts.pages, zone, stock, spares, miss.size, budget);
-    if (!plan)
-    {
-        // In a new region any pages will do, so we give up only if there are too few of them.
-        auto const granularity = mParts.pages.getGranularity();
-        auto supply = std::min(budget.allowance, kLargestBlock) / granularity * granularity;
-        for (auto const& spare : spares)
-        {
-            supply += budget.mayMove(spare) ? spare.page->size : 0;
-        }
-        if (supply < miss.size)
-        {
-            return 0;
-        }
-        addRegion(zone, miss.size);
-        plan = makePlan(mParts.pages, zone, stock, spares, miss.size, budget);
-    }
-    ProfilerRange const range{"map pages"};
-    auto& chosen = plan.value();
-    placePages(miss.lane, zone, chosen.placements, spares);
-    if (std::ranges::any_of(chosen.placements, [](auto const& p) { return p.page && p.page->at != p.page->home; }))
-    {
-        mResetLayoutBelow = std::max(mResetLayoutBelow, mParts.accounts.getUsedBytes() / 2);
-    }
-    stock.cut({chosen.block, chosen.block + miss.size});
-    return chosen.block;
-}
-
-void Grower::placePages(Lane& lane, Zone& zone, std::span<Placement> placements, std::vector<SparePage> const& spares)
-{
-    Milestone lastUse;
-    if (std::ranges::any_of(placements, &Placement::isBusy))
-    {
-        // The pages may come from the timeline's lane in another arena, of whose work this lane has not heard.
-        lane.noteWork();
-        lastUse = lane.mark();
-    }
-    std::vector<SparePage> taken;
-    for (auto const& placement : placements)
-    {
-        if (placement.page != nullptr)
-        {
-            taken.push_back(*std::ranges::lower_bound(spares, placement.page->at, {}, &SparePage::getAddress));
-        }
-    }
-    mParts.pages.place(zone, placements, lastUse);
-
-    for (auto const& spare : taken)
-    {
-        spare.owner->cut(spare.addresses);
-    }
-    auto& stock = lane.stock(zone.sizeClass);
-    for (auto const& placement : placements)
-    {
-        stock.give(placement.to);
-        if (placement.isBusy)
-        {
-            lane.markBusy(zone.sizeClass, placement.to);
-        }
-    }
+    std::ranges::sort(spares, std::less{});
 }
 
 Address Grower::growByAllocating(Miss& miss)
@@ -281,6 +351,10 @@ Address Grower::growByAllocating(Miss& miss)
     auto const pageSize = mParts.pages.fixedPageSize(miss.size);
     if (mParts.supply.getReservedBytes() + pageSize > miss.ceiling)
     {
+        if (auto const guard = miss.lane.lock())
+        {
+            miss.lane.seal();
+        }
         miss.lane.poll(miss.deviceFences);
         mParts.freeSpace.gatherIdle(nullptr, nullptr);
         mTrimmer.releaseIdlePages(subtractOrZero(miss.ceiling, pageSize));
@@ -289,43 +363,8 @@ Address Grower::growByAllocating(Miss& miss)
     {
         return 0;
     }
-    miss.lane.stock(miss.zone.sizeClass).give(mParts.pages.addFixedPage(miss.zone, miss.size));
+    mParts.freeSpace.idleOf(miss.zone).give(mParts.pages.addFixedPage(miss.zone, miss.size));
     return takeIdle(miss);
-}
-
-void Grower::resetLayout(Lane& lane)
-{
-    mResetLayoutBelow = mParts.accounts.getUsedBytes() / 2;
-    if (mParts.accounts.countAllocations() - mLastLayoutReset < kAllocationsBetweenLayoutResets
-        || lane.getTimeline().is(Timeline::Kind::kCAPTURE))
-    {
-        return;
-    }
-    mLastLayoutReset = mParts.accounts.countAllocations();
-
-    auto& zone = mParts.freeSpace.arenaOf(lane.getArena()).zones[kLARGE];
-    auto& stock = lane.stock(kLARGE);
-    std::vector<SparePage> spares;
-    std::vector<Placement> placements;
-    bool someStay = false;
-    for (auto& [serial, page] : mParts.pages.getPages())
-    {
-        Range const addresses{page.at, page.at + page.size};
-        if (page.at == page.home || mParts.pages.regionOf(page.at)->zone->sizeClass == kSMALL)
-        {
-            continue;
-        }
-        if (!stock.contains(addresses))
-        {
-            someStay = true;
-            continue;
-        }
-        spares.push_back({addresses, &page, &stock, lane.isBusy(kLARGE, addresses)});
-        placements.push_back({{page.home, page.home + page.size}, &page, true, spares.back().isBusy});
-    }
-    std::ranges::sort(spares, {}, &SparePage::getAddress);
-    placePages(lane, zone, placements, spares);
-    mResetLayoutBelow = someStay ? mResetLayoutBelow : 0;
 }
 
 } // namespace tensorhold::detail::pool

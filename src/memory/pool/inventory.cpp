@@ -82,6 +82,7 @@ Census takeCensus(PoolParts& parts)
 
 std::vector<Extent> listExtents(PoolParts& parts)
 {
+    LaneTable::Pause const pause{parts.freeSpace.getLanes()};
     std::vector<Extent> taken;
     for (auto const range : parts.held.listFreed())
     {
@@ -92,7 +93,8 @@ std::vector<Extent> listExtents(PoolParts& parts)
     }
     for (auto const& live : listAwake(parts))
     {
-        taken.push_back({live.addresses, live.sizeClass, live.isBlock ? live.bytes : live.addresses.size()});
+        taken.push_back({live.addresses, live.sizeClass, live.isBlock ? live.bytes : live.addresses.size(), false,
+            live.isBlock ? findBlock(parts, live.addresses.begin).note : FrameworkNote{}});
     }
     std::ranges::sort(taken, {}, [](Extent const& extent) { return extent.addresses.begin; });
 
@@ -162,11 +164,17 @@ void addTagUsage(PoolParts& parts, std::span<TagStats> all)
             ownPageBytes[owner] += page.size;
         }
     }
-    parts.accounts.reportTags(all, ownPageBytes);
+    parts.accounts.getTags().report(all, ownPageBytes);
 }
 
 void validateParts(PoolParts& parts)
 {
+    LaneTable::Pause const pause{parts.freeSpace.getLanes()};
+    // A hit that has just ended may not be reconciled yet.
+    for (auto* const meter : parts.freeSpace.getLanes().listMeters())
+    {
+        parts.accounts.reconcile(*meter);
+    }
     parts.pages.validate();
     parts.held.validate();
     for (auto const& [id, arena] : parts.freeSpace.getArenas())
@@ -185,7 +193,7 @@ void validateParts(PoolParts& parts)
         auto const begin = live.addresses.begin;
         Tally const amount{live.bytes, live.addresses.size()};
         accounted.push_back(live.addresses);
-        recount.open(live.tag);
+        recount.getTags().open(live.tag);
         if (live.isBlock)
         {
             auto const block = parts.pages.regionOf(begin)->blocks.at(begin);

@@ -1,14 +1,31 @@
 #include "memory/pool/lane.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace tensorhold::detail::pool
 {
+namespace
+{
 
-Lane::Lane(Timeline timeline, ArenaId arena)
+// How many frees on a foreign stream each record an event: at its start, and after another stream has wanted memory.
+constexpr int kEventsAtStart = 128;
+constexpr int kEventsOnDemand = 4096;
+
+bool recordsEvents(Timeline const& timeline) noexcept
+{
+    return timeline.is(Timeline::Kind::kFOREIGN) && !timeline.spansDevice();
+}
+
+} // namespace
+
+Lane::Lane(Timeline timeline, ArenaId arena, SpinLock& lock)
     : mState{timeline.is(Timeline::Kind::kKNOWN) && !timeline.spansDevice() ? timeline.getState() : nullptr}
+    , mHighestLevel{recordsEvents(timeline) ? 0 : std::numeric_limits<std::int64_t>::max()}
+    , mEventsWanted{recordsEvents(timeline) ? kEventsAtStart : 0}
     , mTimeline{std::move(timeline)}
     , mArena{arena}
+    , mLock{lock}
 {
     // A graph keeps what it covers for its whole life, so it covers no more than it used.
     for (auto& stock : mStocks)
@@ -17,15 +34,39 @@ Lane::Lane(Timeline timeline, ArenaId arena)
     }
 }
 
-void Lane::noteWork()
+void Lane::noteDemand() noexcept
 {
-    if (mTimeline.is(Timeline::Kind::kFOREIGN))
+    mHasIgnoredDemand = mEventsWanted == kEventsOnDemand;
+    mEventsWanted = recordsEvents(mTimeline) ? kEventsOnDemand : 0;
+}
+
+bool Lane::isSilent() const noexcept
+{
+    return recordsEvents(mTimeline) && lacksDeviceFence();
+}
+
+void Lane::noteDeviceAwaited(std::uint64_t fenceNumber)
+{
+    if (isSilent() && mSealed.back().milestone.isCoveredByWait(fenceNumber))
     {
-        mLatest = mTimeline.mark();
+        mSealed.clear();
+        mStocks[kSMALL].mayHaveIdle = mStocks[kLARGE].mayHaveIdle = true;
     }
-    else if (mState != nullptr)
+}
+
+void Lane::recordEvent()
+{
+    // Kept until the lock is let go, since the end of a fence may be a driver call.
+    auto const superseded = mSealed.empty() ? Milestone{} : mSealed.back().milestone;
+    auto guard = lock();
+    if (recordsEvents(mTimeline) && (hasOpenWork() || lacksDeviceFence()))
     {
-        mEpoch = mState->getEpoch();
+        mHighestLevel = std::max(mHighestLevel, mLevel);
+        mFreesSinceEvent = 0;
+        mEventsWanted = std::max(mEventsWanted - 1, 0);
+        sealOpenWork(mSealed.size() >= kMostSealed);
+        guard.unlock();
+        mSealed.back().milestone = mTimeline.mark();
     }
 }
 
@@ -35,7 +76,7 @@ Milestone Lane::mark() const
     {
         return Milestone::ofStream(mState->shared_from_this(), mEpoch);
     }
-    return mTimeline.is(Timeline::Kind::kFOREIGN) && !mTimeline.spansDevice() ? mLatest : mTimeline.mark();
+    return recordsEvents(mTimeline) ? Milestone::ofSilentFree(mTimeline.getDevice()) : mTimeline.mark();
 }
 
 Milestone Lane::getLastWork() const
@@ -78,52 +119,56 @@ bool Lane::hasOpenWork() const noexcept
     return !mStocks[kSMALL].open.empty() || !mStocks[kLARGE].open.empty();
 }
 
-void Lane::seal(Milestone milestone)
+void Lane::sealOpenWork(bool mayJoin)
 {
-    mSealed.push_back({std::move(milestone), {mStocks[kSMALL].open, mStocks[kLARGE].open}});
+    // Covers that wait for the same fence gain nothing from being apart.
+    if (mayJoin || lacksDeviceFence())
+    {
+        auto& last = mSealed.back();
+        last.milestone = mark();
+        for (auto const sizeClass : kSizeClasses)
+        {
+            for (auto const range : mStocks[sizeClass].open.ranges())
+            {
+                last.covers[sizeClass].add(range);
+            }
+        }
+    }
+    else
+    {
+        mSealed.push_back({mark(), {mStocks[kSMALL].open, mStocks[kLARGE].open}});
+    }
     mStocks[kSMALL].open.clear();
     mStocks[kLARGE].open.clear();
+}
+
+bool Lane::seal()
+{
+    if (hasOpenWork() && (mSealed.size() < kMostSealed || lacksDeviceFence()))
+    {
+        sealOpenWork(false);
+    }
+    return !hasOpenWork();
 }
 
 void Lane::poll(DeviceFences& deviceFences)
 {
     for (auto& sealed : mSealed)
     {
-        if (sealed.milestone.waitsForWholeDevice())
-        {
-            static_cast<void>(sealed.milestone.fence(deviceFences));
-        }
+        static_cast<void>(sealed.milestone.fence(deviceFences));
     }
     while (!mSealed.empty() && mSealed.front().milestone.poll(deviceFences))
     {
         mSealed.erase(mSealed.begin());
         mStocks[kSMALL].mayHaveIdle = mStocks[kLARGE].mayHaveIdle = true;
     }
-    if (!hasOpenWork() || mSealed.size() >= kMostSealed)
-    {
-        return;
-    }
-    auto milestone = mark();
-    if (!milestone.fence(deviceFences) && milestone.waitsForWholeDevice())
-    {
-        // A capture forbids the fence, and sealing without one would gain nothing.
-        return;
-    }
-    if (mSealed.empty() && milestone.poll(deviceFences))
-    {
-        clearBusy();
-    }
-    else
-    {
-        seal(std::move(milestone));
-    }
 }
 
 void Lane::listFences(DeviceFences& deviceFences, Fences& fences)
 {
-    if (hasOpenWork())
+    if (auto const guard = lock(); hasOpenWork())
     {
-        seal(mark());
+        sealOpenWork(false);
     }
     for (auto& sealed : mSealed)
     {
@@ -131,16 +176,6 @@ void Lane::listFences(DeviceFences& deviceFences, Fences& fences)
         {
             fences.push_back(std::move(fence));
         }
-    }
-}
-
-void Lane::clearBusy() noexcept
-{
-    mSealed.clear();
-    for (auto& stock : mStocks)
-    {
-        stock.open.clear();
-        stock.mayHaveIdle = true;
     }
 }
 
@@ -200,18 +235,53 @@ bool Lane::surrender(SizeClass sizeClass, RangeAllocator& idle)
     return found;
 }
 
-void Lane::inherit(Lane& other)
+bool Lane::inherit(Lane& other, std::function<bool(Milestone&)> const& waitFor)
 {
-    for (auto const sizeClass : kSizeClasses)
+    // The ranges are taken first. What the other timeline frees during the wait is then not among them.
+    std::array<RangeAllocator, 2> taken;
+    Milestone reached;
     {
-        auto const cover = other.allBusy(sizeClass);
-        for (auto const range : cover.ranges())
+        auto const guard = other.lock();
+        if (other.hasOpenWork())
         {
-            markBusy(sizeClass, range);
+            other.sealOpenWork(false);
         }
-        stock(sizeClass).absorb(other.stock(sizeClass));
+        for (auto const sizeClass : kSizeClasses)
+        {
+            taken[sizeClass].absorb(other.stock(sizeClass));
+        }
     }
-    other.clearBusy();
+    auto const giveTo = [&](Lane& lane)
+    {
+        auto const guard = lane.lock();
+        for (auto const sizeClass : kSizeClasses)
+        {
+            lane.stock(sizeClass).absorb(taken[sizeClass]);
+        }
+    };
+    try
+    {
+        if (!waitFor(other.mSealed.empty() ? reached : other.mSealed.back().milestone))
+        {
+            giveTo(other);
+            return false;
+        }
+    }
+    catch (...)
+    {
+        giveTo(other);
+        throw;
+    }
+    for (auto const& sealed : std::exchange(other.mSealed, {}))
+    {
+        auto const guard = lock();
+        for (auto const sizeClass : kSizeClasses)
+        {
+            std::ranges::for_each(sealed.covers[sizeClass].ranges(), [&](Range range) { markBusy(sizeClass, range); });
+        }
+    }
+    giveTo(*this);
+    return true;
 }
 
 std::vector<Range> Lane::validate(SizeClass sizeClass) const

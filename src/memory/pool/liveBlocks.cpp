@@ -29,7 +29,8 @@ namespace
 
 } // namespace
 
-Address LiveBlocks::allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena, HostWait& wait)
+Address LiveBlocks::allocate(
+    std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note, HostWait& wait)
 {
     auto const label = currentTagLabel();
     Request const request{"DevicePool::allocate", label.tag, bytes, &timeline};
@@ -38,28 +39,31 @@ Address LiveBlocks::allocate(std::size_t bytes, Timeline const& timeline, ArenaI
     {
         failAtCeiling(mParts, request, ceiling);
     }
-    admit(mParts, request);
+    auto const claim = admit(mParts, request);
     bool const maySleep = label.tag != 0 && mParts.device >= 0 && tagOf(label.tag).isSleepable
         && label.purpose == Purpose::kUSER && arena == ArenaId::kDEFAULT;
     auto const home = maySleep ? mParts.freeSpace.findOrAddTagArena(label.tag) : arena;
     auto& lane = mParts.freeSpace.getLanes().findOrAdd(timeline, home);
-    if (mParts.growth.isPollDue(mParts.accounts.countAllocations()))
+    if (++mAllocations % GrowthPolicy::kAllocationsBetweenPolls == 0)
     {
-        mReclaimer.pollAll(lane);
+        tendAtAllocation(lane);
     }
+    auto guard = lane.lock();
     auto address = lane.take(roundUp(bytes, kBlockAlignment));
+    guard.unlock();
     if (address == 0)
     {
         address = mReclaimer.refill(lane, request, wait);
     }
     if (address != 0)
     {
-        Block const block{address, bytes, timeline.getGraph() != nullptr, label.tag};
+        Block const block{address, bytes, timeline.getGraph() != nullptr, label.tag, note};
         if (block.hasUses)
         {
             mParts.held.addOrigin(address, timeline);
         }
-        add(block);
+        mParts.pages.regionOf(address)->blocks.set(block);
+        mParts.accounts.addBlock(block);
         mParts.notify({PoolEvent::Kind::kALLOCATE, address, bytes, label.tag, timeline.getStream()});
     }
     return address;
@@ -73,7 +77,8 @@ void LiveBlocks::free(Address address, Timeline const* timeline, int device)
     {
         failNotLive(mParts, address);
     }
-    remove(*region, block);
+    region->blocks.erase(address);
+    mParts.accounts.removeBlock(block, region->zone->isAsleep);
     // The observer heard of a sleeping block's end when it fell asleep.
     if (!region->zone->isAsleep)
     {
@@ -91,16 +96,29 @@ void LiveBlocks::free(Address address, Timeline const* timeline, int device)
         return;
     }
     auto& lane = mParts.freeSpace.getLanes().findOrAdd(*timeline, region->zone->arena);
-    try
+    if (auto const guard = lane.lock())
     {
-        lane.noteWork();
+        lane.give(block.range());
     }
-    catch (Error const&)
+    tendAfterFree(lane);
+}
+
+void LiveBlocks::tendAtAllocation(Lane& lane)
+{
+    if (mParts.growth.isPolling())
     {
-        mParts.held.setAside(block.range(), device);
-        throw;
+        mReclaimer.pollAll(lane);
     }
-    returnTo(lane, block);
+}
+
+void LiveBlocks::tendAfterFree(Lane& lane)
+{
+    mGrower.getMover().resetLayoutIfDue(lane);
+    if (auto guard = lane.lock(); lane.isEventDue())
+    {
+        guard.unlock();
+        lane.recordEvent();
+    }
 }
 
 Address LiveBlocks::findOwner(Address address) const

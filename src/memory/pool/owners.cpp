@@ -48,7 +48,7 @@ DevicePool& DevicePool::forDevice(int device)
     }
     gProcessPools.store(&pools, std::memory_order_release);
     auto made = std::make_unique<DevicePool>(PoolOptions{.device = device});
-    made->mPool->lock("forDevice").parts.accounts.joinLedger();
+    made->mPool->lock("forDevice").parts.accounts.getTags().joinLedger();
     return pools[device].compare_exchange_strong(existing, made.get(), std::memory_order_acq_rel) ? *made.release()
                                                                                                   : *existing;
 }
@@ -105,7 +105,7 @@ DevicePool& detail::pool::processHostPool()
         return *existing;
     }
     auto made = std::make_unique<DevicePool>(PoolOptions{.pages = PageKind::kHOST, .limit = PoolOptions::kNoLimit});
-    Pool::of(*made).lock("growable").parts.accounts.joinLedger();
+    Pool::of(*made).lock("growable").parts.accounts.getTags().joinLedger();
     Pool::of(*made).stopObserving();
     return current.compare_exchange_strong(existing, made.get()) ? *made.release() : *existing;
 }

@@ -5,6 +5,7 @@
 #include "core/profilerRange.h"
 #include "core/sizeMath.h"
 #include "device/context.h"
+#include "device/steadyCaptures.h"
 #include "lifetime/useLog.h"
 #include "memory/pool/inventory.h"
 #include "memory/runtime/pressure.h"
@@ -43,7 +44,7 @@ Pool::Pool(PoolOptions const& options)
     {
         mLegacyStream = &legacyStreamState(getDevice());
     }
-    mParts.freeSpace.getLanes().setWatched(mChecker != nullptr);
+    pauseHitsIfWatched();
 }
 
 Pool::~Pool()
@@ -58,13 +59,20 @@ Pool::~Pool()
             // Unlike a trim, this also unmaps what was freed and is now live again, or kept for a graph.
             DeviceFences deviceFences;
             Fences fences;
-            for (auto& [key, lane] : mParts.freeSpace.getLanes().all())
+            bool lacksFence = false;
+            for (auto* const lane : mParts.freeSpace.getLanes().listAll())
             {
-                lane.listFences(deviceFences, fences);
+                lane->listFences(deviceFences, fences);
+                lacksFence |= lane->lacksDeviceFence();
             }
+            mParts.freeSpace.getLanes().getForgottenWork().listFences(deviceFences, fences);
             mParts.held.getFreed().forEach(
                 [&](auto const& entry) { UseSet{entry.uses}.listFences(deviceFences, fences); });
             std::ranges::for_each(fences, &Fence::synchronize);
+            if (lacksFence)
+            {
+                Fence::awaitDevice(getDevice());
+            }
         });
     mParts.pages.releaseAll();
 }
@@ -78,113 +86,129 @@ Pool::Locked Pool::lock(char const* operation)
     return {mParts, mTrimmer, mReclaimer, std::unique_lock{mLock}};
 }
 
-// True for a known stream that is not capturing, and on the host. Any trouble is left for the slow path to report.
-inline bool Pool::isQuick(StreamRef stream, StreamState*& state) const noexcept
+void Pool::pauseHitsIfWatched()
 {
-    if (isInherited())
+    if (!mParts.observer && mChecker == nullptr)
     {
-        return false;
+        mWatchersPause.reset();
     }
-    if (getDevice() < 0)
+    else if (!mWatchersPause)
     {
-        return true;
+        mWatchersPause.emplace(mParts.freeSpace.getLanes());
     }
-    state = detail::stateOf(stream);
-    if (state != nullptr)
+}
+
+// Any trouble is left for the slow path to report.
+[[gnu::always_inline]] inline bool Pool::identify(StreamRef stream, Timeline::Key& key) const noexcept
+{
+    if (isInherited() || getDevice() < 0)
     {
+        return !isInherited();
+    }
+    if (auto const* const state = detail::stateOf(stream))
+    {
+        key = Timeline::Key::of(*state);
         return isSurelyNotCapturing(stream.get());
     }
-    state = mLegacyStream;
-    return isLegacyStream(stream.get()) && (stream.getDevice() < 0 || stream.getDevice() == getDevice());
+    if (isLegacyStream(stream.get()))
+    {
+        key = Timeline::Key::of(*mLegacyStream);
+        return stream.getDevice() < 0 || stream.getDevice() == getDevice();
+    }
+    key.kind = Timeline::Kind::kFOREIGN;
+    return stream.get() != CU_STREAM_PER_THREAD && findStreamId(stream.get(), key.id);
 }
 
-inline bool Pool::admitsQuickly(Label label, std::size_t bytes, ArenaId& arena) const noexcept
+Timeline Pool::timelineOf(StreamRef stream, UsedBy usedBy) const
 {
-    auto const* const account = mParts.accounts.find(label.tag);
-    if (account == nullptr)
-    {
-        return false;
-    }
-    if (account->tag->isSleepable.load(std::memory_order_relaxed) && getDevice() >= 0)
-    {
-        auto const own = mParts.freeSpace.findTagArena(label.tag);
-        if (account->tag->isAsleep.load(std::memory_order_relaxed) || own == ArenaId::kDEFAULT)
-        {
-            return false;
-        }
-        arena = arena == ArenaId::kDEFAULT && label.purpose == Purpose::kUSER ? own : arena;
-    }
-    return account->hasRoom(bytes);
+    return getDevice() < 0 ? Timeline{} : Timeline{stream, getDevice(), usedBy};
 }
 
-Address Pool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy)
+void Pool::tend(Upkeep upkeep, Timeline const& timeline, ArenaId arena)
 {
-    // Work on one stream runs in order, so its own freed blocks need no event.
-    if (StreamState* state = nullptr;
-        bytes - 1 < kLargestBlock && !FreeSpace::isHidden(arena) && isQuick(stream, state)) [[likely]]
+    if (timeline.is(Timeline::Kind::kCAPTURE) || !mLock.tryLock())
     {
-        auto const label = currentTagLabel();
-        auto home = arena;
-        std::scoped_lock const guard{mLock};
-        auto* const lane = label.tag == 0 || admitsQuickly(label, bytes, home)
-            ? mParts.freeSpace.getLanes().findRecent(state, usedBy, home)
-            : nullptr;
-        if (lane != nullptr && !mParts.growth.isPollDue(mParts.accounts.countAllocations())) [[likely]]
+        return;
+    }
+    std::scoped_lock const guard{std::adopt_lock, mLock};
+    auto& lanes = mParts.freeSpace.getLanes();
+    if (auto* const group = lanes.findGroup(timeline); group != nullptr && group->find(arena) != nullptr)
+    {
+        (mBlocks.*upkeep)(lanes.findOrAdd(timeline, arena));
+    }
+}
+
+[[gnu::noinline]] void Pool::tend(Upkeep upkeep, StreamRef stream, UsedBy usedBy, ArenaId arena)
+{
+    tend(upkeep, timelineOf(stream, usedBy), arena);
+}
+
+Address Pool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy, FrameworkNote note)
+{
+    if (Timeline::Key key; identify(stream, key)) [[likely]]
+    {
+        if (auto const hit = mHits.allocate({key, usedBy}, bytes, arena, note); hit.address != 0) [[likely]]
         {
-            if (auto const address = lane->take(roundUp(bytes, kBlockAlignment))) [[likely]]
+            if (hit.needsUpkeep) [[unlikely]]
             {
-                mBlocks.add({address, bytes, false, label.tag});
-                return address;
+                // The block is live by now, so an error must not lose it.
+                logFailure([=, this] { tend(&LiveBlocks::tendAtAllocation, stream, usedBy, hit.arena); });
             }
+            return hit.address;
         }
     }
-    return bytes == 0 ? 0 : allocateSlowly(bytes, stream, arena, usedBy);
+    return bytes == 0 ? 0 : allocateSlowly(bytes, stream, arena, usedBy, note);
 }
 
-[[gnu::noinline]] Address Pool::allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy)
+[[gnu::noinline]] Address Pool::allocateSlowly(
+    std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy, FrameworkNote note)
 {
-    auto const take = [&] {
-        return allocate(bytes, getDevice() < 0 ? Timeline{} : Timeline{stream, getDevice(), usedBy}, arena);
-    };
+    auto const take = [&] { return allocate(bytes, timelineOf(stream, usedBy), arena, note); };
     // A framework has steps of its own before it asks for room.
     return usedBy == UsedBy::kANY_STREAM ? take() : Pressure::retryIfShort(shortageOn(getDevice()), take);
 }
 
-Address Pool::allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena)
+Address Pool::allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note)
 {
+    auto const hit = isInherited() ? Hits::Result{} : mHits.allocate(timeline.getLaneKey(), bytes, arena, note);
+    if (hit.needsUpkeep)
+    {
+        logFailure([&] { tend(&LiveBlocks::tendAtAllocation, timeline, hit.arena); });
+    }
+    if (hit.address != 0)
+    {
+        return hit.address;
+    }
     // A capture would get a node for the guard, and another allocator's pieces have to follow each other.
     if (mChecker == nullptr || timeline.is(Timeline::Kind::kCAPTURE) || gLabel.purpose == Purpose::kPIECE
         || bytes > kLargestBlock)
     {
-        return allocateBlock(bytes, timeline, arena);
+        return allocateBlock(bytes, timeline, arena, note);
     }
-    auto const address = allocateBlock(bytes + Checker::kGuardBytes, timeline, arena);
+    auto const address = allocateBlock(bytes + Checker::kGuardBytes, timeline, arena, note);
     GuardedBlock const guarded{toPointer(address), bytes, getDevice(), currentTagLabel().tag, this};
     logFailure([&] { mChecker->guard(guarded, timeline.getStream()); });
     return address;
 }
 
-Address Pool::allocateBlock(std::size_t bytes, Timeline const& timeline, ArenaId arena)
+Address Pool::allocateBlock(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note)
 {
     return retry("allocate",
-        [&](Locked const& /*locked*/, HostWait& wait) { return mBlocks.allocate(bytes, timeline, arena, wait); });
+        [&](Locked const& /*locked*/, HostWait& wait) { return mBlocks.allocate(bytes, timeline, arena, note, wait); });
 }
 
 void Pool::free(Address address, StreamRef stream, UsedBy usedBy)
 {
-    if (StreamState* state = nullptr; address != 0 && isQuick(stream, state)) [[likely]]
+    auto* const region = mHits.prepareFree(address);
+    if (Timeline::Key key; region != nullptr && identify(stream, key)) [[likely]]
     {
-        std::scoped_lock const guard{mLock};
-        if (auto* const region = mParts.pages.regionOf(address)) [[likely]]
+        if (auto const hit = mHits.free({key, usedBy}, *region, address); hit.address != 0) [[likely]]
         {
-            auto const block = region->blocks.at(address);
-            auto* const lane = mParts.freeSpace.getLanes().findRecent(state, usedBy, region->zone->arena);
-            if (block.bytes != 0 && !block.hasUses && lane != nullptr) [[likely]]
+            if (hit.needsUpkeep) [[unlikely]]
             {
-                mBlocks.remove(*region, block);
-                mBlocks.returnTo(*lane, block);
-                return;
+                tend(&LiveBlocks::tendAfterFree, stream, usedBy, hit.arena);
             }
+            return;
         }
     }
     if (address != 0 && !isInherited())
@@ -214,12 +238,29 @@ void Pool::free(Address address, StreamRef stream, UsedBy usedBy)
         freeChecked(address, nullptr, device);
         throw;
     }
-    freeChecked(address, timeline ? &*timeline : nullptr, device);
+    if (timeline)
+    {
+        free(address, *timeline);
+    }
+    else
+    {
+        freeChecked(address, nullptr, device);
+    }
 }
 
 void Pool::free(Address address, Timeline const& timeline)
 {
-    freeChecked(address, isDriverClosed() ? nullptr : &timeline, timeline.getDevice());
+    bool const isClosed = getDevice() >= 0 && isDriverClosed();
+    auto* const region = isClosed ? nullptr : mHits.prepareFree(address);
+    auto const hit = region != nullptr ? mHits.free(timeline.getLaneKey(), *region, address) : Hits::Result{};
+    if (hit.needsUpkeep)
+    {
+        tend(&LiveBlocks::tendAfterFree, timeline, hit.arena);
+    }
+    if (hit.address == 0)
+    {
+        freeChecked(address, isClosed ? nullptr : &timeline, timeline.getDevice());
+    }
 }
 
 void Pool::freeChecked(Address address, Timeline const* timeline, int device)
@@ -286,6 +327,10 @@ bool Pool::owns(Address address)
     if (isInherited())
     {
         return false;
+    }
+    if (mParts.pages.findRegionQuickly(address) != nullptr)
+    {
+        return true;
     }
     std::scoped_lock const guard{mLock};
     return mParts.pages.regionOf(address) != nullptr;
@@ -360,7 +405,7 @@ void Pool::setObserver(std::unique_ptr<PoolObserver> observer)
         return;
     }
     mParts.observer = std::move(observer);
-    mParts.freeSpace.getLanes().setWatched(mParts.observer || mChecker != nullptr);
+    pauseHitsIfWatched();
     if (mParts.observer)
     {
         mParts.notify(PoolEvent::Kind::kALLOCATE, listAwake(mParts));
@@ -377,7 +422,7 @@ void Pool::stopObserving()
         mParts.observer->notify({PoolEvent::Kind::kPAGES}, 0);
     }
     mParts.observer.reset();
-    mParts.freeSpace.getLanes().setWatched(mChecker != nullptr);
+    pauseHitsIfWatched();
     mMayBeObserved = false;
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/forkWatch.h"
 #include "core/spinLock.h"
+#include "memory/pool/hits.h"
 #include "memory/pool/liveBlocks.h"
 #include "memory/runtime/checker.h"
 
@@ -10,9 +11,10 @@
 namespace tensorhold::detail::pool
 {
 
-//! What a DevicePool is made of; that header has the contracts. It has the lock, the hit, and the one loop that
-//! unlocks, waits and retries. Invariant: the lock guards all its parts, and is never held while the host waits for the
-//! device.
+//! What a DevicePool is made of; that header has the contracts. It tries a hit first. For the rest it has the pool's
+//! lock, and the one loop that unlocks, waits and retries.
+//! Invariants: no hit waits for that lock, except during a LaneTable::Pause; it is never held while the host waits for
+//! the device.
 class Pool
 {
 public:
@@ -31,11 +33,26 @@ public:
         return pool.mPool;
     }
 
-    [[nodiscard]] Address allocate(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy);
+    [[nodiscard]] Address allocate(
+        std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy, FrameworkNote note = {});
     void free(Address address, StreamRef stream, UsedBy usedBy);
-    //! The slow paths of those two, for a caller that has the timeline. `bytes` is not 0. Pressure is not asked.
-    [[nodiscard]] Address allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena);
+    //! The same for a caller that has the timeline. `bytes` is not 0. Pressure is not asked.
+    [[nodiscard]] Address allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note = {});
     void free(Address address, Timeline const& timeline);
+
+    //! The live block that begins at `address`, found as a hit finds it: without a lock, and not at every address.
+    //! Otherwise it has no bytes.
+    [[nodiscard]] Block findBlockQuickly(Address address) const noexcept
+    {
+        auto const* const region = mParts.pages.findRegionQuickly(address);
+        return region != nullptr ? region->blocks.at(address) : Block{};
+    }
+
+    //! These have a lock of their own.
+    [[nodiscard]] Accounts& getAccounts() noexcept
+    {
+        return mParts.accounts;
+    }
 
     //! See access.h.
     bool addUse(Address address, Use const& use);
@@ -100,26 +117,37 @@ public:
     }
 
 private:
-    [[nodiscard]] bool isQuick(StreamRef stream, StreamState*& state) const noexcept;
-    //! Changes `arena` to the tag's own if it has to. False leaves the request to the slow path.
-    [[nodiscard]] bool admitsQuickly(Label label, std::size_t bytes, ArenaId& arena) const noexcept;
+    //! Finds the key of the stream's timeline with the fewest driver calls. False leaves that to Timeline.
+    [[nodiscard]] bool identify(StreamRef stream, Timeline::Key& key) const noexcept;
+    [[nodiscard]] Timeline timelineOf(StreamRef stream, UsedBy usedBy) const;
 
-    [[nodiscard]] Address allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy);
-    [[nodiscard]] Address allocateBlock(std::size_t bytes, Timeline const& timeline, ArenaId arena);
+    using Upkeep = void (LiveBlocks::*)(Lane&);
+    //! After a hit that has asked for it. If the lock is taken this does nothing, and a later hit asks again.
+    void tend(Upkeep upkeep, Timeline const& timeline, ArenaId arena);
+    void tend(Upkeep upkeep, StreamRef stream, UsedBy usedBy, ArenaId arena);
+
+    [[nodiscard]] Address allocateSlowly(
+        std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy, FrameworkNote note);
+    [[nodiscard]] Address allocateBlock(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note);
     void freeSlowly(Address address, StreamRef stream, UsedBy usedBy);
     //! Without a timeline, the block waits for all work on `device`.
     void freeChecked(Address address, Timeline const* timeline, int device);
     void freeBlock(Address address, Timeline const* timeline, int device);
 
-    SpinLock mLock;
+    //! An observer and the checker see only the slow path.
+    void pauseHitsIfWatched();
+
     ForkWatch mFork;
     StreamState* mLegacyStream{};
     PoolParts mParts;
+    Hits mHits{mParts};
+    alignas(64) SpinLock mLock;
     Trimmer mTrimmer{mParts};
     Grower mGrower{mParts, mTrimmer};
     Reclaimer mReclaimer{mParts, mTrimmer, mGrower};
     LiveBlocks mBlocks{mParts, mGrower, mReclaimer};
     Checker* const mChecker = Checker::get();
+    std::optional<LaneTable::Pause> mWatchersPause;
     bool mMayBeObserved = true;
 };
 

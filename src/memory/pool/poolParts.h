@@ -41,8 +41,9 @@ public:
     virtual void notify(PoolEvent const& event, std::size_t reservedBytes) noexcept = 0;
 };
 
-//! What a pool's lock guards. Each part keeps its own invariant. Together they keep this one, which validateParts
-//! checks: every address that has a page is live, held or free, and only one of those.
+//! What a pool's lock guards, apart from what each part opens to hits. Each part keeps its own invariant. Together they
+//! keep this one, which validateParts checks: every address that has a page is live, held or free, and only one of
+//! those.
 struct PoolParts
 {
     //! `deviceIndex` is -1 for host pages.

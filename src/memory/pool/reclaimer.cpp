@@ -14,8 +14,9 @@ namespace
 //! Other threads may go on freeing for ever, so a request that still does not fit after this many waits is refused.
 constexpr int kMostWaitsAtTheLimit = 64;
 
-//! A commit stops looking for finished frees after this many unfinished ones, so that a backlog does not slow it.
-constexpr std::size_t kMostMissesBeforeCommit = 8;
+// So many abandoned streams are worth a fence on the whole device.
+constexpr std::ptrdiff_t kAbandonedInAnyPool = 8;
+constexpr std::ptrdiff_t kAbandonedInALargePool = 3;
 
 bool isCapture(Lane const& lane) noexcept
 {
@@ -32,6 +33,10 @@ void HostWait::run()
     }
     ProfilerRange const range{"wait for memory"};
     std::ranges::for_each(all, &Fence::synchronize);
+    if (device)
+    {
+        Fence::awaitDevice(*std::exchange(device, std::nullopt));
+    }
     while (!any.empty() && std::ranges::none_of(any, &Fence::hasPassed) && std::chrono::steady_clock::now() < deadline)
     {
         std::this_thread::sleep_for(std::chrono::microseconds{50});
@@ -45,15 +50,19 @@ Address Reclaimer::refill(Lane& lane, Request const& request, HostWait& wait)
     auto const size = roundUp(request.bytes, kBlockAlignment);
     auto& zone = mParts.freeSpace.arenaOf(lane.getArena()).zones[classOf(size)];
     auto& idle = mParts.freeSpace.idleOf(zone);
-    if (auto const address = lane.stock(zone.sizeClass).take(size))
+    if (auto const guard = lane.lock(); auto const address = lane.stock(zone.sizeClass).take(size))
     {
         return address;
     }
+    for (auto* const each : wait.deviceAwaitedAt ? mParts.freeSpace.getLanes().listStocked() : std::vector<Lane*>{})
+    {
+        each->noteDeviceAwaited(*wait.deviceAwaitedAt);
+    }
     ProfilerRange const range{"pool miss"};
     ++mMisses;
-    Miss miss{lane, zone, size, fencesForMiss(lane), mParts.supply.getLimit()};
+    Miss miss{lane, zone, size, fencesForMiss(lane), mParts.supply.getLimit(), mParts.accounts.getTotals(), {size}};
 
-    bool const isContended = mParts.growth.isContended(mParts.accounts.countAllocations());
+    bool const isContended = mParts.growth.isContended();
     auto address = isContended ? idle.take(size) : mGrower.takeIdle(miss);
     if (address == 0 && isContended)
     {
@@ -64,23 +73,22 @@ Address Reclaimer::refill(Lane& lane, Request const& request, HostWait& wait)
         return address;
     }
 
-    address = takeFinished(miss);
-    if (address == 0)
+    address = search(miss, wait);
+    if (address == 0 && !wait.isNeeded())
     {
-        address = growPatiently(miss, wait);
+        miss.effort = {};
+        address = search(miss, wait);
     }
-    if (address == 0 && !wait.isNeeded() && couldFit(size, miss.ceiling))
+    if (address == 0 && !wait.isNeeded())
     {
-        miss.deviceFences
-            = DeviceFences{isCapture(lane) ? DeviceFences::For::kNOTHING : DeviceFences::For::kALL_MEMORY};
-        if (canWaitOnStream(lane))
-        {
-            address = takeBehindOthers(miss);
-        }
-        else if (!waitOnHost(&lane, miss.deviceFences, wait))
-        {
-            address = mGrower.grow(miss);
-        }
+        address = takeAtCeiling(miss, wait);
+    }
+    if (address == 0 && !wait.isNeeded())
+    {
+        // Hits may have kept the free memory one step ahead of the search.
+        LaneTable::Pause const pause{mParts.freeSpace.getLanes()};
+        address = search(miss, wait);
+        address = address == 0 && !wait.isNeeded() ? takeAtCeiling(miss, wait) : address;
     }
     if (address == 0 && !wait.isNeeded())
     {
@@ -89,9 +97,51 @@ Address Reclaimer::refill(Lane& lane, Request const& request, HostWait& wait)
     // What the lane kept would soon count as busy, and be lost to the others.
     if (isContended || mParts.growth.hasBacklog())
     {
+        auto const guard = lane.lock();
         lane.surrender(zone.sizeClass, idle);
     }
     return address;
+}
+
+Address Reclaimer::search(Miss& miss, HostWait& wait)
+{
+    auto const address = takeFinished(miss);
+    return address != 0 ? address : growPatiently(miss, wait);
+}
+
+Address Reclaimer::takeAtCeiling(Miss& miss, HostWait& wait)
+{
+    if (!couldFit(miss.size, miss.ceiling))
+    {
+        return 0;
+    }
+    using enum DeviceFences::For;
+    miss.deviceFences = DeviceFences{isCapture(miss.lane) ? kNOTHING : kALL_MEMORY};
+    Address address = 0;
+    if (canWaitOnStream(miss.lane))
+    {
+        address = takeBehindOthers(miss);
+    }
+    else if (!waitOnHost(&miss.lane, miss.deviceFences, wait))
+    {
+        address = mGrower.grow(miss);
+    }
+    if (address == 0 && !wait.isNeeded())
+    {
+        waitWithoutFence(wait);
+    }
+    return address;
+}
+
+void Reclaimer::waitWithoutFence(HostWait& wait)
+{
+    auto const lanes = mParts.freeSpace.getLanes().listStocked();
+    if (!wait.deviceAwaitedAt && std::ranges::any_of(lanes, &Lane::isSilent))
+    {
+        ++mStreamWaits;
+        wait.device = mParts.device;
+        wait.deviceAwaitedAt = drawFenceNumber();
+    }
 }
 
 bool Reclaimer::supplyPages(Request const& request, std::function<void()> const& place, HostWait& wait)
@@ -122,8 +172,8 @@ bool Reclaimer::supplyPages(Request const& request, std::function<void()> const&
     }
     // A fence for the whole device could ruin a capture that the library has not heard of, so that waits for the limit.
     DeviceFences none{DeviceFences::For::kNOTHING};
-    mTrimmer.poll(nullptr, none, kMostMissesBeforeCommit);
-    mParts.freeSpace.gatherIdle(nullptr, nullptr);
+    mTrimmer.poll(nullptr, none, {request.bytes});
+    mParts.freeSpace.gatherIdle(nullptr, nullptr, {request.bytes});
     if (succeeds())
     {
         return true;
@@ -136,6 +186,8 @@ bool Reclaimer::supplyPages(Request const& request, std::function<void()> const&
         }
         DeviceFences deviceFences;
         mParts.pages.pollAliases(deviceFences);
+        // Hits could keep the free memory one step ahead of the search.
+        LaneTable::Pause const pause{mParts.freeSpace.getLanes()};
         if (waitOnHost(nullptr, deviceFences, wait))
         {
             return false;
@@ -148,9 +200,9 @@ bool Reclaimer::supplyPages(Request const& request, std::function<void()> const&
     failAtCeiling(mParts, request, mParts.supply.findCeiling());
 }
 
-bool Reclaimer::couldFit(std::size_t size, std::size_t ceiling) const noexcept
+bool Reclaimer::couldFit(std::size_t size, std::size_t ceiling) const
 {
-    return mParts.accounts.getUsedBytes() + size <= std::max(ceiling, mParts.supply.getReservedBytes());
+    return mParts.accounts.getTotals()[kUSED_BYTES] + size <= std::max(ceiling, mParts.supply.getReservedBytes());
 }
 
 DeviceFences Reclaimer::fencesForMiss(Lane const& caller) const
@@ -165,30 +217,51 @@ DeviceFences Reclaimer::fencesForMiss(Lane const& caller) const
 
 void Reclaimer::pollAll(Lane& caller)
 {
-    mParts.growth.notePoll(mParts.accounts.countAllocations());
+    mParts.growth.notePoll(mParts.accounts.getTotals().countAllocations());
     auto deviceFences = fencesForMiss(caller);
-    mTrimmer.poll(&caller, deviceFences);
+    if (auto const guard = caller.lock())
+    {
+        caller.seal();
+    }
+    mTrimmer.poll(&caller, deviceFences, {kBlockAlignment});
     caller.poll(deviceFences);
 }
 
 Address Reclaimer::takeFinished(Miss& miss)
 {
-    mTrimmer.poll(&miss.lane, miss.deviceFences);
-    bool const isFromOthers = mParts.freeSpace.gatherIdle(&miss.lane, &miss.zone);
-    auto const& lanes = mParts.freeSpace.getLanes().all();
-    auto const isOtherAndBusy = [&](auto const& entry)
+    fenceAbandonedStreams(miss);
+    mTrimmer.poll(&miss.lane, miss.deviceFences, miss.effort);
+    bool const isFromOthers = mParts.freeSpace.gatherIdle(&miss.lane, &miss.zone, miss.effort);
+    auto& lanes = mParts.freeSpace.getLanes();
+    auto const isOtherAndBusy = [&](Lane const* lane)
     {
-        return entry.first.first != miss.lane.getTimeline().getLaneKey() && !isCapture(entry.second)
-            && entry.second.hasBusy(kLARGE);
+        auto const guard = lane->lock();
+        return lane->getTimeline().getLaneKey() != miss.lane.getTimeline().getLaneKey() && !isCapture(*lane)
+            && lane->hasBusy(kLARGE);
     };
-    auto const now = mParts.accounts.countAllocations();
-    mParts.growth.noteBacklog(now, std::ranges::any_of(lanes, isOtherAndBusy));
+    auto const now = miss.totals.countAllocations();
+    mParts.growth.noteBacklog(
+        now, std::ranges::any_of(lanes.listStocked(miss.effort.getMostTimelines()), isOtherAndBusy));
     auto const address = mGrower.takeIdle(miss);
     if (address != 0 && isFromOthers)
     {
-        mParts.growth.noteHandover(now, lanes.size());
+        mParts.growth.noteHandover(now, miss.size, lanes.countGroups());
     }
     return address;
+}
+
+void Reclaimer::fenceAbandonedStreams(Miss& miss)
+{
+    auto const lanes = mParts.freeSpace.getLanes().listStocked(miss.effort.getMostTimelines());
+    auto const abandoned = std::ranges::count_if(lanes, &Lane::seemsAbandoned);
+    bool const hasGrownFar = mParts.supply.getReservedBytes() + miss.size
+        > GrowthPolicy::getPatientCeiling(miss.totals.getPeakUsedBytes(miss.size));
+    if (abandoned >= (hasGrownFar ? kAbandonedInALargePool : kAbandonedInAnyPool) && !isCapture(miss.lane)
+        && !miss.lane.getTimeline().spansDevice())
+    {
+        miss.deviceFences = DeviceFences{};
+        miss.effort = {};
+    }
 }
 
 Address Reclaimer::growPatiently(Miss& miss, HostWait& wait)
@@ -199,13 +272,13 @@ Address Reclaimer::growPatiently(Miss& miss, HostWait& wait)
     }
     auto const reserved = mParts.supply.getReservedBytes();
     auto const patientCeiling
-        = std::max(reserved, GrowthPolicy::getPatientCeiling(mParts.accounts.getPeakUsedBytes(miss.size)));
+        = std::max(reserved, GrowthPolicy::getPatientCeiling(miss.totals.getPeakUsedBytes(miss.size)));
     if (mPatience.count() == 0 || !mOverdue.empty() || isCapture(miss.lane) || !mParts.canMap()
         || patientCeiling >= std::min(miss.ceiling, reserved + miss.size + kLargestPage))
     {
         return mGrower.grow(miss);
     }
-    Miss modest{miss.lane, miss.zone, miss.size, miss.deviceFences, patientCeiling};
+    Miss modest{miss.lane, miss.zone, miss.size, miss.deviceFences, patientCeiling, miss.totals};
     if (auto const address = mGrower.grow(modest))
     {
         return address;
@@ -269,25 +342,23 @@ Address Reclaimer::takeBehindOthers(Miss& miss)
             }
         }
     };
-    // Memory of another arena goes to this stream's lane there, from which its whole pages can move.
-    auto const laneIn = [&](ArenaId arena) -> Lane&
+    auto const awaitMilestone = [&](Milestone& milestone)
     {
-        auto& lane = lanes.findOrAdd(timeline, arena);
-        lane.noteWork();
-        return lane;
+        auto const fence = milestone.fence(miss.deviceFences);
+        await(fence ? Fences{fence} : Fences{});
+        return fence || milestone.poll(miss.deviceFences);
     };
 
-    for (auto& [key, other] : lanes.all())
+    // Memory of another arena goes to this stream's lane there, from which its whole pages can move.
+    for (auto* const other : lanes.listStocked())
     {
-        if (other.empty() || key.first == timeline.getLaneKey())
+        if (auto const guard = other->lock();
+            other->empty() || other->getTimeline().getLaneKey() == timeline.getLaneKey())
         {
             continue;
         }
-        auto milestone = other.getLastWork();
-        if (auto const fence = milestone.fence(miss.deviceFences); fence || milestone.poll(miss.deviceFences))
+        if (lanes.findOrAdd(timeline, other->getArena()).inherit(*other, awaitMilestone))
         {
-            await(fence ? Fences{fence} : Fences{});
-            laneIn(other.getArena()).inherit(other);
             if (auto const address = mGrower.grow(miss))
             {
                 return address;
@@ -299,8 +370,9 @@ Address Reclaimer::takeBehindOthers(Miss& miss)
     for (auto const& waiting : held)
     {
         await(waiting.fences);
-        auto& lane = laneIn(mParts.pages.zoneOf(waiting.block.begin).arena);
+        auto& lane = lanes.findOrAdd(timeline, mParts.pages.zoneOf(waiting.block.begin).arena);
         mParts.held.takeBack(waiting.block);
+        auto const guard = lane.lock(); // It guards the miss's lane too.
         lane.give(waiting.block);
         if (auto const address = miss.lane.stock(miss.zone.sizeClass).take(miss.size))
         {

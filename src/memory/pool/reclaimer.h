@@ -14,14 +14,16 @@ struct HostWait
     Fences all;
     Fences any; //!< Until one passes, or the deadline.
     std::optional<std::chrono::steady_clock::time_point> deadline;
-    int rounds{}; //!< How often the request has waited at the limit.
+    std::optional<int> device;                    //!< All its work, in the way that harms no capture.
+    std::optional<std::uint64_t> deviceAwaitedAt; //!< A fence number from just before that wait.
+    int rounds{};                                 //!< How often the request has waited at the limit.
 
     [[nodiscard]] bool isNeeded() const noexcept
     {
-        return !all.empty() || !any.empty();
+        return !all.empty() || !any.empty() || device;
     }
 
-    //! Waits, and empties the two lists.
+    //! Waits, after which it is no longer needed.
     void run();
 };
 
@@ -45,7 +47,7 @@ public:
     //! and which throws OutOfMemory if it cannot. False if the host has to wait and try again.
     [[nodiscard]] bool supplyPages(Request const& request, std::function<void()> const& place, HostWait& wait);
 
-    //! Polls all lanes between misses; see GrowthPolicy::isPollDue.
+    //! Polls all lanes between misses; see GrowthPolicy::isPolling.
     void pollAll(Lane& caller);
 
     void setPatience(std::chrono::milliseconds patience) noexcept
@@ -59,6 +61,16 @@ public:
 private:
     [[nodiscard]] DeviceFences fencesForMiss(Lane const& caller) const;
     [[nodiscard]] Address takeFinished(Miss& miss);
+    //! Makes the miss a thorough one that may fence the whole device, if several foreign streams seem to have ended
+    //! with memory that no event covers. Such a fence would ruin a capture that the library has not heard of, so the
+    //! pool grows by what the first few keep.
+    void fenceAbandonedStreams(Miss& miss);
+    //! Finished memory, or else growth.
+    [[nodiscard]] Address search(Miss& miss, HostWait& wait);
+    //! Memory that is still in use. 0 if there is none, or if the host has to wait for it.
+    [[nodiscard]] Address takeAtCeiling(Miss& miss, HostWait& wait);
+    //! A capture forbids the fence that a silent lane needs. This has the host wait for the device instead, once.
+    void waitWithoutFence(HostWait& wait);
     //! With patience, grows only to GrowthPolicy::getPatientCeiling while there is other streams' work to wait for,
     //! which it then lists in `wait`.
     [[nodiscard]] Address growPatiently(Miss& miss, HostWait& wait);
@@ -69,7 +81,7 @@ private:
     //! memory and returns false.
     [[nodiscard]] bool waitOnHost(Lane const* caller, DeviceFences& deviceFences, HostWait& wait);
     //! False if not even all freed memory would be enough. Nothing is waited for, or given up, for such a request.
-    [[nodiscard]] bool couldFit(std::size_t size, std::size_t ceiling) const noexcept;
+    [[nodiscard]] bool couldFit(std::size_t size, std::size_t ceiling) const;
 
     PoolParts& mParts;
     Trimmer& mTrimmer;

@@ -46,12 +46,14 @@ std::string describePlace(int device)
 //! Adds what the lanes of timelines other than `caller` keep for their work.
 void addBusyLanes(PoolParts& parts, Timeline const* caller, HeldBlocks::Reasons& kept)
 {
-    for (auto& [key, lane] : parts.freeSpace.getLanes().all())
+    for (auto* const each : parts.freeSpace.getLanes().listStocked())
     {
-        if (caller != nullptr && key.first == caller->getLaneKey())
+        auto& lane = *each;
+        if (caller != nullptr && lane.getTimeline().getLaneKey() == caller->getLaneKey())
         {
             continue;
         }
+        auto const guard = lane.lock();
         auto& bytes = lane.getTimeline().getGraph() ? kept.graphs : kept.streams;
         for (auto const& zone : parts.freeSpace.arenaOf(lane.getArena()).zones)
         {
@@ -87,14 +89,14 @@ std::vector<Sized> listLargest(PoolParts& parts)
 
 std::string describeContents(PoolParts& parts, Timeline const* caller)
 {
-    std::vector<Sized> live{{parts.accounts.getLiveBytes(), 0}};
+    std::vector<Sized> live{{parts.accounts.getTotals()[kLIVE_BYTES], 0}};
     std::vector<Sized> sleeping;
-    auto const tags = parts.accounts.listTags();
+    auto const& tags = parts.accounts.getTags().list();
     for (std::size_t tag = 1; tag < tags.size(); ++tag)
     {
         auto const asleepBytes = tags[tag].asleep.liveBytes;
-        auto const awakeBytes = tags[tag].tally.liveBytes - asleepBytes;
-        live.front().first -= awakeBytes;
+        auto const awakeBytes = tags[tag].getTally().liveBytes - asleepBytes;
+        live.front().first = subtractOrZero(live.front().first, awakeBytes);
         live.emplace_back(awakeBytes, tag);
         if (asleepBytes != 0)
         {
@@ -136,27 +138,35 @@ std::string describeContents(PoolParts& parts, Timeline const* caller)
     fail<OutOfMemory>("{}: out of memory for {} bytes ({}) on {}: the pool has {} live, {} freed but "
                       "held, and {} reserved; {}{}{}",
         request.operation, request.bytes, formatByteSize(request.bytes), describePlace(parts.device),
-        formatByteSize(parts.accounts.getLiveBytes()), formatByteSize(parts.held.getFreedBytes()),
+        formatByteSize(parts.accounts.getTotals()[kLIVE_BYTES]), formatByteSize(parts.held.getFreedBytes()),
         formatByteSize(parts.supply.getReservedBytes()), bound, describeContents(parts, caller), hint);
 }
 
 } // namespace
 
-void admit(PoolParts& parts, Request const& request)
+TagClaim admit(PoolParts& parts, Request const& request)
 {
     if (request.tag == 0)
     {
-        return;
+        return {nullptr, 0};
     }
-    auto const& account = parts.accounts.open(request.tag);
+    auto const& account = parts.accounts.getTags().open(request.tag);
     if (parts.device >= 0 && account.tag->isAsleep)
     {
         fail("{}: the tag {} is asleep; wake it first", request.operation, describeTag(request.tag));
     }
-    if (auto const live = account.getLimitedBytes(); !account.tag->hasRoom(live, request.bytes))
+    // The claim comes before the check that counts, so that a hit on another thread either sees it or is seen.
+    auto live = account.getLimitedBytes();
+    if (account.tag->hasRoom(live, request.bytes))
     {
-        failOutOfMemory(parts, {request.operation, request.tag, request.bytes}, account.tag->describeLimit(live));
+        TagClaim claim{account.joint, request.bytes};
+        live = account.getLimitedBytes() - request.bytes;
+        if (account.tag->hasRoom(live, request.bytes))
+        {
+            return claim;
+        }
     }
+    failOutOfMemory(parts, {request.operation, request.tag, request.bytes}, account.tag->describeLimit(live));
 }
 
 void failAtCeiling(PoolParts& parts, Request const& request, std::size_t ceiling)

@@ -17,7 +17,8 @@ struct Request
 };
 
 //! Throws Error if the request's tag sleeps, and OutOfMemory if its limit has no room. Opens the tag's account.
-void admit(PoolParts& parts, Request const& request);
+//! Keep the result until the memory has been counted.
+[[nodiscard]] TagClaim admit(PoolParts& parts, Request const& request);
 
 //! Throws OutOfMemory, for a pool that can reserve no more than `ceiling` bytes.
 [[noreturn]] void failAtCeiling(PoolParts& parts, Request const& request, std::size_t ceiling);

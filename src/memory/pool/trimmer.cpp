@@ -10,24 +10,29 @@ namespace
 //! Beyond this many, abandoned arenas give their idle pages to the driver, so that their addresses can go too.
 constexpr std::size_t kMostAbandonedArenas = 8;
 
+//! A brief search stops looking for finished frees after about this many unfinished ones.
+constexpr std::size_t kUnfinishedInBriefSearch = 8;
+
 } // namespace
 
-void Trimmer::poll(Lane const* caller, DeviceFences& deviceFences, std::size_t mostMisses)
+void Trimmer::poll(Lane const* caller, DeviceFences& deviceFences, Effort effort)
 {
     auto const release = [this](Range range, Timeline const* home)
     {
         auto const& zone = mParts.pages.zoneOf(range.begin);
         if (home != nullptr)
         {
-            mParts.freeSpace.getLanes().findOrAdd(*home, zone.arena).give(range);
+            auto& lane = mParts.freeSpace.getLanes().findOrAdd(*home, zone.arena);
+            auto const guard = lane.lock();
+            lane.give(range);
         }
         else
         {
             mParts.freeSpace.idleOf(zone).give(range);
         }
     };
-    mParts.held.collect(deviceFences, release, mostMisses);
-    mParts.freeSpace.pollLanes(caller, deviceFences);
+    mParts.held.collect(deviceFences, release, effort.allow(kUnfinishedInBriefSearch));
+    mParts.freeSpace.pollLanes(caller, deviceFences, effort);
 }
 
 void Trimmer::collectIdle()

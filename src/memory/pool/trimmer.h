@@ -18,8 +18,7 @@ public:
     }
 
     //! Finds out what work has finished, other than `caller`'s. Held memory that is done with becomes free.
-    void poll(Lane const* caller, DeviceFences& deviceFences,
-        std::size_t mostMisses = std::numeric_limits<std::size_t>::max());
+    void poll(Lane const* caller, DeviceFences& deviceFences, Effort effort = {});
 
     //! Polls everything, and moves all that no work uses to the idle sets.
     void collectIdle();

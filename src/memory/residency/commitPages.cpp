@@ -85,7 +85,8 @@ Commit commitPages(Pool::Locked const& locked, Arena& arena, Address origin, std
     }
 
     // A page cannot be split, so idle ones that are too large are exchanged with the driver rather than left unused.
-    auto const targetBytes = parts.growth.getTargetBytes(parts.accounts.getPeakUsedBytes(sumSizes(missing)));
+    auto const targetBytes
+        = parts.growth.getTargetBytes(parts.accounts.getTotals().getPeakUsedBytes(sumSizes(missing)));
     for (auto const& spare : chooser.getOversized())
     {
         if (chooser.getNewBytes() != 0 && parts.supply.getReservedBytes() + chooser.getNewBytes() > targetBytes)
@@ -107,10 +108,9 @@ Commit commitPages(Pool::Locked const& locked, Arena& arena, Address origin, std
         {
             idle.cut(page);
         }
-        else if (auto* const lane = parts.freeSpace.findLaneWith(arena.zones[kLARGE], page))
+        else if (auto lastWork = parts.freeSpace.takeFromLane(arena.zones[kLARGE], page))
         {
-            commit.earlierUses.add({lane->mark()});
-            lane->stock(kLARGE).cut(page);
+            commit.earlierUses.add({std::move(*lastWork)});
         }
         else
         {

@@ -45,7 +45,7 @@ std::shared_ptr<Reservation> Reservation::reserve(
         fail("{}: the pages of device {} have at least {} bytes", operation, parts.device, granularity);
     }
     auto const tag = currentTagLabel().tag;
-    admit(parts, {operation, tag, 0});
+    static_cast<void>(admit(parts, {operation, tag, 0}));
     locked.trimmer.eraseAbandonedArenas();
 
     auto const id = parts.freeSpace.createHiddenArena(parts.device >= 0 && tagOf(tag).isSleepable ? tag : 0);
@@ -77,7 +77,7 @@ Commit Reservation::commit(std::span<Range const> ranges, char const* operation,
             range.end = roundUp(range.end, locked.parts.pages.getGranularity());
         }
         auto const bytes = sumSizes(missing);
-        admit(locked.parts,
+        auto const claim = admit(locked.parts,
             {operation, mTag, liveBytes ? subtractOrZero(*liveBytes, mCommitted.getTally().liveBytes) : bytes});
         wait.all = listAliasFences(locked.parts.pages, missing);
         if (bytes != 0 && !wait.deadline)
@@ -191,6 +191,7 @@ std::vector<std::shared_ptr<Reservation>> Reservation::putToSleep(Pool& pool, Ta
 {
     auto const locked = pool.lock("sleep");
     auto& parts = locked.parts;
+    LaneTable::Pause const pause{parts.freeSpace.getLanes()};
     requireSleepable(parts, tag);
     std::vector<std::shared_ptr<Reservation>> reservations;
     for (auto& [id, arena] : parts.freeSpace.getArenas())
@@ -289,7 +290,9 @@ void Reservation::restore()
 
 void Reservation::wake()
 {
-    setAsleep(mPool.lock("wake").parts, false);
+    auto const locked = mPool.lock("wake");
+    LaneTable::Pause const pause{locked.parts.freeSpace.getLanes()};
+    setAsleep(locked.parts, false);
 }
 
 std::vector<LiveRange> Reservation::listCommitted() const

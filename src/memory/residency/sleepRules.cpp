@@ -9,7 +9,7 @@ namespace tensorhold::detail::pool
 
 void requireSleepable(PoolParts& parts, TagId tag)
 {
-    if (parts.accounts.open(tag).tally.liveBytes != 0 && !parts.canMap())
+    if (parts.accounts.getTags().open(tag).getTally().liveBytes != 0 && !parts.canMap())
     {
         fail("sleep: device {} has no virtual memory, so its addresses cannot outlast their pages", parts.device);
     }

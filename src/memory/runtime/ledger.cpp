@@ -80,13 +80,15 @@ LedgerEntry::LedgerEntry(MemoryType memory, int device, std::size_t bytes, std::
     {
         fail("allocating {} bytes of GPU memory: the tag {} is asleep; wake it first", bytes, describeTag(tag));
     }
-    if (auto const taken = account.tally.liveBytes + account.joint.claimed + account.joint.inPool;
+    // The claim comes before the pool's bytes are read, so that a hit on another thread either sees it or is seen.
+    auto const claimed = account.joint.claimed.fetch_add(bytes);
+    if (auto const taken = account.tally.liveBytes + claimed + account.joint.inPool;
         tag != 0 && !tagOf(tag).hasRoom(taken, bytes))
     {
+        account.joint.claimed -= bytes;
         fail<OutOfMemory>("out of memory for {} bytes ({}) of {} memory: {}", bytes, formatByteSize(bytes),
             getMemoryTypeName(block.memory), tagOf(tag).describeLimit(taken));
     }
-    account.joint.claimed += bytes;
     mBlock = block;
     mRounded = roundUp(bytes, unit);
 }

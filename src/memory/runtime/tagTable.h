@@ -18,13 +18,12 @@ using detail::TagId;
 inline constexpr int kTagBits = 10;
 
 //! A tag's bytes in one kind of memory. The ledger and the process's pool for that memory both write here, so that the
-//! tag has one limit and one peak. Each writes its own figure under its own lock, because an atomic sum would slow the
-//! pool's fast path.
+//! tag has one limit and one peak. Each has a figure of its own.
 struct JointTally
 {
     std::atomic<std::size_t> inPool{};
     std::atomic<std::size_t> inLedger{};
-    std::atomic<std::size_t> claimed{}; //!< Bytes of the ledger's allocations that are still in progress.
+    std::atomic<std::size_t> claimed{}; //!< Bytes of allocations that are still in progress.
     std::atomic<std::size_t> peakBytes{};
 
     void notePeak() noexcept

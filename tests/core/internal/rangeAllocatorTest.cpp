@@ -171,5 +171,42 @@ TEST(RangeAllocator, AgreesWithANaiveModel)
     EXPECT_GT(mostRanges, 256U);
 }
 
+TEST(RangeAllocator, TakesFromAnAddressOnAndThenFromTheStart)
+{
+    RangeAllocator ranges;
+    for (Address begin = 1; begin < 1000; begin += 4)
+    {
+        ranges.give({begin, begin + (begin % 400 == 1 ? 3 : 2)});
+    }
+    for (Address const expected : {401, 801, 1, 0})
+    {
+        EXPECT_EQ(ranges.take(3, 401), expected);
+    }
+    EXPECT_EQ(ranges.take(2, 402), 405U);
+    ranges.validate();
+}
+
+TEST(RangeAllocator, VisitsEveryRangeOnceFromAnyAddress)
+{
+    RangeAllocator ranges;
+    for (Address begin = 1; begin < 1000; begin += 4)
+    {
+        ranges.give({begin, begin + 2});
+    }
+    for (Address const from : {0, 1, 2, 501, 503, 997, 2000})
+    {
+        auto expected = ranges.list();
+        std::rotate(expected.begin(), std::ranges::lower_bound(expected, from, {}, &Range::begin), expected.end());
+        std::vector<Range> visited;
+        auto const visit = [&visited](Range range)
+        {
+            visited.push_back(range);
+            return true;
+        };
+        EXPECT_TRUE(ranges.forEach(1, visit, from));
+        EXPECT_EQ(visited, expected);
+    }
+}
+
 } // namespace
 } // namespace tensorhold::detail::pool

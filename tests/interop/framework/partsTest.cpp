@@ -1,6 +1,7 @@
 // The classes behind GpuAllocator, each alone. Only PieceSupply touches memory, so the others get made-up addresses.
 
 #include "interop/framework/liveAllocations.h"
+#include "interop/framework/notedStreams.h"
 #include "interop/framework/pieceSupply.h"
 #include "interop/framework/privatePools.h"
 #include "support/expect.h"
@@ -45,22 +46,46 @@ struct CountingSource : SegmentSource
     std::size_t liveBytes{};
 };
 
-TEST(LiveAllocations, CountsEachDevicesLiveAllocations)
+TEST(LiveAllocations, HasEachDevicesPoolCountItsAllocations)
 {
+    DevicePool first{{.pages = PageKind::kHOST}};
+    DevicePool second{{.pages = PageKind::kHOST}};
     LiveAllocations table;
-    table.add(requestOn(0), {kBase + 512, kBase + 1024}, nullptr);
-    table.add(requestOn(1), {kBase, kBase + 512}, nullptr);
+    table.add(requestOn(0), {kBase + 512, kBase + 1024}, first, nullptr);
+    table.add(requestOn(1), {kBase, kBase + 512}, second, nullptr);
     EXPECT_EQ(table.list([](auto const&) { return true; }).front().stream.device, 1);
     EXPECT_FALSE(table.extract(toPointer(kBase + 1)));
     EXPECT_EQ(table.extract(toPointer(kBase)).value().allocation.size, 512U);
     EXPECT_EQ(table.find(toPointer(kBase)), nullptr);
-    EXPECT_EQ(table.statsOf(0).requestedBytes[0].current, 500);
-    EXPECT_EQ(table.statsOf(1).allocatedBytes[0].current, 0);
-    EXPECT_EQ(table.statsOf(1).allocatedBytes[0].peak, 512);
+    EXPECT_EQ(pool::getFrameworkCounts(first).requestedBytes[0].added, 500);
+    auto const bytes = pool::getFrameworkCounts(second).bytes[0];
+    EXPECT_EQ(std::tuple(bytes.added, bytes.removed, bytes.peak), std::tuple(512, 512, 512));
     table.validate();
 
-    table.add(requestOn(0), {kBase, kBase + 1024}, nullptr);
+    table.add(requestOn(0), {kBase, kBase + 1024}, first, nullptr);
     EXPECT_THROW_WITH(table.validate(), Error, "overlap");
+}
+
+TEST(NotedStreams, NumbersEachStreamOnceUntilItIsFull)
+{
+    NotedStreams streams;
+    auto const handleOf = [](Address index) { return static_cast<cudaStream_t>(toPointer(index * 64)); };
+    Address count = 0;
+    while (streams.findOrAdd({handleOf(count), 0}, {}) != nullptr)
+    {
+        ++count;
+    }
+    ASSERT_GT(count, 129U);
+    for (Address index = 0; index < count; ++index)
+    {
+        auto const* const entry = streams.find(handleOf(index));
+        ASSERT_EQ(streams.findOrAdd({handleOf(index), 0}, {}), entry);
+        auto const allocation = streams.describe(kBase, {512, {entry->number, 12}});
+        EXPECT_EQ(
+            std::pair(allocation.stream.handle, allocation.requested), std::pair(handleOf(index), std::size_t{500}));
+    }
+    EXPECT_EQ(streams.find(handleOf(count)), nullptr);
+    EXPECT_EQ(streams.describe(kBase, {512, {}}).address, nullptr);
 }
 
 TEST(PrivatePool, MergesPiecesThatTouchAndKeepsHeldMemoryPending)

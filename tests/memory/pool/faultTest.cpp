@@ -103,7 +103,7 @@ private:
     [[nodiscard]] static bool mayGoUnreported(std::string const& function)
     {
         return function == "cuThreadExchangeStreamCaptureMode" || function == "cuCtxSetCurrent"
-            || function == "cuStreamIsCapturing";
+            || function == "cuStreamIsCapturing" || function == "cuStreamGetId";
     }
 
     InjectedFault& mFault;

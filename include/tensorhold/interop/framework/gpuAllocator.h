@@ -22,6 +22,8 @@ public:
     virtual void free(void* segment, std::size_t bytes, Stream stream) = 0;
 };
 
+class AllocatorState;
+
 struct GpuStats
 {
     Gauges allocations;
@@ -38,7 +40,8 @@ struct GpuStats
 };
 
 //! GPU memory by a caching allocator's rules: memory is freed on the stream that allocated it, and requests can be
-//! routed to private pools. Thread-safe.
+//! routed to private pools. Thread-safe. A DevicePool serves one of these at a time, and keeps its counts of live
+//! memory.
 //!
 //! A private pool keeps its addresses and pages while it has a user, so the graphs that share it may share memory too.
 //! Once it has none, a trim takes its free memory, and so does any GPU allocation of the process that runs out.
@@ -112,9 +115,7 @@ public:
     void validate() const;
 
 private:
-    struct State;
-
-    std::shared_ptr<State> mState;
+    std::shared_ptr<AllocatorState> mState;
 };
 
 } // namespace tensorhold::detail::framework

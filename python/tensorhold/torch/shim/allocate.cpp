@@ -79,6 +79,12 @@ int Allocator::checked(Device device) const
     return device;
 }
 
+int Allocator::getCurrentDevice() const
+{
+    // Asking the CUDA runtime takes as long as a hit.
+    return mDevices.load(std::memory_order_relaxed) == 1 ? 0 : c10::cuda::current_device();
+}
+
 void* Allocator::allocateOn(std::size_t bytes, framework::Stream stream)
 {
     if (bytes == 0)
@@ -90,7 +96,10 @@ void* Allocator::allocateOn(std::size_t bytes, framework::Stream stream)
     try
     {
         auto const allocation = mGpu.allocate(bytes, stream, context);
-        mHistory.record(History::Action::ALLOC, allocation, context);
+        if (mHistory.isWatched())
+        {
+            mHistory.record(History::Action::ALLOC, allocation, context);
+        }
         announce(allocation, false);
         return allocation.address;
     }
@@ -150,7 +159,7 @@ void Allocator::announce(framework::Allocation const& allocation, bool isFreed)
 c10::DataPtr Allocator::allocate(std::size_t bytes)
 {
     ProcessStateScope const awake{&isAllocatingProcessState};
-    auto const device = c10::cuda::current_device();
+    auto const device = getCurrentDevice();
     auto* const address = allocateOn(bytes, currentStream(device));
     return {address, address, &freeAllocation, cudaDevice(device)};
 }
@@ -159,12 +168,12 @@ void* Allocator::raw_alloc(std::size_t bytes)
 {
     // No tensor comes from here, but the lasting pointer tables of symmetric memory and NVSHMEM do.
     ProcessStateScope const awake{[] { return true; }};
-    return allocateOn(bytes, currentStream(c10::cuda::current_device()));
+    return allocateOn(bytes, currentStream(getCurrentDevice()));
 }
 
 void* Allocator::raw_alloc_with_stream(std::size_t bytes, cudaStream_t stream)
 {
-    auto const current = currentStream(c10::cuda::current_device());
+    auto const current = currentStream(getCurrentDevice());
     return allocateOn(
         bytes, stream == current.handle ? current : framework::Stream{stream, current.device, stream == nullptr});
 }
@@ -175,20 +184,25 @@ void Allocator::raw_delete(void* address)
     {
         return;
     }
-    auto const context = mHistory.gather(caching::RecordContext::ALL);
-    framework::Allocation allocation;
+    if (auto const allocation = mHistory.isWatched() ? freeAndRecord(address) : mGpu.free(address);
+        allocation.address != nullptr)
     {
-        auto const paused = mHistory.isWatched() ? mHistory.pause() : std::unique_lock<std::recursive_mutex>{};
-        allocation = mGpu.free(address);
-        if (allocation.address == nullptr)
-        {
-            return;
-        }
+        announce(allocation, true);
+    }
+}
+
+framework::Allocation Allocator::freeAndRecord(void* address)
+{
+    auto const context = mHistory.gather(caching::RecordContext::ALL);
+    auto const paused = mHistory.pause();
+    auto allocation = mGpu.free(address);
+    if (allocation.address != nullptr)
+    {
         auto const stack = context ? context : std::static_pointer_cast<c10::GatheredContext>(allocation.context);
         mHistory.record(History::Action::FREE_REQUESTED, allocation, stack);
         mHistory.record(History::Action::FREE_COMPLETED, allocation, stack);
     }
-    announce(allocation, true);
+    return allocation;
 }
 
 c10::DeleterFnPtr Allocator::raw_deleter() const

@@ -89,7 +89,9 @@ private:
 
     [[nodiscard]] static DevicePool& poolOf(int device);
     [[nodiscard]] int checked(Device device) const;
+    [[nodiscard]] int getCurrentDevice() const;
     [[nodiscard]] void* allocateOn(std::size_t bytes, framework::Stream stream);
+    [[nodiscard]] framework::Allocation freeAndRecord(void* address);
     [[noreturn]] void failOutOfMemory(
         std::size_t bytes, framework::Stream stream, History::Context context, char const* cause);
     //! Tells the profiler and the stream sanitizer of an allocation or a free.

@@ -65,12 +65,6 @@ void History::configure(bool isEnabled, caching::CreateContextFn recorder, std::
     }
 }
 
-History::Context History::gather(caching::RecordContext level) const
-{
-    auto* const recorder = mGather.load();
-    return recorder != nullptr && mWhen >= level ? recorder() : nullptr;
-}
-
 void History::record(Action action, framework::Allocation const& allocation, Context context)
 {
     if (!isWatched())

@@ -33,7 +33,11 @@ public:
     }
 
     //! The caller's stack, if stacks are kept at `level`. May take the GIL, so no lock may be held.
-    [[nodiscard]] Context gather(caching::RecordContext level) const;
+    [[nodiscard]] Context gather(caching::RecordContext level) const
+    {
+        auto* const recorder = mGather.load();
+        return recorder != nullptr && mWhen >= level ? recorder() : nullptr;
+    }
 
     //! Keeps other threads' events back, so that a free is recorded before the memory's reuse.
     [[nodiscard]] std::unique_lock<std::recursive_mutex> pause()

@@ -6,18 +6,37 @@
 
 namespace tensorhold::shim
 {
+namespace
+{
+
+//! One variable, since each costs a call to reach.
+struct ThreadState
+{
+    bool isEnding{};
+    int device = -1; //!< That of the stream that was current last, which is `id` to PyTorch and `stream` to us.
+    c10::StreamId id{};
+    framework::Stream stream{};
+};
+
+constinit thread_local ThreadState gThread;
+
+} // namespace
 
 framework::Stream currentStream(int device)
 {
-    thread_local bool isEnding = false;
-    if (isEnding)
+    auto& thread = gThread;
+    if (thread.isEnding)
     {
         return {nullptr, device};
     }
-    auto const stream = toStream(c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device)));
-    // Made after PyTorch's record, and so destroyed before it.
-    thread_local std::shared_ptr<void> const sentinel{nullptr, [](void*) { isEnding = true; }};
-    return stream;
+    auto const current = c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(device));
+    if (thread.device != device || thread.id != current.id())
+    {
+        // Made after PyTorch's record, and so destroyed before it.
+        thread_local std::shared_ptr<void> const sentinel{nullptr, [](void*) { gThread.isEnding = true; }};
+        thread = {false, device, current.id(), toStream(current)};
+    }
+    return thread.stream;
 }
 
 } // namespace tensorhold::shim

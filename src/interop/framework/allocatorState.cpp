@@ -1,0 +1,282 @@
+#include "interop/framework/allocatorState.h"
+
+#include "core/forkSafeMutex.h"
+#include "core/sizeMath.h"
+#include "memory/runtime/checker.h"
+
+namespace tensorhold::detail::framework
+{
+namespace
+{
+
+void* allocateNoted(Device& device, NotedStreams::Entry const& entry, Allocation const& request, ArenaId arena)
+{
+    pool::FrameworkNote const note{entry.number, static_cast<std::uint16_t>(request.size - request.requested)};
+    return toPointer(pool::allocateForFramework(device.pool, request.size, entry.ref, arena, note));
+}
+
+} // namespace
+
+AllocatorState::AllocatorState(GpuAllocator::CurrentStream currentStream, GpuAllocator::PoolOfDevice poolOfDevice)
+    : mCurrentStream{std::move(currentStream)}
+    , mPoolOfDevice{std::move(poolOfDevice)}
+{
+}
+
+std::vector<std::shared_ptr<AllocatorState>> AllocatorState::listAll(std::shared_ptr<AllocatorState> const& added)
+{
+    static auto& known = *new std::vector<std::weak_ptr<AllocatorState>>;
+    std::vector<std::shared_ptr<AllocatorState>> all;
+    std::scoped_lock const guard{forkSafeMutex<AllocatorState>()};
+    known.emplace_back(added);
+    std::ranges::transform(known, std::back_inserter(all), [](auto const& each) { return each.lock(); });
+    std::erase(all, nullptr);
+    known.assign(all.begin(), all.end());
+    return all;
+}
+
+Device& AllocatorState::deviceAt(int index)
+{
+    if (auto const known = devices.find(index); known != devices.end())
+    {
+        return *known->second;
+    }
+    std::unique_ptr<Device> added{new Device{mPoolOfDevice(index)}};
+    auto& device = *(devices[index] = std::move(added));
+    // What an earlier allocator did with the pool is none of this one's.
+    device.counted = pool::getFrameworkCounts(device.pool);
+    if (static_cast<std::size_t>(index) < kMostQuickDevices)
+    {
+        *std::ranges::find(mByAge, nullptr, [](auto const& each) { return each.load(); }) = &device;
+        mByIndex[index] = &device;
+    }
+    return device;
+}
+
+Device* AllocatorState::findDeviceQuickly(int index) const noexcept
+{
+    return static_cast<std::size_t>(index) < kMostQuickDevices ? mByIndex[index].load(std::memory_order_acquire)
+                                                               : nullptr;
+}
+
+Allocation AllocatorState::allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context)
+{
+    Allocation request{nullptr, roundUp(bytes, GpuAllocator::kRounding), bytes, stream, {}, std::move(context)};
+    if (bytes > pool::kLargestBlock) [[unlikely]]
+    {
+        auto const guard = lock("allocate");
+        ++deviceAt(stream.device).stats.failures;
+        fail<OutOfMemory>("allocate: no GPU has {} bytes", bytes);
+    }
+    try
+    {
+        auto* const device = findDeviceQuickly(stream.device);
+        auto const* const entry = device != nullptr && !request.context && !device->privatePools.hasRoutes()
+            ? device->notedStreams.find(stream.handle)
+            : nullptr;
+        bool const needsArena = Device::needsStreamsArena(request.size);
+        if (entry == nullptr || (needsArena && !entry->hasArena.load(std::memory_order_acquire))) [[unlikely]]
+        {
+            return allocateWithLock(request);
+        }
+        auto const arena = needsArena ? entry->arena.load(std::memory_order_relaxed) : ArenaId::kDEFAULT;
+        request.address = allocateNoted(*device, *entry, request, arena);
+        return request;
+    }
+    catch (OutOfMemory const&)
+    {
+        // The exception's message would be out of date after the next try.
+    }
+    return allocateWhenShort(request);
+}
+
+Allocation AllocatorState::allocateWithLock(Allocation const& request)
+{
+    auto guard = lock("allocate");
+    auto const stream = request.stream;
+    auto& device = deviceAt(stream.device);
+    if (auto* const routed = device.privatePools.findRouted(stream.handle))
+    {
+        routed->collect();
+        auto addresses = routed->take(request.size, stream.handle);
+        while (addresses.empty())
+        {
+            // The device's pool must know of a capture, or its fence on the whole device could ruin it.
+            if (detail::stateOf(streams.of(stream)) == nullptr)
+            {
+                static_cast<void>(GraphLifetime::of(stream.handle));
+            }
+            device.grow(guard, *routed, request.size, stream);
+            addresses = routed->take(request.size, stream.handle);
+        }
+        return table.add(request, addresses, device.pool, routed).allocation;
+    }
+
+    auto const ref = streams.of(stream);
+    auto const arena = device.chooseArena(request);
+    // The checking mode adds a guard to the block, whose record then no longer has the allocation's size.
+    bool const needsRecord = request.context || !Streams::isLasting(ref) || Checker::get() != nullptr;
+    if (auto* const entry = needsRecord ? nullptr : device.notedStreams.findOrAdd(stream, ref))
+    {
+        if (Device::needsStreamsArena(request.size))
+        {
+            entry->arena = arena;
+            entry->hasArena = true;
+        }
+        guard.unlock();
+        return {allocateNoted(device, *entry, request, arena), request.size, request.requested, stream};
+    }
+
+    std::unique_ptr<Timeline const> timeline;
+    auto const address = unlocked(guard,
+        [&]
+        {
+            if (Streams::isLasting(ref))
+            {
+                return pool::allocateForFramework(device.pool, request.size, ref, arena);
+            }
+            timeline = std::make_unique<Timeline>(ref, stream.device, UsedBy::kANY_STREAM);
+            return pool::allocateForFramework(device.pool, request.size, *timeline, arena);
+        });
+    auto& record = table.add(request, {address, address + request.size}, device.pool, nullptr);
+    record.timeline = std::move(timeline);
+    return record.allocation;
+}
+
+// Pressure::retryIfShort would neither borrow first, nor count the retry, nor retry for a private pool's own pending
+// memory.
+Allocation AllocatorState::allocateWhenShort(Allocation const& request)
+{
+    auto const borrowOrCount = [&](std::int64_t GpuStats::*counter)
+    {
+        auto const guard = lock("allocate");
+        auto& device = deviceAt(request.stream.device);
+        auto borrowed = borrow(device, request);
+        device.stats.*counter += borrowed ? 0 : 1;
+        return borrowed;
+    };
+    if (auto const borrowed = borrowOrCount(&GpuStats::retries))
+    {
+        return *borrowed;
+    }
+    Pressure::makeRoom(shortageOn(request.stream.device));
+    try
+    {
+        return allocateWithLock(request);
+    }
+    catch (OutOfMemory const&)
+    {
+        if (auto const borrowed = borrowOrCount(&GpuStats::failures))
+        {
+            return *borrowed;
+        }
+        throw;
+    }
+}
+
+std::optional<Allocation> AllocatorState::borrow(Device& device, Allocation const& request)
+{
+    std::optional<Allocation> borrowed;
+    // Borrowed memory would escape its tag's limit and sleep.
+    if (currentTagLabel().tag == 0 && device.privatePools.findRouted(request.stream.handle) == nullptr)
+    {
+        device.privatePools.forEach(
+            [&](PrivatePool& lender)
+            {
+                if (borrowed || !lender.isLending)
+                {
+                    return;
+                }
+                lender.collect();
+                if (auto const addresses = lender.take(request.size, request.stream.handle); !addresses.empty())
+                {
+                    borrowed = table.add(request, addresses, device.pool, &lender).allocation;
+                }
+            });
+    }
+    return borrowed;
+}
+
+Allocation AllocatorState::free(void* address)
+{
+    if (isDriverInherited())
+    {
+        return {};
+    }
+    for (auto const* next = mByAge.data(); auto* const device = next->load(std::memory_order_acquire); ++next)
+    {
+        auto const block = pool::findNotedQuickly(device->pool, toAddress(address));
+        if (auto const* const entry = block.bytes != 0 ? device->notedStreams.at(block.note.stream) : nullptr)
+        {
+            pool::freeForFramework(device->pool, toAddress(address), entry->ref);
+            return device->notedStreams.describe(toAddress(address), block);
+        }
+    }
+    return freeWithLock(address);
+}
+
+Allocation AllocatorState::freeWithLock(void* address)
+{
+    Lock guard{mutex};
+    auto record = table.extract(address);
+    auto allocation = record ? std::move(record->allocation) : findNoted(address);
+    if (address == nullptr || allocation.address != address)
+    {
+        fail("free: no live block is at {}; it was freed already, or allocated elsewhere", address);
+    }
+    if (record && record->pool != nullptr)
+    {
+        record->pool->give(rangeOf(allocation));
+        return allocation;
+    }
+
+    auto const stream = allocation.stream;
+    auto& pool = deviceAt(stream.device).pool;
+    auto const ref = streams.of(stream);
+    auto const* const timeline = record ? record->timeline.get() : nullptr;
+    guard.unlock();
+    // A stream that may be gone must not be named to the driver. The current one is alive.
+    if (timeline == nullptr || (mCurrentStream(stream.device).handle == ref.get() && !isSurelyNotCapturing(ref.get())))
+    {
+        pool::freeForFramework(pool, toAddress(address), ref);
+    }
+    else if (timeline->is(Timeline::Kind::kCAPTURE))
+    {
+        freeAfterDevice(pool, toAddress(address));
+    }
+    else
+    {
+        pool::freeForFramework(pool, toAddress(address), *timeline);
+    }
+    return allocation;
+}
+
+Allocation AllocatorState::findNoted(void const* address)
+{
+    for (auto const& [index, device] : devices)
+    {
+        auto const [begin, block] = pool::findNoted(device->pool, toAddress(address));
+        if (auto allocation = device->notedStreams.describe(begin, block); allocation.address != nullptr)
+        {
+            return allocation;
+        }
+    }
+    return {};
+}
+
+bool AllocatorState::makeRoom(Shortage const& shortage)
+{
+    bool hasReleased = false;
+    Lock guard{mutex};
+    for (auto const& [index, device] : devices)
+    {
+        if (shortage.device < 0 || shortage.device == index)
+        {
+            auto const bytes = device->releaseUnused(guard);
+            hasReleased |= bytes.toPool + bytes.toSources != 0;
+        }
+    }
+    return hasReleased;
+}
+
+} // namespace tensorhold::detail::framework
