@@ -113,7 +113,7 @@ def main() -> int:
     parser.add_argument(
         "--only", nargs="+", choices=WORKLOADS, default=WORKLOADS, metavar="NAME", help="of: %(choices)s"
     )
-    parser.add_argument("--passes", type=int, default=12, help="passes after the first (default: %(default)s)")
+    parser.add_argument("--passes", type=int, default=8, help="passes after the first (default: %(default)s)")
     parser.add_argument(
         "--timeout", type=float, default=60, help="seconds for a warm-up or a pass (default: %(default)s)"
     )
