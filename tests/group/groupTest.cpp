@@ -262,6 +262,8 @@ TEST(Group, ARankOutOfDescriptorsFailsAllAndTheGroupGoesOn)
     runRanks(3,
         [](Rank const& rank)
         {
+            // An arena's end is among the things that the sanitizer has to see beforehand, as explained below.
+            EXPECT_NE(MulticastBuffer(1, DataType::kUINT8, {0, 1, 2}, rank.join(kOnHost)).data(), nullptr);
             auto const group = rank.join(kOnHost);
             auto const before = Holdings::now();
             rlimit wide{};
