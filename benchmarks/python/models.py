@@ -92,11 +92,8 @@ def run_pinning(team: Team) -> None:
 
 
 def run(team: Team, workloads: list[str], later_passes: int) -> None:
-    machine = next(iter(team.start(list(ALLOCATORS)).values()), None)
+    machine = team.start_all("The model benchmark")
     if machine is None:
-        return
-    if "skipped" in machine:
-        note(f"The model benchmark is skipped: {machine['skipped']}")
         return
     for workload in workloads:
         team.revive()

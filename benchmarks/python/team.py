@@ -107,6 +107,14 @@ class Team:
                 del self.workers[allocator]
         return replies
 
+    def start_all(self, title: str) -> Reply | None:
+        """Starts every allocator's worker. Returns what they say of the machine, or None if `title` cannot run."""
+        machine = next(iter(self.start(list(ALLOCATORS)).values()), None)
+        if machine is not None and "skipped" in machine:
+            note(f"{title} is skipped: {machine['skipped']}")
+            return None
+        return machine
+
     def living(self) -> list[str]:
         return [allocator for allocator, worker in self.workers.items() if worker.process.returncode is None]
 

@@ -88,11 +88,8 @@ WORKLOADS = {"traces": run_traces, "serving": run_serving, "step": run_step, "mi
 
 
 def run(team: Team, options: argparse.Namespace) -> None:
-    machine = next(iter(team.start(list(ALLOCATORS)).values()), None)
+    machine = team.start_all("The benchmark through PyTorch")
     if machine is None:
-        return
-    if "skipped" in machine:
-        note(f"The benchmark through PyTorch is skipped: {machine['skipped']}")
         return
     for name in options.only:
         if name == "misses" and machine["gpu_bytes"] < LEAST_GPU_BYTES:

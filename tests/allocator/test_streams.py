@@ -175,7 +175,7 @@ def test_the_pool_grows_rather_than_wait_for_a_busy_device():
             del tensor
 
 
-@pytest.mark.parametrize(("limit", "most"), [(None, 1.35), (1.12, 1.1)])
+@pytest.mark.parametrize(("limit", "most"), [(None, 1.35), (1.12, 1.07)])
 def test_busy_streams_reserve_about_what_each_needs(limit, most):
     """Within a step the device never catches up, so no stream can use what another has freed in it."""
     streams = [torch.cuda.Stream() for _ in range(4)]

@@ -27,6 +27,11 @@ struct Block
     {
         return {begin, begin + roundUp(bytes, kBlockAlignment)};
     }
+
+    [[nodiscard]] Tally getTally() const noexcept
+    {
+        return {bytes, range().size()};
+    }
 };
 
 //! The live blocks of one size class in one stretch of addresses, found from an address with one load.

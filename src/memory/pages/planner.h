@@ -19,11 +19,6 @@ struct SparePage
     RangeAllocator* owner{}; //!< The lane's or the idle set that has it.
     bool isBusy{};
 
-    [[nodiscard]] Address getAddress() const noexcept
-    {
-        return addresses.begin;
-    }
-
     friend bool operator<(SparePage const& first, SparePage const& second) noexcept
     {
         return first.addresses.begin < second.addresses.begin;

@@ -6,6 +6,16 @@
 
 namespace tensorhold::detail::pool
 {
+namespace
+{
+
+//! A block that no framework has noted counts as none.
+NotedBlock toNotedBlock(Block block) noexcept
+{
+    return {block.note.stream != 0 ? block.bytes : 0, block.note};
+}
+
+} // namespace
 
 bool canMap(DevicePool& pool) noexcept
 {
@@ -34,14 +44,13 @@ void freeForFramework(DevicePool& pool, Address block, Timeline const& timeline)
 
 NotedBlock findNotedQuickly(DevicePool& pool, Address address) noexcept
 {
-    auto const block = Pool::of(pool).findBlockQuickly(address);
-    return {block.note.stream != 0 ? block.bytes : 0, block.note};
+    return toNotedBlock(Pool::of(pool).findBlockQuickly(address));
 }
 
 std::pair<Address, NotedBlock> findNoted(DevicePool& pool, Address address)
 {
     auto const block = findBlock(Pool::of(pool).lock("find").parts, address);
-    return {block.begin, {block.note.stream != 0 ? block.bytes : 0, block.note}};
+    return {block.begin, toNotedBlock(block)};
 }
 
 void countForFramework(DevicePool& pool, std::size_t bytes, std::size_t requested, bool isFreed)

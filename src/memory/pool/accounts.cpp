@@ -16,11 +16,6 @@ constexpr int kMostRoundsUnused = 8;
 
 constexpr std::uint64_t kMostGathersForExactLowWater = 4096;
 
-Tally tallyOf(Block block) noexcept
-{
-    return {block.bytes, block.range().size()};
-}
-
 //! A hit holds its lock for some nanoseconds, and a miss for as long as it plans. While we wait for one of the latter,
 //! we hold no other, so that the other streams' hits go on.
 void lockAll(std::span<Meter* const> meters) noexcept
@@ -227,14 +222,14 @@ void Accounts::addBlock(Block block)
 {
     if (block.tag != 0)
     {
-        mTags.find(block.tag)->add(tallyOf(block));
+        mTags.find(block.tag)->add(block.getTally());
     }
     count([block](Meter& meter) { return meter.add(block); });
 }
 
 void Accounts::removeBlock(Block block, bool isAsleep)
 {
-    removeFromTag(block.tag, tallyOf(block), isAsleep);
+    removeFromTag(block.tag, block.getTally(), isAsleep);
     count([&](Meter& meter) { return meter.remove(block, isAsleep); });
 }
 

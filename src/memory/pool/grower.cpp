@@ -170,8 +170,8 @@ Address Grower::growMainRegion(Miss& miss)
     {
         return 0;
     }
-    if (auto const guard = miss.lane.lock())
     {
+        auto const guard = miss.lane.lock();
         miss.lane.prefer(zone.mainRegion.begin);
     }
     mMover.bringPagesHome(miss.lane, zone.mainRegion);
@@ -298,7 +298,7 @@ std::vector<SparePage> Grower::avoidOversizedPages(
         {
             // It goes to the idle set, which no hit can reach.
             spare.owner->cut(spare.addresses);
-            spare.owner = &mParts.freeSpace.idleOf(mParts.pages.zoneOf(spare.getAddress()));
+            spare.owner = &mParts.freeSpace.idleOf(mParts.pages.zoneOf(spare.addresses.begin));
             spare.owner->give(spare.addresses);
             released.push_back(spare);
             room += spare.page->size;
@@ -351,8 +351,8 @@ Address Grower::growByAllocating(Miss& miss)
     auto const pageSize = mParts.pages.fixedPageSize(miss.size);
     if (mParts.supply.getReservedBytes() + pageSize > miss.ceiling)
     {
-        if (auto const guard = miss.lane.lock())
         {
+            auto const guard = miss.lane.lock();
             miss.lane.seal();
         }
         miss.lane.poll(miss.deviceFences);

@@ -44,8 +44,7 @@ public:
             return {};
         }
         auto* const region = mParts.pages.findRegionQuickly(block.begin);
-        if (region == nullptr || (label.tag != 0 && !accountOf(label.tag)->tryAdd({bytes, block.range().size()})))
-            [[unlikely]]
+        if (region == nullptr || (label.tag != 0 && !accountOf(label.tag)->tryAdd(block.getTally()))) [[unlikely]]
         {
             lane->give(block.range());
             return {};
@@ -89,7 +88,7 @@ public:
         region.blocks.erase(address);
         if (block.tag != 0)
         {
-            accountOf(block.tag)->remove({block.bytes, block.range().size()});
+            accountOf(block.tag)->remove(block.getTally());
         }
         bool const needsReconciling = group->meter.remove(block, false);
         getLanes().markStocked(*group);

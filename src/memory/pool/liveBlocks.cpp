@@ -96,8 +96,8 @@ void LiveBlocks::free(Address address, Timeline const* timeline, int device)
         return;
     }
     auto& lane = mParts.freeSpace.getLanes().findOrAdd(*timeline, region->zone->arena);
-    if (auto const guard = lane.lock())
     {
+        auto const guard = lane.lock();
         lane.give(block.range());
     }
     tendAfterFree(lane);

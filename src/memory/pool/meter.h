@@ -40,7 +40,7 @@ public:
     {
         ++mAdded[kBLOCKS];
         mAdded[kLARGE_BLOCKS] += classOf(block.bytes) == kLARGE ? 1 : 0;
-        bool const isOver = add(Tally{block.bytes, block.range().size()});
+        bool const isOver = add(block.getTally());
         return (block.note.stream != 0 && addForFramework(block.bytes, block.bytes - block.note.padding)) || isOver;
     }
 
@@ -53,7 +53,7 @@ public:
         {
             static_cast<void>(removeForFramework(block.bytes, block.bytes - block.note.padding));
         }
-        return remove(isAsleep ? Tally{} : Tally{block.bytes, block.range().size()});
+        return remove(isAsleep ? Tally{} : block.getTally());
     }
 
     [[nodiscard]] bool add(Tally amount) noexcept

@@ -219,8 +219,8 @@ void Reclaimer::pollAll(Lane& caller)
 {
     mParts.growth.notePoll(mParts.accounts.getTotals().countAllocations());
     auto deviceFences = fencesForMiss(caller);
-    if (auto const guard = caller.lock())
     {
+        auto const guard = caller.lock();
         caller.seal();
     }
     mTrimmer.poll(&caller, deviceFences, {kBlockAlignment});
