@@ -30,11 +30,15 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
-# A unity build takes half the time from clean. Whoever builds the tests is editing, and is better served by compiling
-# only the files that changed.
-if(NOT DEFINED CMAKE_UNITY_BUILD AND NOT TENSORHOLD_BUILD_TESTS)
+# A unity build takes half the time from clean. Whoever builds the tests is editing, so the library is then compiled file
+# by file all the same: an edit rebuilds little of it, and a missing include shows.
+set(TENSORHOLD_LIBRARY_UNITY_BUILD ${CMAKE_UNITY_BUILD})
+if(NOT DEFINED CMAKE_UNITY_BUILD)
     set(CMAKE_UNITY_BUILD ON)
     set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+    if(NOT TENSORHOLD_BUILD_TESTS)
+        set(TENSORHOLD_LIBRARY_UNITY_BUILD ON)
+    endif()
 endif()
 
 include(cmake/Dependencies.cmake)

@@ -13,6 +13,7 @@ set_target_properties(tensorhold_objects PROPERTIES
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON
+    UNITY_BUILD "${TENSORHOLD_LIBRARY_UNITY_BUILD}"
     UNITY_BUILD_MODE GROUP)
 # A unity build compiles each layer in one piece.
 foreach(source IN LISTS sources)

@@ -1,6 +1,6 @@
 tensorhold_add_test(compatTests SOURCES macrosTest.cpp namesTest.cpp LIBRARIES tensorhold::compat)
 
-if(CMAKE_UNITY_BUILD)
+if(TENSORHOLD_LIBRARY_UNITY_BUILD)
     return()
 endif()
 
@@ -15,4 +15,5 @@ foreach(header IN LISTS headers)
     list(APPEND alone ${source})
 endforeach()
 add_library(compatHeaders OBJECT ${alone})
+set_target_properties(compatHeaders PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(compatHeaders PRIVATE tensorhold::compat)
