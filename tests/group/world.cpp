@@ -168,7 +168,10 @@ Holdings Holdings::now()
         auto const target = std::filesystem::read_symlink(entry, ignored).string();
         bool const isKeptByStandIn = target.find("stand-in") != std::string::npos
             && lseek(std::stoi(entry.path().filename()), 0, SEEK_CUR) == 0;
-        holdings.descriptors += isKeptByStandIn ? 0 : 1;
+        // The library opens no pipes, but a sanitizer's check of a type has one for a moment, on any thread. An empty
+        // target means that the descriptor has been closed since it was listed.
+        bool const isPassing = target.empty() || target.starts_with("pipe:");
+        holdings.descriptors += isKeptByStandIn || isPassing ? 0 : 1;
     }
     std::ifstream maps{"/proc/self/maps"};
     for (std::string line; std::getline(maps, line);)
