@@ -107,7 +107,7 @@ void LiveBlocks::tendAtAllocation(Lane& lane)
 {
     if (mParts.growth.isPolling())
     {
-        mReclaimer.pollAll(lane);
+        mReclaimer.pollBetweenMisses(lane);
     }
 }
 

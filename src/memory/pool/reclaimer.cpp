@@ -54,9 +54,12 @@ Address Reclaimer::refill(Lane& lane, Request const& request, HostWait& wait)
     {
         return address;
     }
-    for (auto* const each : wait.deviceAwaitedAt ? mParts.freeSpace.getLanes().listStocked() : std::vector<Lane*>{})
+    if (wait.deviceAwaitedAt)
     {
-        each->noteDeviceAwaited(*wait.deviceAwaitedAt);
+        for (auto* const each : mParts.freeSpace.getLanes().listStocked())
+        {
+            each->noteDeviceAwaited(*wait.deviceAwaitedAt);
+        }
     }
     ProfilerRange const range{"pool miss"};
     ++mMisses;
@@ -73,22 +76,22 @@ Address Reclaimer::refill(Lane& lane, Request const& request, HostWait& wait)
         return address;
     }
 
+    auto const searchUpToCeiling = [&]
+    {
+        auto const found = search(miss, wait);
+        return found != 0 || wait.isNeeded() ? found : takeAtCeiling(miss, wait);
+    };
     address = search(miss, wait);
     if (address == 0 && !wait.isNeeded())
     {
         miss.effort = {};
-        address = search(miss, wait);
-    }
-    if (address == 0 && !wait.isNeeded())
-    {
-        address = takeAtCeiling(miss, wait);
+        address = searchUpToCeiling();
     }
     if (address == 0 && !wait.isNeeded())
     {
         // Hits may have kept the free memory one step ahead of the search.
         LaneTable::Pause const pause{mParts.freeSpace.getLanes()};
-        address = search(miss, wait);
-        address = address == 0 && !wait.isNeeded() ? takeAtCeiling(miss, wait) : address;
+        address = searchUpToCeiling();
     }
     if (address == 0 && !wait.isNeeded())
     {
@@ -215,7 +218,7 @@ DeviceFences Reclaimer::fencesForMiss(Lane const& caller) const
     return DeviceFences{mPatience.count() != 0 ? kALL_MEMORY : kOWN_MEMORY};
 }
 
-void Reclaimer::pollAll(Lane& caller)
+void Reclaimer::pollBetweenMisses(Lane& caller)
 {
     mParts.growth.notePoll(mParts.accounts.getTotals().countAllocations());
     auto deviceFences = fencesForMiss(caller);

@@ -47,8 +47,8 @@ public:
     //! and which throws OutOfMemory if it cannot. False if the host has to wait and try again.
     [[nodiscard]] bool supplyPages(Request const& request, std::function<void()> const& place, HostWait& wait);
 
-    //! Polls all lanes between misses; see GrowthPolicy::isPolling.
-    void pollAll(Lane& caller);
+    //! Polls `caller` and the lanes whose turn it is, between misses; see GrowthPolicy::isPolling.
+    void pollBetweenMisses(Lane& caller);
 
     void setPatience(std::chrono::milliseconds patience) noexcept
     {
