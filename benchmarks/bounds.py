@@ -4,27 +4,24 @@ They are set for an H100 or H200. tooling/bound.py explains the fields.
 """
 
 from tooling.bound import Bound
-from tooling.names import EXPANDABLE, LOADERS, POOL_PEERS, TORCH_MODES, TRACES
+from tooling.names import CACHED, CALL, EXPANDABLE, FIRST_FOOTPRINT, KERNELS, LOADERS, POOL_PEERS, TORCH_MODES, TRACES
 from tooling.results import OURS
 
-_CALL = "Nanoseconds a call in a later pass"
 _HIT = "Nanoseconds a call for a hit"
 _MISS = "Microseconds for a block that fits no hole"
-_FIRST_FOOTPRINT = "Footprint in the first pass"
-_KERNELS = "vision-streams with kernels"
 _LONE_HITS = ("16 small blocks", "16 large blocks")
 _CROWDED_HITS = ("16 among 100,000", "All 100,000 at random", "Among 100,000 holes")
 
 _POOL = [
-    Bound(_CALL, TRACES, at_most=1 / 5, of=POOL_PEERS, on_mean=True),
-    Bound(_CALL, TRACES, at_most=1 / 1.5, of=POOL_PEERS),
-    Bound(_FIRST_FOOTPRINT, TRACES, at_most=1.03),
+    Bound(CALL, TRACES, at_most=1 / 5, of=POOL_PEERS, on_mean=True),
+    Bound(CALL, TRACES, at_most=1 / 1.5, of=POOL_PEERS),
+    Bound(FIRST_FOOTPRINT, TRACES, at_most=1.03),
     Bound("Footprint after 30 passes", TRACES, at_most=1, of=[EXPANDABLE]),
     Bound(_HIT, _LONE_HITS, at_most=60),
     Bound(_HIT, _CROWDED_HITS, at_most=120),
     Bound(_HIT, _LONE_HITS + _CROWDED_HITS, at_most=80, column="Tensorhold, raw stream handle"),
-    Bound(_KERNELS, [_FIRST_FOOTPRINT], at_most=1, of=[*TORCH_MODES, "RMM pool"]),
-    Bound(_KERNELS, ["First pass, ms", "Later pass, ms"], at_most=1, of=TORCH_MODES),
+    Bound(KERNELS, [FIRST_FOOTPRINT], at_most=1, of=[*TORCH_MODES, "RMM pool"]),
+    Bound(KERNELS, ["First pass, ms", "Later pass, ms"], at_most=1, of=TORCH_MODES),
     Bound(_MISS, ["320 streams"], at_most=2, of_row="32 streams"),
     Bound("Million calls a second", ["8 threads, each on its own stream"], at_least=12, of=POOL_PEERS),
 ]
@@ -33,7 +30,7 @@ _SERVING = ("One stream", "Four streams")
 _LIMITED_STEP = "That step under a limit of 1.05 times its peak"
 
 _TORCH_POOL = [
-    Bound(_CALL, TRACES, at_most=1 / 3, of=TORCH_MODES, on_mean=True),
+    Bound(CALL, TRACES, at_most=1 / 3, of=TORCH_MODES, on_mean=True),
     Bound("Footprint after 10 passes", TRACES, at_most=1, of=[EXPANDABLE]),
     Bound("Serving: 99.9th percentile of an allocation, µs", _SERVING, at_most=3, of=[EXPANDABLE]),
     Bound("Serving: steps completed", ["Four streams"], at_least=0.99, of=[EXPANDABLE]),
@@ -126,14 +123,13 @@ _GROUPS = [
     Bound("Local access, GB/s", ["f32 to bf16"], at_least=0.98, of=["cuMemAlloc"]),
 ]
 
-_CACHED = "From the page cache"
 _DIRECT = "Tensorhold, with direct I/O"
 
 _LOADING = [
-    Bound(_CACHED, ["GB/s"], at_least=0.7, of=["A copy of 1 GiB from pinned memory"]),
-    Bound(_CACHED, ["GB/s"], at_least=1.5, of=LOADERS),
-    Bound(_CACHED, ["Seconds"], at_most=1 / 3, column="One shard of 8", of=[OURS]),
-    Bound(_CACHED, ["Peak host MiB above the baseline"], at_most=256),
+    Bound(CACHED, ["GB/s"], at_least=0.7, of=["A copy of 1 GiB from pinned memory"]),
+    Bound(CACHED, ["GB/s"], at_least=1.5, of=LOADERS),
+    Bound(CACHED, ["Seconds"], at_most=1 / 3, column="One shard of 8", of=[OURS]),
+    Bound(CACHED, ["Peak host MiB above the baseline"], at_most=256),
     Bound("From the disk", ["GB/s"], at_least=0.9, column=_DIRECT, of=["Direct reads that keep nothing"]),
     Bound("Seconds to open a file and list it", ["100,000 tensors"], at_most=1),
 ]

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import textwrap
 
-from tooling.names import LOADERS, POOL_PEERS, TORCH_MODES, TRACES
+from tooling.names import CACHED, CALL, FIRST_FOOTPRINT, KERNELS, LOADERS, POOL_PEERS, TORCH_MODES, TRACES
 from tooling.results import OURS, MissingFigureError, Result, format_number, is_more_better
 
 
@@ -24,21 +24,17 @@ class Headline:
 
 
 _FOOTPRINT = "reserved over live bytes"
-_CALL = "Nanoseconds a call in a later pass"
-_FIRST_FOOTPRINT = "Footprint in the first pass"
-_KERNELS = "vision-streams with kernels"
 _BUSY = "Pool, first pass on 4 busy streams"
-_CACHED = "From the page cache"
 
 # fmt: off
 HEADLINES = (
-    Headline("Pool through PyTorch, on four traces", "ns a call", "torch-pool", _CALL, TRACES, TORCH_MODES,
+    Headline("Pool through PyTorch, on four traces", "ns a call", "torch-pool", CALL, TRACES, TORCH_MODES,
         "Through PyTorch, an allocation or a free takes {ours} ns, as the geometric mean over four traces of real "
         "models. The quicker mode of PyTorch's own allocator takes {peer}"),
-    Headline("Pool from C++, on four traces", "ns a call", "pool", _CALL, TRACES, POOL_PEERS,
+    Headline("Pool from C++, on four traces", "ns a call", "pool", CALL, TRACES, POOL_PEERS,
         "From C++, a call takes {ours} ns, as the geometric mean over four traces. The quickest of PyTorch, RMM and "
         "`cudaMallocAsync` on each takes {peer}"),
-    Headline("Pool, first pass on four traces", _FOOTPRINT, "pool", _FIRST_FOOTPRINT, TRACES, POOL_PEERS,
+    Headline("Pool, first pass on four traces", _FOOTPRINT, "pool", FIRST_FOOTPRINT, TRACES, POOL_PEERS,
         "In a first pass over those traces, the pool reserves {ours} times the live bytes, and the tightest of those "
         "peers {peer}"),
     Headline("Pool, from 8 threads", "million calls a second", "pool", "Million calls a second",
@@ -47,14 +43,14 @@ HEADLINES = (
     Headline("PyTorch, vision on four streams", _FOOTPRINT, "models", "Footprint", ("vision-streams",), TORCH_MODES),
     Headline("Pageable memory to the GPU", "GB/s", "copies", "Pageable memory, GB/s", ("Pageable to GPU",),
         ("cudaMemcpy",), "Pageable memory reaches the GPU at {ours} GB/s, and with `cudaMemcpy` at {peer}"),
-    Headline("Loading a cached checkpoint", "GB/s", "loading", _CACHED, ("GB/s",), LOADERS,
+    Headline("Loading a cached checkpoint", "GB/s", "loading", CACHED, ("GB/s",), LOADERS,
         "A cached checkpoint loads at {ours} GB/s, and with the quickest other loader at {peer}"),
     Headline("Scattered 4 KiB blocks to the GPU", "GB/s", "copies", "4,096 scattered blocks, GB/s",
         ("4 KiB blocks to GPU",), ("cudaMemcpyBatchAsync",)),
     Headline("Pinning 2 GiB", "GB/s", "copies", "Pinned memory", ("Pinning 2 GiB, GB/s",), ("cudaHostAlloc",)),
-    Headline(_BUSY, _FOOTPRINT, "pool", _KERNELS, (_FIRST_FOOTPRINT,), POOL_PEERS),
-    Headline(_BUSY, "ms", "pool", _KERNELS, ("First pass, ms",), POOL_PEERS),
-    Headline("Loading, each at its quickest", "MiB of host memory", "loading", _CACHED,
+    Headline(_BUSY, _FOOTPRINT, "pool", KERNELS, (FIRST_FOOTPRINT,), POOL_PEERS),
+    Headline(_BUSY, "ms", "pool", KERNELS, ("First pass, ms",), POOL_PEERS),
+    Headline("Loading, each at its quickest", "MiB of host memory", "loading", CACHED,
         ("Peak host MiB above the baseline",), LOADERS),
 )
 # fmt: on

@@ -1,5 +1,9 @@
-"""The rows and columns that the bounds and the headlines both name."""
+"""The tables, rows and columns that the bounds and the headlines both name."""
 
+CACHED = "From the page cache"
+CALL = "Nanoseconds a call in a later pass"
+FIRST_FOOTPRINT = "Footprint in the first pass"
+KERNELS = "vision-streams with kernels"
 TRACES = ("llm-finetune", "llm-generate", "moe-finetune", "vision-streams")
 
 EXPANDABLE = "PyTorch, expandable segments"
