@@ -40,26 +40,38 @@ std::size_t nextRegionSize(Zone const& zone, std::size_t capacity) noexcept
 
 } // namespace
 
-void Grower::addRegion(Zone& zone, std::size_t size)
+Range Grower::addLongestRegion(Zone& zone, std::size_t least, std::size_t wanted)
 {
-    auto const least = size + 2 * kLargestPage;
-    for (auto wanted = std::max(nextRegionSize(zone, mParts.supply.getSource().getCapacity()), size + least);;)
+    for (;;)
     {
         try
         {
-            mParts.pages.addRegion(zone, wanted);
-            return;
+            return mParts.pages.addRegion(zone, wanted);
         }
-        catch (OutOfMemory const& error)
+        catch (OutOfMemory const&)
         {
-            if (wanted == least)
+            if (wanted <= least)
             {
-                fail<OutOfAddresses>(
-                    "DevicePool::allocate: out of addresses for {} bytes; is `ulimit -v` set? {}", size, error.what());
+                throw;
             }
             // Quartered, to leave some for the rest of the process.
             wanted = std::max(wanted / 4, least);
         }
+    }
+}
+
+void Grower::addRegion(Zone& zone, std::size_t size)
+{
+    auto const least = size + 2 * kLargestPage;
+    try
+    {
+        addLongestRegion(
+            zone, least, std::max(nextRegionSize(zone, mParts.supply.getSource().getCapacity()), size + least));
+    }
+    catch (OutOfMemory const& error)
+    {
+        fail<OutOfAddresses>(
+            "DevicePool::allocate: out of addresses for {} bytes; is `ulimit -v` set? {}", size, error.what());
     }
 }
 
@@ -162,8 +174,9 @@ Address Grower::growMainRegion(Miss& miss)
     {
         if (zone.mainRegion.empty())
         {
-            zone.mainRegion
-                = mParts.pages.addRegion(zone, std::min(mParts.supply.getSource().getCapacity(), kLargestRegion));
+            // It has to hold the pages that will gather there, and the growth that their moves will earn.
+            zone.mainRegion = addLongestRegion(
+                zone, 2 * (reserved + miss.size), std::min(mParts.supply.getSource().getCapacity(), kLargestRegion));
         }
     }
     catch (OutOfMemory const&)

@@ -58,7 +58,10 @@ private:
         Miss const& miss, Budget const& budget, std::vector<SparePage>& spares);
     //! Notes what the zone needs, and may drop from `spares` the pages of other zones that would take it past that.
     void rationOthersPages(Miss const& miss, std::vector<SparePage>& spares);
+    //! One with room for a block of `size` bytes.
     void addRegion(Zone& zone, std::size_t size);
+    //! One of `wanted` bytes or, while addresses are scarce, a shorter one, down to `least`. Else throws OutOfMemory.
+    Range addLongestRegion(Zone& zone, std::size_t least, std::size_t wanted);
     [[nodiscard]] bool isNearCeiling(Miss const& miss) const noexcept;
     [[nodiscard]] Budget budgetFor(Miss const& miss) const;
 

@@ -1,8 +1,13 @@
 // Moves that recur, and misses among many blocks and streams. Host pages that nobody touches cost no memory.
 
 #include "memory/pool/fixtures.h"
+#include "support/child.h"
 #include "support/standIn.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <fstream>
 #include <random>
 
 namespace tensorhold::test
@@ -55,6 +60,28 @@ TEST_P(RepeatedStep, StopsMovingPagesWhileThereIsRoom)
     }
     EXPECT_LT(pool.getStats().peakReservedBytes, 2 * kPeak);
     EXPECT_TRUE(trimsToNothing(pool));
+}
+
+TEST_P(RepeatedStep, StopsMovingPagesWhenAddressesAreScarce)
+{
+    EXPECT_TRUE(succeedsInAChild(
+        []
+        {
+            std::size_t mappedPages = 0;
+            std::ifstream{"/proc/self/statm"} >> mappedPages;
+            auto const mostBytes = mappedPages * static_cast<std::size_t>(getpagesize()) + 20 * kPeak;
+            rlimit const limit{mostBytes, mostBytes};
+            if (setrlimit(RLIMIT_AS, &limit) != 0)
+            {
+                return false;
+            }
+            DevicePool pool{{.pages = PageKind::kHOST}};
+            for (int pass = 0; pass < 10; ++pass)
+            {
+                runStep(pool, GetParam());
+            }
+            return runStep(pool, GetParam()) == 0;
+        }));
 }
 
 TEST_P(RepeatedStep, GoesOnMovingThemUnderATightLimit)
