@@ -350,6 +350,10 @@ TEST_P(PoolFault, WhileMakingAPool)
 
 TEST_P(PoolFault, WhileDestroyingAPoolLosesAtMostWhatOneCallWouldHaveReleased)
 {
+    // What is lost stays lost for later tests. A pool reserves addresses by its device's size, and a usual device would
+    // cost most of those that ThreadSanitizer leaves to a program.
+    AlteredDevice const small{{.freeBytes = 256 * kMiB}};
+    common::setDevice(small.device());
     auto const faults = failEachCallInTurn(
         [](InjectedFault& fault)
         {

@@ -2,6 +2,8 @@
 #include "support/blockedStream.h"
 #include "support/expect.h"
 
+#include <thread>
+
 namespace tensorhold::test
 {
 namespace
@@ -19,7 +21,14 @@ TEST(DevicePoolPatience, WaitsForAnotherStreamsMemoryInPlaceOfDoubling)
     BlockedStream busy;
     CudaStream const other;
     pool.free(pool.allocate(kHuge, busy), busy);
-    busy.releaseAfter();
+    std::jthread const releaser{[&](std::stop_token const& stop)
+        {
+            while (pool.getStats().hostWaits == 0 && !stop.stop_requested())
+            {
+                std::this_thread::sleep_for(1ms);
+            }
+            busy.releaseAfter();
+        }};
     auto* const block = pool.allocate(kHuge, other);
     EXPECT_TRUE(busy.isReleased());
     EXPECT_LT(pool.getStats().peakReservedBytes, kHuge + kHuge / 10);
