@@ -94,6 +94,7 @@ auto raisingAs(PyObject* type, Action const& action)
 // stream.cpp
 //! Null unless the program has imported it.
 [[nodiscard]] nb::handle findModule(char const* name);
+[[nodiscard]] bool isCupyArray(nb::handle object);
 //! A new non-blocking stream.
 [[nodiscard]] std::shared_ptr<CudaStream> makeStream(int device, int priority);
 //! PyTorch's current stream, or else CuPy's, or else the default stream. A CuPy array as `hint` puts CuPy's first.
@@ -109,6 +110,8 @@ auto raisingAs(PyObject* type, Action const& action)
 void awaitOn(Tensor const& tensor, Queue const& queue);
 //! The same for the host. Both end with checkNotMoved.
 void awaitOnHost(Tensor const& tensor);
+//! Makes the current stream of each other library that has the GPU tensor wait for `queue`, unless either is capturing.
+void handBack(Tensor const& tensor, Queue const& queue);
 //! Blocks until the work queued so far is done, and returns true. Returns false at once if `queue` is capturing.
 bool finishUnlessCapturing(Queue const& queue);
 //! Every call that can make us keep another library's tensor ends with this, so that a loop of them piles up none.

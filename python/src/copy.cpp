@@ -29,7 +29,8 @@ bool isSharedWithHost(Tensor const& tensor)
 }
 
 //! Runs `action` without the GIL, on `queue` and behind earlier work on the operands. A caller who named no `stream`
-//! has none to wait for, so host memory is then finished with on return.
+//! has none to wait for, so host memory is then finished with on return, and other libraries' later work on the GPU
+//! operands comes after ours.
 template <typename Action>
 void runOn(Queue const& queue, nb::handle stream, std::span<Tensor const> operands, Action const& action)
 {
@@ -59,6 +60,10 @@ void runOn(Queue const& queue, nb::handle stream, std::span<Tensor const> operan
             }
             storage.markUsedOn(queue);
             protectQueuedUse(operands[index], queue);
+            if (stream.is_none())
+            {
+                handBack(operands[index], queue);
+            }
         }
     }
     releaseKeptUnlessCapturing(queue);

@@ -86,6 +86,7 @@ void noteLoan(Tensor const& tensor, std::optional<Queue> const& consumer)
 {
     auto& storage = *tensor.storage;
     storage.isLent = true;
+    storage.isKnownToCupy = storage.isKnownToCupy || (findModule("cupy") && !isCalledByTorch());
     // The consumer may go on to any stream, and PyTorch's own allocator ignores record_stream on our blocks.
     detail::beginLoan(tensor.ref, std::nullopt);
     if (storage.isForeign && !(consumer && storage.home && storage.home->isSameAs(*consumer)))

@@ -84,6 +84,7 @@ Tensor fromProtocol(nb::handle object)
         capsule = object.attr("__dlpack__")(**arguments);
     }
     auto tensor = fromCapsule(capsule);
+    tensor.storage->isKnownToCupy = isCupyArray(object);
     if (queue)
     {
         setReadyOn(*tensor.storage, *queue);
@@ -116,6 +117,7 @@ Tensor fromTorch(DLPackExchangeAPI const& exchange, nb::handle object)
     auto& storage = *tensor.storage;
     holdTorchStorage(tensor, object);
     storage.isForeign = true;
+    storage.exchange = &exchange;
     checkResolved(object, tensor.ref);
     if (tensor.isOnDevice())
     {
@@ -141,6 +143,7 @@ Tensor fromExchange(DLPackExchangeAPI const& exchange, nb::handle object)
         throw nb::python_error{};
     }
     auto tensor = adopt(managed);
+    tensor.storage->exchange = &exchange;
     if (tensor.isOnDevice())
     {
         setReadyOn(*tensor.storage, currentQueue(exchange, toDLDevice(tensor.ref).device_id));

@@ -57,10 +57,39 @@ Queue cupyQueue(int device)
         cupy ? toHandle(cupy.attr("cuda").attr("get_current_stream")(device).attr("ptr")) : nullptr, device, false);
 }
 
-bool isInstanceOf(nb::handle object, char const* moduleName, char const* typeName)
+//! Calls `order` with the current stream of each other library that has the GPU tensor, if that stream is not `queue`
+//! and neither of the two is capturing.
+template <typename Order>
+void forEachOtherStream(Tensor const& tensor, Queue const& queue, Order const& order)
 {
-    auto const module = findModule(moduleName);
-    return module && nb::isinstance(object, module.attr(typeName));
+    auto const& storage = *tensor.storage;
+    if (!tensor.isOnDevice() || !(storage.isLent || storage.isForeign))
+    {
+        return;
+    }
+    auto const visit = [&](Queue const& other)
+    {
+        if (!other.isSameAs(queue) && !detail::isStreamCapturing(queue.stream)
+            && !detail::isStreamCapturing(other.stream))
+        {
+            order(other.stream);
+        }
+    };
+    auto const device = toDLDevice(tensor.ref).device_id;
+    if (storage.exchange != nullptr)
+    {
+        visit(currentQueue(*storage.exchange, device));
+    }
+    if (storage.isKnownToCupy)
+    {
+        visit(cupyQueue(device));
+    }
+    // A library that we cannot name is taken to work on PyTorch's stream, or else on CuPy's or the default one.
+    if (storage.isLent || (storage.exchange == nullptr && !storage.isKnownToCupy))
+    {
+        auto const torch = findTorchQueue(device);
+        visit(torch ? *torch : cupyQueue(device));
+    }
 }
 
 //! Blocks until our work on the memory is done.
@@ -91,6 +120,12 @@ nb::handle findModule(char const* name)
     return module != Py_None ? module : nullptr;
 }
 
+bool isCupyArray(nb::handle object)
+{
+    auto const cupy = findModule("cupy");
+    return cupy && nb::isinstance(object, cupy.attr("ndarray"));
+}
+
 std::shared_ptr<CudaStream> makeStream(int device, int priority)
 {
     auto const previous = common::getDevice();
@@ -119,7 +154,7 @@ Queue torchQueue(cudaStream_t handle, int device)
 
 Queue currentQueue(int device, nb::handle hint)
 {
-    if (!hint || !isInstanceOf(hint, "cupy", "ndarray"))
+    if (!hint || !isCupyArray(hint))
     {
         auto const* const exchange = hint ? findExchange(hint.type()) : nullptr;
         auto const queue = exchange != nullptr ? currentQueue(*exchange, device) : findTorchQueue(device);
@@ -186,6 +221,11 @@ void awaitOn(Tensor const& tensor, Queue const& queue)
     {
         auto const device = tensor.isOnDevice() ? toDLDevice(tensor.ref).device_id : queue.stream.getDevice();
         orderStreams(currentQueue(device).stream, queue.stream);
+        if (findModule("cupy"))
+        {
+            // PyTorch and CuPy each have a current stream, and the one above is only one of them.
+            forEachOtherStream(tensor, queue, [&](StreamRef other) { orderStreams(other, queue.stream); });
+        }
     }
     storage.ready.holdBack(queue.stream);
     if (auto const* const common = findCommonWork(storage))
@@ -210,6 +250,11 @@ void awaitOnHost(Tensor const& tensor)
         finishWork(*common);
     }
     checkNotMoved(storage);
+}
+
+void handBack(Tensor const& tensor, Queue const& queue)
+{
+    forEachOtherStream(tensor, queue, [&](StreamRef other) { orderStreams(queue.stream, other); });
 }
 
 bool finishUnlessCapturing(Queue const& queue)

@@ -49,8 +49,12 @@ struct Storage : std::enable_shared_from_this<Storage>
     std::optional<TorchMemory> torch; //!< If present, `owner` is an UntypedStorage.
     //! The stream in whose order a foreign owner reuses the memory, if known.
     std::optional<Queue> home;
+    //! Tells the current stream of a foreign owner, if that has DLPack's exchange API.
+    DLPackExchangeAPI const* exchange{};
     //! Another library has been given the memory.
     bool isLent{};
+    //! The memory is CuPy's, or was lent to a library that may have been CuPy.
+    bool isKnownToCupy{};
     //! The device on which such a library may use foreign memory, out of its owner's sight. Else -1.
     int borrower = -1;
 
