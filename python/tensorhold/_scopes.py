@@ -6,6 +6,7 @@ python/src/scopes.cpp keeps each thread's scopes, and picks one at each allocati
 import contextlib
 import contextvars
 import functools
+import inspect
 import itertools
 import sys
 import threading
@@ -102,10 +103,19 @@ def _find_owners(frame: FrameType | None) -> list[object]:
         elif running is None:
             if owners:
                 break
+        elif owners and not _can_await(running):
+            break  # It resumes a coroutine by hand, so it is a scheduler, such as Trio's, and runs other tasks too.
         elif not _lends_its_scope(frame):
             return [*owners, running]
         frame = frame.f_back
     return owners
+
+
+def _can_await(generator: object) -> bool:
+    if not isinstance(generator, GeneratorType):
+        return True
+    code = generator.gi_code
+    return code.co_name == "__await__" or bool(code.co_flags & inspect.CO_ITERABLE_COROUTINE)
 
 
 def _lends_its_scope(frame: FrameType | None) -> bool:

@@ -23,7 +23,7 @@ def _to_bytes(limit: float | str) -> int:
 def tag(name: str, *, sleepable: bool = False, limit: float | str | None = None) -> Iterator[None]:
     """Labels what is allocated in the scope, through Tensorhold or a PyTorch that is on its allocator.
 
-    Threads that are started in the scope share it until it ends. Older threads and other asyncio tasks do not, nor does
+    Threads that are started in the scope share it until it ends. Older threads and other tasks do not, nor does
     the caller of a generator that yields in it. Once another task has run, a thread might be working for that one:
     what it then allocates has no tag, and the scope raises `Error` at its end.
 

@@ -9,6 +9,7 @@ import multiprocessing.pool
 import queue
 import sys
 import threading
+import types
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -569,6 +570,48 @@ def test_a_worker_that_an_eager_task_feeds_has_no_tag(start_worker):
         return await task
 
     assert asyncio.run(main()) is None
+
+
+@types.coroutine
+def pause():
+    yield
+
+
+def schedule(*tasks):
+    """Takes turns among coroutines from within a generator, as Trio does, and yields their results."""
+    ready = list(tasks)
+    while ready:
+        try:
+            (task := ready.pop(0)).send(None)
+            ready.append(task)
+        except StopIteration as end:
+            yield end.value
+
+
+class Awaitable:
+    def __init__(self, coroutine):
+        self.coroutine = coroutine
+
+    def __await__(self):
+        return (yield from self.coroutine.__await__())
+
+
+@types.coroutine
+def old_style(coroutine):
+    return (yield from coroutine)
+
+
+@pytest.mark.parametrize("wrap", [lambda coroutine: coroutine, Awaitable, old_style], ids=["plain", "await", "types"])
+def test_a_scheduler_that_is_a_generator_keeps_a_scope_to_its_task(wrap):
+    async def tagged():
+        with th.tag("a"):
+            await pause()
+            return tag_now()
+
+    async def main():
+        return await wrap(tagged())
+
+    assert list(schedule(main(), tag_of_a_coroutine())) == [None, "a"]
 
 
 def test_a_generator_keeps_its_scope_from_its_caller():
