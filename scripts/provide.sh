@@ -17,7 +17,7 @@ torch_wheels=(torch==2.11.0 typing-extensions==4.16.0 nvidia-cuda-runtime==13.0.
     nvidia-nccl-cu13==2.28.9 nvidia-nvshmem-cu13==3.4.5)
 # apache-tvm-ffi is here only for its DLPack 1.3 header.
 python_wheels=(nanobind==3.1.0 apache-tvm-ffi==0.1.9 pytest==9.2.0 iniconfig==2.3.1 packaging==26.4 pluggy==1.7.0
-    pygments==2.21.1 mpi4py==4.1.2 safetensors==0.8.0 tqdm==4.67.1
+    pygments==2.21.1 mpi4py==4.1.2 safetensors==0.8.0 tqdm==4.67.1 greenlet==3.5.6
     'numpy==2.4.6; python_version >= "3.11"' {numpy==2.2.6,tomli==2.2.1}'; python_version < "3.11"'
     {exceptiongroup==1.3.0,typing-extensions==4.16.0}'; python_version < "3.11"')
 # The benchmarks' peers and models, and then what they and PyTorch import beyond the two lists above.

@@ -136,12 +136,14 @@ struct ThreadScope
     std::vector<Owner> owners{}; //!< If there are any, one of them must be running.
     std::uintptr_t task{};       //!< The `id` of the asyncio task that opened the scope, if any.
     bool isHidden{};
+    std::uintptr_t greenlet{}; //!< The `id` of the greenlet that has the scope, once that has switched to another.
+    bool isSwitchedOut{};      //!< Whether another greenlet is running.
 
     //! How many running generators and coroutines lie between the scope and the present code. Empty if that code
     //! does not run within the scope.
     [[nodiscard]] std::optional<int> findDepth() const noexcept
     {
-        if (isHidden || !scope.state->isOpen)
+        if (isHidden || isSwitchedOut || !scope.state->isOpen)
         {
             return std::nullopt;
         }
@@ -262,11 +264,31 @@ public:
         }
     }
 
+    //! Keeps each scope to the greenlet that was running when it was added. A repeated call changes no scope's owner.
+    void switchGreenlet(std::uintptr_t origin, std::uintptr_t target)
+    {
+        for (auto& each : mScopes)
+        {
+            each.greenlet = each.greenlet != 0 ? each.greenlet : origin;
+            each.isSwitchedOut = each.greenlet != target;
+            if (each.isSwitchedOut && !each.isInherited)
+            {
+                ++each.scope.state->turns;
+            }
+        }
+    }
+
+    //! Leaves the scopes of a greenlet that has ended to none, since a new one may get its `id`.
+    void endGreenlet(std::uintptr_t ended)
+    {
+        std::erase_if(mScopes, [ended](ThreadScope const& each) { return each.greenlet == ended; });
+    }
+
     //! Replaces the scopes that came from another thread. Any that was not lent to a new thread belongs to the
     //! job that a thread pool is about to run.
     void inherit(std::vector<Scope> scopes)
     {
-        std::erase_if(mScopes, [](ThreadScope const& each) { return each.isInherited; });
+        std::erase_if(mScopes, [](ThreadScope const& each) { return each.isInherited && !each.isSwitchedOut; });
         if (mIsJobRunning)
         {
             *mIsJobRunning = false;
@@ -370,6 +392,9 @@ void bindScopes(nb::module_& module)
         [](std::vector<Scope> const& kept, std::uintptr_t task) { gThreadScopes.countTurn(kept, task); });
     module.def("_hide_scopes",
         [](std::vector<Scope> const& scopes, bool isHidden) { gThreadScopes.setHidden(scopes, isHidden); });
+    module.def("_switch_greenlet",
+        [](std::uintptr_t origin, std::uintptr_t target) { gThreadScopes.switchGreenlet(origin, target); });
+    module.def("_end_greenlet", [](std::uintptr_t ended) { gThreadScopes.endGreenlet(ended); });
     module.def("_active_scopes", [] { return gThreadScopes.listActive(); });
     module.def("_refresh_scopes", [] { gThreadScopes.refresh(); });
     module.def("_watch_eager_tasks", [](nb::set tasks) { gEagerTasks = tasks.release().ptr(); });

@@ -1,4 +1,4 @@
-"""Which code a tag's scope covers: its task or generator, and the threads that it starts.
+"""Which code a tag's scope covers: its task, greenlet or generator, and the threads that it starts.
 
 python/src/scopes.cpp keeps each thread's scopes, and picks one at each allocation.
 """
@@ -21,12 +21,14 @@ from tensorhold._core import (
     Error,
     _active_scopes,
     _count_turn,
+    _end_greenlet,
     _generator_of,
     _hide_scopes,
     _inherit_scopes,
     _open_scope,
     _refresh_scopes,
     _Scope,
+    _switch_greenlet,
     _watch_eager_tasks,
 )
 from tensorhold._imports import after_import
@@ -63,6 +65,9 @@ def open_scope(tag_id: int, name: str) -> Iterator[None]:
 
     _follow_threads()
     _follow_event_loops()
+    _await_greenlets()
+    if greenlet := sys.modules.get("greenlet"):
+        _follow_greenlets(greenlet)
     if (shim := sys.modules.get("tensorhold.torch")) and shim.is_installed():
         _follow_autograd()
     owners = _find_owners(sys._getframe())
@@ -205,6 +210,34 @@ def _follow_threads() -> None:
         plain_start(self)
 
     threading.Thread.start = start  # type: ignore[method-assign]
+
+
+class _GreenletTracer:
+    """Reports a thread's switches between greenlets, such as gevent's tasks, and passes them on to an older tracer."""
+
+    def __init__(self, older: Callable[[str, Any], object] | None) -> None:
+        self._older = older
+
+    def __call__(self, event: str, greenlets: Any) -> None:
+        if event in ("switch", "throw"):
+            origin, target = greenlets
+            _switch_greenlet(id(origin), id(target))
+            if origin.dead:
+                _end_greenlet(id(origin))
+        if self._older is not None:
+            self._older(event, greenlets)
+
+
+def _follow_greenlets(greenlet: ModuleType) -> None:
+    """Each thread has its own tracer, which the program may have replaced since the last scope."""
+    if not isinstance(tracer := greenlet.gettrace(), _GreenletTracer):
+        greenlet.settrace(_GreenletTracer(tracer))
+
+
+@functools.cache
+def _await_greenlets() -> None:
+    """The program may first import greenlet within a scope."""
+    after_import("greenlet", _follow_greenlets)
 
 
 def _take_turn(kept: list[_Scope], task: int, work: Callable[[], Any]) -> Any:

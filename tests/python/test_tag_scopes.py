@@ -614,6 +614,64 @@ def test_a_scheduler_that_is_a_generator_keeps_a_scope_to_its_task(wrap):
     assert list(schedule(main(), tag_of_a_coroutine())) == [None, "a"]
 
 
+@pytest.fixture
+def greenlet():
+    module = pytest.importorskip("greenlet", reason="needs greenlet")
+    tracer = module.settrace(None)
+    yield module
+    module.settrace(tracer)
+
+
+def test_greenlets_keep_their_own_scopes(greenlet):
+    def task(name):
+        main.switch(tag_now())
+        with th.tag(name):
+            main.switch(tag_now())
+            with contextlib.suppress(KeyError):
+                main.switch(tag_now())
+            return tag_now()
+
+    main, first, second = greenlet.getcurrent(), greenlet.greenlet(task), greenlet.greenlet(task)
+    with th.tag("main"):
+        assert (first.switch("a"), first.switch(), tag_now()) == (None, "a", "main")
+    assert (second.switch("b"), second.switch(), tag_now()) == (None, "b", None)
+    assert (first.switch(), second.switch()) == ("a", "b")
+    assert (first.throw(KeyError), second.switch()) == ("a", "b")
+
+
+def test_a_new_greenlet_does_not_get_the_scope_that_a_dead_one_left_open(greenlet):
+    with contextlib.ExitStack() as stack:
+        greenlet.greenlet(stack.enter_context).switch(th.tag("a"))
+        assert [greenlet.greenlet(tag_now).switch() for _ in range(8)] == [None] * 8
+
+
+def test_other_tracers_of_greenlets_go_on_working(greenlet):
+    events = []
+    with th.tag("a"):
+        ours = greenlet.settrace(lambda event, pair: events.append(event) or ours(event, pair))
+        with th.tag("b"):
+            assert (greenlet.greenlet(tag_now).switch(), tag_now()) == (None, "b")
+    assert events == ["switch"] * 2
+
+
+def test_a_worker_that_another_greenlet_feeds_has_no_tag_and_the_scope_raises(greenlet, start_worker):
+    with pytest.raises(th.Error, match="another task"), th.tag("a"):
+        worker = start_worker()
+        seen = worker(tag_now), greenlet.greenlet(worker).switch(tag_now)
+    assert seen == ("a", None)
+
+
+@pytest.mark.usefixtures("greenlet")
+def test_greenlet_may_be_imported_in_a_scope():
+    run_python("""
+        import tensorhold as th
+        with th.tag("a"):
+            import greenlet
+            tensor = greenlet.greenlet(th.empty).switch(1)
+        assert th.stats()["tags"]["a"]["cpu"]["live_bytes"] == 0
+    """)
+
+
 def test_a_generator_keeps_its_scope_from_its_caller():
     def produce():
         with th.tag("a"):
