@@ -37,6 +37,7 @@ from tensorhold._core import (
     zeros,
 )
 from tensorhold._diagnosis import start_trace
+from tensorhold._nccl import stop_graph_registration as _stop_graph_registration
 from tensorhold._tags import tag
 
 __all__ = [
@@ -87,5 +88,7 @@ def _open(ticket: bytes) -> Tensor:
 
 _ForkingPickler.register(Tensor, lambda tensor: (_open, (share(tensor),)))
 _guard_captures()
+# Any GPU tensor of ours may reach NCCL through an export, and NCCL reads its setting only once.
+_stop_graph_registration()
 # Before the interpreter frees what is live.
 _atexit.register(_report_at_exit)

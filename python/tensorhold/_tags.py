@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 
 from tensorhold._core import _open_tag, _parse_bytes
-from tensorhold._nccl import stop_graph_registration
 from tensorhold._scopes import open_scope, sleepable_tags
 
 _NO_LIMIT = 2**64 - 1
@@ -37,6 +36,5 @@ def tag(name: str, *, sleepable: bool = False, limit: float | str | None = None)
     tag_id = _open_tag(name, bool(sleepable), None if limit is None else _to_bytes(limit))
     if sleepable:
         sleepable_tags[tag_id] = name
-        stop_graph_registration()
     with open_scope(tag_id, name):
         yield

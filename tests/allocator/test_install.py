@@ -101,15 +101,14 @@ def test_an_unsupported_version_says_what_to_do(monkeypatch, early, version, cud
     assert version in str(caught.value)
 
 
-def test_an_old_driver_is_named_and_nothing_is_changed(monkeypatch):
+def test_an_old_driver_is_named_and_nothing_is_changed():
     if not ON_STAND_IN:
         pytest.skip("only the stand-in driver can change its version")
-    monkeypatch.delenv("NCCL_GRAPH_REGISTER")
     code = """
-        import os, pytest, torch, tensorhold.torch
+        import pytest, torch, tensorhold.torch
         with pytest.raises(tensorhold.Error, match="supports CUDA 12.8.*driver 580"):
             tensorhold.torch.install()
-        assert torch.cuda.get_allocator_backend() == "native" and "NCCL_GRAPH_REGISTER" not in os.environ
+        assert torch.cuda.get_allocator_backend() == "native"
     """
     run_python(code, TENSORHOLD_STANDIN_VERSION="12080")
 

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import assert_same, filled, sample
+from support import assert_same, filled, run_python, sample
 
 import tensorhold as th
 
@@ -97,11 +97,12 @@ def test_a_tag_without_gpu_memory_sleeps_and_wakes(name):
         th.sleep("unheard of")
 
 
-@pytest.mark.parametrize(("sleepable", "given", "wanted"), [(True, "", "0"), (True, "1", "1"), (False, "", "")])
-def test_a_sleepable_tag_keeps_nccl_from_registering_its_pages(name, monkeypatch, sleepable, given, wanted):
-    monkeypatch.setenv("NCCL_GRAPH_REGISTER", given)
-    with th.tag(name, sleepable=sleepable):
-        assert os.environ["NCCL_GRAPH_REGISTER"] == wanted
+@pytest.mark.parametrize(("given", "wanted"), [(None, "0"), ("", "0"), ("1", "1")])
+def test_the_import_keeps_nccl_from_registering_our_pages_unless_asked(monkeypatch, given, wanted):
+    monkeypatch.delenv("NCCL_GRAPH_REGISTER", raising=False)
+    if given is not None:
+        monkeypatch.setenv("NCCL_GRAPH_REGISTER", given)
+    run_python(f"import os, tensorhold; assert os.environ['NCCL_GRAPH_REGISTER'] == {wanted!r}")
 
 
 def test_records_a_trace(driver, name, tmp_path):

@@ -5,7 +5,6 @@ import os
 from typing import Any
 
 from tensorhold import Error
-from tensorhold._nccl import stop_graph_registration
 
 # Two names of one setting. The first that is set counts.
 _HOOK_VARIABLES = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK")
@@ -14,7 +13,6 @@ _HOOK_VARIABLES = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TE
 def keep_off_the_pool() -> None:
     import torch.distributed as dist
 
-    stop_graph_registration()
     if not hasattr(dist, "ProcessGroupNCCL"):
         return
     construct = dist.ProcessGroupNCCL.__init__
