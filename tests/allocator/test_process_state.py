@@ -3,7 +3,11 @@
 import contextlib
 import ctypes
 import gc
+import os
+import shlex
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -124,3 +128,44 @@ def test_other_models_and_their_graphs_run_during_the_sleep(kernels, unified):
         assert recurrent(steps)[0].isfinite().all()
     """
     run_python(code, TORCH_CUBLASLT_UNIFIED_WORKSPACE=unified)
+
+
+# Stands for a PyTorch whose function for the handle of cuBLAS has the mangled name HANDLE.
+OTHER_TORCH = """
+extern "C" {
+bool HANDLE(bool (*allocate)()) { return allocate(); }
+void _ZN2at4cuda22getCUDABlasLtWorkspaceEv() {}
+void _ZN2at4cuda9CUDAGraph13capture_beginESt4pairIyyE21cudaStreamCaptureMode() {}
+void _ZN2at4cuda9CUDAGraph24register_generator_stateERKNS_9GeneratorE() {}
+void _ZN2at6native25_cudnn_init_dropout_stateEdblSt8optionalIN3c1010ScalarTypeEES1_INS2_6LayoutEES1_INS2_6DeviceEES1_\
+IbE() {}
+}
+"""
+PROBE = """
+#include "processState.cpp"
+#include <cstdio>
+extern "C" bool HANDLE(bool (*)());
+int main() try {
+    using tensorhold::shim::isAllocatingProcessState;
+    std::printf("inside %d, outside %d", HANDLE(&isAllocatingProcessState), isAllocatingProcessState());
+} catch (std::exception const& error) { std::puts(error.what()); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("parameters", "wanted"),
+    [("b", "inside 1, outside 0"), ("i", "lacks the function _ZN2at4cuda24getCurrentCUDABlasHandle")],
+    ids=["newer", "unknown"],
+)
+def test_another_pytorchs_function_is_found_or_named_as_missing(tmp_path, parameters, wanted):
+    shim, headers = Path(th.__file__).parent / "torch/shim", Path(th._core.__file__).parent / "include"
+    handle = f"-DHANDLE=_ZN2at4cuda24getCurrentCUDABlasHandleE{parameters}"
+    compiler = [*shlex.split(os.environ.get("CXX") or "c++"), "-std=c++20", handle, f"-I{shim}", f"-I{headers}"]
+    library, probe = tmp_path / "libtorch_cuda.so", tmp_path / "probe"
+    for source, flags in (
+        (OTHER_TORCH, ["-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library]),
+        (PROBE, [f"-L{tmp_path}", "-ltorch_cuda", "-ldl", "-o", probe]),
+    ):
+        subprocess.run([*compiler, "-xc++", "-", *flags], input=source, text=True, check=True)
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "LD_PRELOAD": ""}
+    assert wanted in subprocess.check_output([probe], env=environment, text=True)

@@ -11,7 +11,7 @@ namespace tensorhold::shim
 {
 
 //! Whether this thread is inside one of PyTorch's functions that allocate such memory. It walks the stack, which takes
-//! microseconds.
+//! microseconds. Throws std::runtime_error if this PyTorch lacks one of those functions.
 [[nodiscard]] bool isAllocatingProcessState();
 
 //! Takes a sleepable tag off this thread for one allocation, if `isProcessState` returns true. That is called only
