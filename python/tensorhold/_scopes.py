@@ -59,8 +59,8 @@ _worker = _Worker()
 
 
 @contextlib.contextmanager
-def open_scope(tag_id: int, name: str) -> Iterator[None]:
-    """May end on any thread, and in any order with other scopes."""
+def open_scope(tag_id: int, name: str, body: object = None) -> Iterator[None]:
+    """May end on any thread, and in any order with other scopes. Covers `body` alone, if that can suspend."""
     import asyncio  # Programs without tags are spared this import.
 
     _follow_threads()
@@ -70,7 +70,7 @@ def open_scope(tag_id: int, name: str) -> Iterator[None]:
         _follow_greenlets(greenlet)
     if (shim := sys.modules.get("tensorhold.torch")) and shim.is_installed():
         _follow_autograd()
-    owners = _find_owners(sys._getframe())
+    owners: list[object] = [body] if isinstance(body, CoroutineType | GeneratorType) else _find_owners(sys._getframe())
     loop = asyncio._get_running_loop()
     if isinstance(loop, asyncio.BaseEventLoop):
         task = asyncio.current_task()

@@ -723,6 +723,46 @@ def test_context_managers_and_decorators_lend_their_scopes():
     assert asyncio.run(main()) == (None, "b", "a")
 
 
+def test_a_decorator_covers_a_coroutine_and_no_other_task():
+    @th.tag("a")
+    async def load(result):
+        await asyncio.sleep(0)
+        return result, tag_now()
+
+    async def main():
+        return await asyncio.gather(load(1), tag_of_a_coroutine(), load(result=2))
+
+    assert asyncio.run(main()) == [(1, "a"), None, (2, "a")]
+
+
+def test_a_decorator_covers_a_generator_and_not_its_caller():
+    @th.tag("a")
+    def produce():
+        sent = yield tag_now()
+        with contextlib.suppress(KeyError):
+            yield sent, tag_now()
+        return tag_now()
+
+    generator = produce()
+    assert (next(generator), tag_now(), generator.send(1)) == ("a", None, (1, "a"))
+    with pytest.raises(StopIteration, match=r"^a$"):
+        generator.throw(KeyError)
+
+
+def test_a_decorator_refuses_a_body_that_it_cannot_cover():
+    async def produce():
+        yield
+
+    def hide(function):
+        return functools.wraps(function)(lambda: function())
+
+    with pytest.raises(TypeError, match=r"with tensorhold\.tag"):
+        th.tag("a")(produce)
+    for function in produce, pause:
+        with pytest.raises(TypeError, match=r"with tensorhold\.tag"):
+            th.tag("a")(hide(function))()
+
+
 @pytest.fixture
 def _tagged():
     with th.tag("a"):
