@@ -1,6 +1,7 @@
 #include "device/context.h"
 
 #include "core/fail.h"
+#include "device/barriers.h"
 #include "tensorhold/device/device.h"
 
 #include <atomic>
@@ -41,6 +42,7 @@ CUcontext primaryContext(int device)
         check(driver().devicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain");
         contexts[device].store(context, std::memory_order_release);
         gContexts = &contexts;
+        joinBarriers(device);
     }
     return context;
 }

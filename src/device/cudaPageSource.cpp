@@ -127,9 +127,10 @@ public:
         {
             fail("DevicePool::enablePeerAccess: device {} has no path to the memory of device {}", peer, mDevice);
         }
+        // From here on the peer counts as in use, so that barriers hold its kernels back too.
+        DeviceGuard const guard{peer};
         if (!mCanMap)
         {
-            DeviceGuard const guard{peer};
             auto const result = driver().ctxEnablePeerAccess(primaryContext(mDevice), 0);
             check(result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : result, "cuCtxEnablePeerAccess");
         }

@@ -148,15 +148,15 @@ void Fence::synchronize()
     }
 }
 
-bool Fence::holdBackDevice() const
+bool Fence::holdBackDevice(int device) const
 {
-    DeviceGuard const guard{mDevice};
+    DeviceGuard const guard{device};
     SteadyCaptures const steady;
-    if (steady.forbidsDevice(mDevice) || touchesCapture(CU_STREAM_LEGACY))
+    if (steady.forbidsDevice(device) || touchesCapture(CU_STREAM_LEGACY))
     {
         return false;
     }
-    auto const result = driver().ctxWaitEvent(primaryContext(mDevice), mEvent);
+    auto const result = driver().ctxWaitEvent(primaryContext(device), mEvent);
     if (result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
     {
         return false;

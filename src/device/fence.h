@@ -39,9 +39,9 @@ public:
     void synchronize();
     //! Makes the later work of `stream`, which must not be capturing, wait for this point.
     void holdBack(CUstream stream) const;
-    //! Makes all later work on the device wait for this point. Returns false instead if a stream of the device is
+    //! Makes all later work on `device` wait for this point. Returns false instead if a stream of that device is
     //! capturing. Unless that capture is watched or guarded, it is then ruined.
-    [[nodiscard]] bool holdBackDevice() const;
+    [[nodiscard]] bool holdBackDevice(int device) const;
 
 private:
     int mDevice;

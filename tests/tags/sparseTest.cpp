@@ -96,6 +96,44 @@ TEST(Sparse, APageThatIsTakenBackIsZeroedBehindTheWorkThatStillUsesIt)
     EXPECT_TRUE(readsAs({paged.span(1).data, kMiB}, 2, stream) && readsAs({paged.span(1).at(kMiB), kMiB}, 0, stream));
 }
 
+//! Commits a page whose zeros have to wait, and then copies into it on a stream of device 1. True if the copy lasts.
+bool keepsACopyFromAnotherDevice()
+{
+    DevicePool pool;
+    PagedTensor const paged{1, pool};
+    commit(paged.pages(0));
+    BlockedStream busy;
+    decommit(paged.pages(0));
+    commit(paged.pages(0));
+
+    common::setDevice(1);
+    DevicePool otherPool{{.device = 1}};
+    CudaStream const other;
+    auto const source = take(otherPool, kPage, other);
+    fill(source, 9, other);
+    auto from = paged.pages(0);
+    from.data = source.data;
+    from.device = 1;
+    copy(from, paged.pages(0), other);
+    bool const hasNotWaited = !busy.isReleased();
+    busy.releaseAfter(std::chrono::milliseconds{100});
+    other.synchronize();
+    otherPool.free(source.data, other);
+    common::setDevice(0);
+    return hasNotWaited && readsAs(paged.span(0), 9, busy);
+}
+
+TEST(Sparse, TheZerosComeBeforeACopyOnAnotherDevicesStream)
+{
+    SKIP_UNLESS_DEVICES(2);
+    SKIP_UNLESS_STAND_IN("the real driver may wait for a blocked stream when it starts a device");
+    // In a fresh process, device 1 comes into use only after the commit.
+    EXPECT_EXIT(_exit(keepsACopyFromAnotherDevice() ? EXIT_SUCCESS : EXIT_FAILURE), testing::ExitedWithCode(0), "");
+    common::setDevice(1);
+    common::setDevice(0);
+    EXPECT_TRUE(keepsACopyFromAnotherDevice());
+}
+
 TEST(Sparse, AGraphStaysValidAcrossCommits)
 {
     DevicePool pool;

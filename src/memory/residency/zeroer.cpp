@@ -1,9 +1,11 @@
 #include "memory/residency/zeroer.h"
 
+#include "device/barriers.h"
 #include "device/context.h"
 
 #include <chrono>
 #include <cstring>
+#include <set>
 
 namespace tensorhold
 {
@@ -56,12 +58,7 @@ void Zeroer::zero(detail::pool::Commit& commit)
         check(result, "commit: cuStreamQuery");
         return;
     }
-    // Holding back the whole device would ruin a capture, so during one the host has to wait after all.
-    if (auto const done = Fence::afterStream(mStream->get(), mDevice);
-        hasKnownCapture(mDevice) || !done->holdBackDevice())
-    {
-        done->synchronize();
-    }
+    raiseBarrier(Fence::afterStream(mStream->get(), mDevice));
 }
 
 void Zeroer::follow(UseSet& earlierUses)
@@ -74,12 +71,15 @@ void Zeroer::follow(UseSet& earlierUses)
         fence->holdBack(mStream.value().get());
     }
     // During a capture some work can get no fence.
-    auto const lacksFence
-        = [](Use const& use) { return use.end.waitsForWholeDevice() || use.end.getUnfencedStream() != nullptr; };
-    if (std::ranges::any_of(earlierUses.list(), lacksFence))
+    std::set<int> unfencedDevices;
+    for (auto const& use : earlierUses.list())
     {
-        Fence::awaitDevice(mDevice);
+        if (use.end.waitsForWholeDevice() || use.end.getUnfencedStream() != nullptr)
+        {
+            unfencedDevices.insert(use.end.getDevice());
+        }
     }
+    std::ranges::for_each(unfencedDevices, Fence::awaitDevice);
 }
 
 } // namespace tensorhold
