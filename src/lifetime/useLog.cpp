@@ -124,6 +124,14 @@ void setBorrowed(void const* begin, std::size_t bytes, bool isBorrowed)
     }
 }
 
+bool overlapsBorrowed(void const* begin, std::size_t bytes)
+{
+    auto& log = UseLog::get();
+    std::scoped_lock const lock{log.mutex};
+    auto const next = log.borrowed.upper_bound(toAddress(begin));
+    return next != log.borrowed.end() && next->second < toAddress(begin) + bytes;
+}
+
 UseSet takeUses(void const* begin, std::size_t bytes)
 {
     return gatherUses(begin, bytes, true);

@@ -24,6 +24,7 @@ bool logUse(void const* address, StreamState& stream);
 
 //! Memory that goes back to its owner cannot wait for a stream's capture to end, so its uses are fenced at once.
 void setBorrowed(void const* begin, std::size_t bytes, bool isBorrowed);
+[[nodiscard]] bool overlapsBorrowed(void const* begin, std::size_t bytes);
 
 //! Removes and returns the uses logged in a range.
 [[nodiscard]] UseSet takeUses(void const* begin, std::size_t bytes);

@@ -9,6 +9,7 @@
 #include "tensorhold/memory/memoryPool.h"
 #include "tensorhold/memory/pointerInfo.h"
 #include "tensorhold/runtime/bufferManager.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -247,6 +248,45 @@ TEST_F(Pinned, AGuardsMemoryStaysPinnedForAGraphAndTheCaptureIsUnharmed)
     graph.reset();
     trimPinned();
     EXPECT_FALSE(isPinned(mOwn.data()));
+}
+
+TEST_F(Pinned, ACopyOfAPinnedSparseTensorHasReadItOnReturn)
+{
+    SparseTensor source{ITensor::makeShape({2 * kMiB}), DataType::kUINT8, MemoryType::kCPU};
+    commit(source);
+    auto* const bytes = static_cast<std::uint8_t*>(source.data());
+    PinGuard const guard{bytes, 2 * kMiB};
+    EXPECT_TRUE(isPinned(bytes));
+    auto const onGpu = mManager.gpu(source.getShape(), DataType::kUINT8);
+    mManager.getStream().synchronize();
+    StreamGate gate{mManager.getStream()};
+    gate.releaseAfter();
+    bytes[0] = 1;
+    mManager.copy(source, *onGpu);
+    bytes[0] = 2;
+    mManager.getStream().synchronize();
+    EXPECT_EQ(readDevice(onGpu->data(), 1).front(), 1);
+}
+
+TEST_F(Pinned, ASparsePageWithAPinnedPartCannotBeDecommitted)
+{
+    SparseTensor tensor{ITensor::makeShape({4, 2 * kMiB}), DataType::kUINT8, MemoryType::kCPU};
+    auto const all = TensorRef::of(tensor);
+    commit(all.narrow(0, 1, 3));
+    auto* const inside = static_cast<std::uint8_t*>(all.narrow(0, 2, 1).data) + kMiB;
+    {
+        PinGuard const guard{inside + 8, 8};
+        EXPECT_THROW_WITH(decommit(all), Error, "decommit", "pinned");
+        EXPECT_EQ(tensor.getMemory().getCommittedBytes(), 6 * kMiB);
+        decommit(all.narrow(0, 0, 2));
+    }
+    require(cuMemHostRegister(inside, kPage, 0));
+    EXPECT_THROW_WITH(decommit(all), Error, "decommit", "pinned");
+    decommit(all.narrow(0, 3, 1));
+    require(cuMemHostUnregister(inside));
+    EXPECT_EQ(tensor.getMemory().getCommittedBytes(), 2 * kMiB);
+    decommit(all);
+    EXPECT_EQ(tensor.getMemory().getCommittedBytes(), 0U);
 }
 
 TEST(PinnedLimit, ComesFromTheEnvironmentWhichMustHoldASize)

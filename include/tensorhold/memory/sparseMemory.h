@@ -60,7 +60,8 @@ public:
     //! memory count as within a range that reaches the end.
     //!
     //! The pages return to the pool once all work queued on the device is done, and no graph has a recorded use of this
-    //! memory. The host does not wait for that. Throws Error, and changes nothing, while it is shared or has a hold.
+    //! memory. The host does not wait for that. Throws Error, and changes nothing, while it is shared or has a hold,
+    //! or if one of the pages is pinned.
     void decommit(std::span<ByteRange const> ranges) const;
 
     //! The first run of bytes within `ranges` that has no pages, if any.

@@ -32,6 +32,16 @@ std::vector<Range> CommittedRuns::listMissing(std::span<Range const> ranges) con
     return missing;
 }
 
+std::vector<Range> CommittedRuns::listWithin(Range range) const
+{
+    std::vector<Range> parts;
+    for (auto const run : mRuns.listOverlapping(range))
+    {
+        parts.push_back({std::max(run.begin, range.begin), std::min(run.end, range.end)});
+    }
+    return parts;
+}
+
 void CommittedRuns::record(
     PoolParts& parts, std::span<Range const> changed, bool isAdded, std::optional<std::size_t> liveBytes)
 {

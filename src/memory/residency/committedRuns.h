@@ -27,6 +27,9 @@ public:
     //! The parts of `ranges` that are not committed.
     [[nodiscard]] std::vector<Range> listMissing(std::span<Range const> ranges) const;
 
+    //! The parts of `range` that are committed.
+    [[nodiscard]] std::vector<Range> listWithin(Range range) const;
+
     [[nodiscard]] bool contains(Range range) const noexcept
     {
         return mRuns.contains(range);

@@ -175,6 +175,12 @@ Range Reservation::findUncommitted(std::span<Range const> ranges) const
     return lacking == ranges.end() ? Range{} : mCommitted.listMissing({lacking, 1}).front();
 }
 
+std::vector<Range> Reservation::listCommittedIn(Range range) const
+{
+    auto const locked = mPool.lock("decommit");
+    return mCommitted.listWithin(range);
+}
+
 std::size_t Reservation::countUncommittedBytes(std::span<Range const> ranges) const
 {
     auto const locked = mPool.lock("commit");

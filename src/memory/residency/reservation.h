@@ -56,6 +56,7 @@ public:
 
     //! The first run within `ranges` that is not committed, or an empty one.
     [[nodiscard]] Range findUncommitted(std::span<Range const> ranges) const;
+    [[nodiscard]] std::vector<Range> listCommittedIn(Range range) const;
     [[nodiscard]] std::size_t countUncommittedBytes(std::span<Range const> ranges) const;
     [[nodiscard]] std::size_t getCommittedBytes() const;
 

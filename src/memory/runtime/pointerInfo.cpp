@@ -1,17 +1,22 @@
 #include "tensorhold/memory/pointerInfo.h"
 
 #include "core/fail.h"
-#include "device/driver.h"
+#include "device/context.h"
+#include "lifetime/useLog.h"
 #include "memory/runtime/peerRanges.h"
 #include "memory/runtime/pinnedRange.h"
 #include "tensorhold/memory/sparseMemory.h"
 
+#include <dlfcn.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <memory>
 #include <utility>
+#include <vector>
 
 namespace tensorhold
 {
@@ -50,6 +55,22 @@ std::pair<CUdeviceptr, std::size_t> findAllocation(CUdeviceptr address)
     return {begin, size};
 }
 
+pid_t const kLoadingProcess = getpid();
+
+//! Whether any library in the process has started the driver. Asking does not start it, so forks stay harmless.
+bool hasAnyoneStartedDriver()
+{
+    // A forked child must not call a driver that another library started in its parent.
+    if (getpid() != kLoadingProcess)
+    {
+        return !listUsedDevices().empty();
+    }
+    std::unique_ptr<void, int (*)(void*)> const library{dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), dlclose};
+    auto* const getCount = library ? dlsym(library.get(), "cuDeviceGetCount") : nullptr;
+    int count = 0;
+    return getCount != nullptr && reinterpret_cast<PFN_cuDeviceGetCount_v2000>(getCount)(&count) == CUDA_SUCCESS;
+}
+
 } // namespace
 
 PointerInfo getPointerInfo(void const* address)
@@ -58,8 +79,9 @@ PointerInfo getPointerInfo(void const* address)
     {
         return kPageable;
     }
-    // The driver knows an address only while it has a page.
-    if (auto const sparse = SparseMemory::containing(address); sparse && (sparse->getDevice() < 0 || !isDriverClosed()))
+    // The driver knows a GPU's address only while it has a page. Host pages may be pinned, which only the driver knows.
+    if (auto const sparse = SparseMemory::containing(address);
+        sparse && (sparse->getDevice() >= 0 ? !isDriverClosed() : isDriverClosed()))
     {
         return {sparse->getMemoryType(), sparse->getDevice()};
     }
@@ -111,6 +133,30 @@ bool isPinnedAsOne(void const* address, std::size_t bytes)
     }
     // Where registered memory has a second address for kernels, as on WSL2, the range may be given at that one.
     return size != 0 && (bytes == 0 || findAllocation(first + bytes - 1).first == begin);
+}
+
+bool hasPinnedPart(Range pages)
+{
+    if (isDriverClosed() || !hasAnyoneStartedDriver() || driverStatus().deviceCount == 0)
+    {
+        return false;
+    }
+    if (overlapsBorrowed(toPointer(pages.begin), pages.size()))
+    {
+        return true;
+    }
+    // The driver answers only for single addresses. Pinned pages are resident, so we need not ask about the others.
+    auto const step = static_cast<std::size_t>(getpagesize());
+    std::vector<unsigned char> states(pages.size() / step);
+    bool const hasStates = mincore(toPointer(pages.begin), pages.size(), states.data()) == 0;
+    for (std::size_t index = 0; index < states.size(); ++index)
+    {
+        if ((!hasStates || (states[index] & 1) != 0) && findAllocation(pages.begin + index * step).second != 0)
+        {
+            return true;
+        }
+    }
+    return false;
 }
 
 } // namespace tensorhold
