@@ -67,10 +67,9 @@ public:
 private:
     KeptOwners()
     {
-        // Only for GPU memory. Memory is pinned under locks that a thread with Python's lock may be waiting for, and a
-        // deleter that wanted Python's lock there would never get it.
         Pressure::add(Pressure::Stage::kCACHES,
-            [this](Shortage const& shortage) { return shortage.memory == MemoryType::kGPU && release(true); });
+            [this](Shortage const& shortage)
+            { return (shortage.memory == MemoryType::kGPU || shortage.dropsOwners) && release(true); });
     }
 
     std::mutex mMutex;

@@ -48,6 +48,19 @@ TEST_F(PressureTest, RunsTheStagesInOrderUpToTheLastAsked)
     EXPECT_EQ(calls, "ccp");
 }
 
+TEST_F(PressureTest, MakesNoRoomUntilTheOutermostPauseEnds)
+{
+    {
+        Pressure::Pause const outer;
+        {
+            Pressure::Pause const inner;
+        }
+        EXPECT_FALSE(Pressure::makeRoom(kShortage));
+    }
+    EXPECT_TRUE(Pressure::makeRoom(kShortage));
+    EXPECT_EQ(calls, "cp");
+}
+
 TEST_F(PressureTest, RetriesOnceAndOnlyIfRoomWasMade)
 {
     auto const take = []

@@ -53,7 +53,8 @@ TENSORHOLD_API void keepUntilIdle(std::shared_ptr<void const> owner, int device)
 
 //! Drops kept owners whose work is done. With `wait`, blocks the host and drops them all. For an owner that waits for a
 //! whole device it records an event that ruins any capture in progress that Tensorhold has not been used in.
-//! A GPU allocation that runs out of memory does the same with `wait`, so a deleter may run on any allocating thread.
+//! An allocation of GPU or pooled memory that runs short does the same with `wait`, so a deleter may run on any
+//! allocating thread.
 TENSORHOLD_API void releaseKept(bool wait = false);
 
 namespace detail

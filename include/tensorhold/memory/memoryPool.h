@@ -62,6 +62,8 @@ protected:
         std::function<void(void*, std::size_t)> deallocate;
         //! `deallocate` may run during another thread's `allocate`, so a trim need not wait for the pool's growth.
         bool isThreadSafe{};
+        //! A request above the chunk size gets a chunk of its own size, and does not raise that of later ones.
+        bool keepsChunkSize{};
     };
 
     MemoryPoolCore(std::size_t chunkSize, ChunkSource source);

@@ -67,16 +67,12 @@ public:
                     unpinBlock(chunk);
                     ledger->note(ledger->stats.unpinning, start, -static_cast<std::int64_t>(bytes));
                 },
-                /*isThreadSafe=*/true}}
-        , mChunkSize{chunkSize}
+                /*isThreadSafe=*/true, /*keepsChunkSize=*/true}}
     {
     }
 
     [[nodiscard]] void* take(std::size_t bytes)
     {
-        // A larger request raises the pool's chunk size, which must not last until the next one.
-        std::scoped_lock const guard{mMutex};
-        setChunkSize(mChunkSize);
         void* block{};
         // Whole pages keep large blocks aligned for direct I/O.
         allocateImpl(
@@ -85,10 +81,6 @@ public:
     }
 
     using MemoryPoolCore::deallocateImpl;
-
-private:
-    std::size_t mChunkSize;
-    std::mutex mMutex;
 };
 
 } // namespace
@@ -140,17 +132,7 @@ void* PinnedCache::allocate(std::size_t bytes)
     refuseIfInherited("pinning memory");
     auto& state = *mState;
     auto const chunksBefore = getStats().chunks.added;
-    void* block{};
-    try
-    {
-        block = state.poolFor(bytes).take(bytes);
-    }
-    catch (OutOfMemory const&)
-    {
-        // Pressure has run by now, but for pinned memory it leaves the kept owners alone, since it runs under locks.
-        releaseKept(true);
-        block = state.poolFor(bytes).take(bytes);
-    }
+    auto* const block = state.poolFor(bytes).take(bytes);
 
     bool isBloated = false;
     {

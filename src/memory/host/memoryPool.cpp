@@ -50,7 +50,10 @@ public:
             failForked("MemoryPool::allocate");
         }
         auto const tag = currentTagLabel().tag;
-        LedgerEntry entry{mSource.memoryType, -1, bytes, kAlignment};
+        auto entry = Pressure::retryIfShort(getLastShortage(),
+            [&] {
+                return LedgerEntry{mSource.memoryType, -1, bytes, kAlignment};
+            });
         bool const isGuarded = mIsChecked && bytes < kLargest;
         auto const size = std::max(roundUp(bytes + (isGuarded ? Checker::kGuardBytes : 0), kAlignment), kAlignment);
         auto* block = tryTake(size, Look::kQUICK);
@@ -210,37 +213,35 @@ private:
         return address;
     }
 
+    //! For the last try before an allocation fails. A lack of CPU memory is no reason to wait for the device.
+    [[nodiscard]] Shortage getLastShortage() const noexcept
+    {
+        return {.memory = mSource.memoryType, .dropsOwners = mSource.memoryType != MemoryType::kCPU};
+    }
+
     void* growAndTake(std::size_t size)
     {
-        PurposeScope const untagged{Purpose::kINTERNAL}; // Tags count the blocks, so they must skip the chunks.
-        std::scoped_lock const sourceLock{mSourceMutex};
-        // Another thread may have grown the pool while this one waited.
-        if (auto* const block = tryTake(size, Look::kTHOROUGH))
-        {
-            return block;
-        }
-        auto const wanted = std::max(size, chunkSize.load());
         try
         {
-            return takeFromNewChunk(size, wanted);
+            return Pressure::retryIfShort(
+                {mSource.memoryType}, [&] { return takeOrAddChunk(size, std::max(size, chunkSize.load())); });
         }
         catch (OutOfMemory const&)
         {
-            // Room can also come from within: from our own blocks in quarantine, or from those that copies still use.
-            Pressure::makeRoom({mSource.memoryType}, Pressure::Stage::kFREED);
-            auto uses = usesOfBusyBlocks();
-            uses.awaitQueuedWork();
-            if (auto* const block = tryTake(size, Look::kTHOROUGH))
-            {
-                return block;
-            }
-            // After a wait the same request may succeed, since the source can trim the chunks that became idle.
-            if (size == wanted && uses.empty())
-            {
-                throw;
-            }
+            // Room can also come from within, from the freed blocks that copies still use.
+            usesOfBusyBlocks().awaitQueuedWork();
         }
-        return takeFromNewChunk(size, size);
+        return Pressure::retryIfShort(getLastShortage(), [&] { return takeOrAddChunk(size, size); });
+    }
+
+    void* takeOrAddChunk(std::size_t size, std::size_t newChunkSize)
+    {
+        PurposeScope const untagged{Purpose::kINTERNAL}; // Tags count the blocks, so they must skip the chunks.
+        Pressure::Pause const pause;
+        std::scoped_lock const sourceLock{mSourceMutex};
+        // Another thread may have grown the pool while this one waited.
+        auto* const block = tryTake(size, Look::kTHOROUGH);
+        return block != nullptr ? block : takeFromNewChunk(size, newChunkSize);
     }
 
     void* takeFromNewChunk(std::size_t size, std::size_t newChunkSize)
@@ -259,7 +260,10 @@ private:
             throw;
         }
         // Raised only now, or one impossible request would make every later chunk impossible.
-        chunkSize = std::max(chunkSize.load(), size);
+        if (!mSource.keepsChunkSize)
+        {
+            chunkSize = std::max(chunkSize.load(), size);
+        }
         return take(size);
     }
 
@@ -289,8 +293,8 @@ private:
         && (mSource.memoryType == MemoryType::kCPU || mSource.memoryType == MemoryType::kPINNED);
     //! Held while the source is called. Taken before `mutex`. Recursive, since a source that runs short may trim us.
     std::recursive_mutex mSourceMutex;
-    //! A trim takes this instead if the source is thread-safe, so that two pools which trim each other as they grow
-    //! cannot deadlock. It still makes a trim wait for the chunks that another thread's trim is releasing.
+    //! A trim takes this instead if the source is thread-safe, so that it does not wait for the pool's growth. It still
+    //! makes a trim wait for the chunks that another thread's trim is releasing.
     std::recursive_mutex mTrimMutex;
     AddressMap<ChunkLayout::Placed> mLive;
     RetireList<ChunkLayout::Placed> mBusy;

@@ -4,7 +4,7 @@
 #include "lifetime/releases.h"
 
 #include <map>
-#include <memory>
+#include <utility>
 
 namespace tensorhold
 {
@@ -12,6 +12,8 @@ namespace
 {
 
 using Reliefs = std::multimap<Pressure::Stage, Pressure::Relief>;
+
+constinit thread_local bool gIsPressurePaused = false;
 
 bool runOverdueReleases(Shortage const& shortage)
 {
@@ -28,6 +30,16 @@ Reliefs& allReliefs()
 
 } // namespace
 
+Pressure::Pause::Pause() noexcept
+    : mWasPaused{std::exchange(gIsPressurePaused, true)}
+{
+}
+
+Pressure::Pause::~Pause()
+{
+    gIsPressurePaused = mWasPaused;
+}
+
 void Pressure::add(Stage stage, Relief relief)
 {
     std::scoped_lock const lock{forkSafeMutex<Pressure>()};
@@ -36,8 +48,7 @@ void Pressure::add(Stage stage, Relief relief)
 
 bool Pressure::makeRoom(Shortage const& shortage, Stage last)
 {
-    thread_local bool isMakingRoom = false;
-    if (isMakingRoom || (shortage.memory != MemoryType::kCPU && isDriverClosed()))
+    if (gIsPressurePaused || (shortage.memory != MemoryType::kCPU && isDriverClosed()))
     {
         return false;
     }
@@ -45,8 +56,7 @@ bool Pressure::makeRoom(Shortage const& shortage, Stage last)
     Reliefs const reliefs{allReliefs().begin(), allReliefs().upper_bound(last)};
     lock.unlock();
 
-    isMakingRoom = true;
-    std::shared_ptr<void> const done{nullptr, [](void*) { isMakingRoom = false; }};
+    Pause const pause;
     bool isWorthRetry = false;
     for (auto const& [stage, relief] : reliefs)
     {

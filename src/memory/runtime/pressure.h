@@ -14,6 +14,9 @@ struct Shortage
 {
     MemoryType memory{};
     int device = -1; //!< For GPU memory: the device, or -1 for all.
+    //! Other libraries' owners are dropped for GPU memory, and with this for any kind. It is for callers that hold no
+    //! lock, since pinning is otherwise done under some.
+    bool dropsOwners{};
 };
 
 inline constexpr Shortage kPinnedShortage{MemoryType::kPINNED};
@@ -35,11 +38,25 @@ public:
     //! that allocates, so it must take no lock that is held during an allocation of that memory.
     using Relief = std::function<bool(Shortage const&)>;
 
+    //! For a scope, no room is made on this thread. Whoever allocates under a lock makes one, and retries outside both:
+    //! a relief may run a deleter that takes Python's lock, whose holder may be waiting for ours.
+    class Pause
+    {
+    public:
+        Pause() noexcept;
+        Pause(Pause const&) = delete;
+        Pause& operator=(Pause const&) = delete;
+        ~Pause();
+
+    private:
+        bool mWasPaused;
+    };
+
     //! For the life of the process.
     static void add(Stage stage, Relief relief);
 
     //! Runs the stages up to `last`, which may wait for the whole device. True if a retry is worth it. Does nothing
-    //! when called from within a relief, or once the driver is closed.
+    //! when called from within a relief or a Pause, or once the driver is closed.
     static bool makeRoom(Shortage const& shortage, Stage last = Stage::kPOOLS);
 
     //! Calls `take`. If that runs out of memory and room can be made, calls it once more.
