@@ -30,13 +30,18 @@ namespace
 constexpr std::size_t kHugePage = 2 * kMiB;
 constexpr std::size_t kLargestPiece = kHugePage / 2;
 
+//! Asking the kernel how much memory is left costs more than a small allocation, so we ask once for this many bytes.
+constexpr std::size_t kHostCheckInterval = 16 * kMiB;
+
+//! Requested since the last check that found room.
+std::atomic<std::size_t> gUncheckedHostBytes{0};
+
 //! Checks that the machine has room for `bytes`. The caller keeps the lock until it has touched its pages, since two
 //! requests could otherwise count on the same room.
 std::unique_lock<std::mutex> claimRoom(std::size_t bytes, std::string_view operation)
 {
     static auto& mutex = *new std::mutex;
-    static std::atomic<std::size_t> unchecked{0};
-    if ((unchecked += bytes) < kHostCheckInterval && bytes < kHostCheckInterval)
+    if (!isHostCheckDue(bytes))
     {
         return {};
     }
@@ -51,7 +56,6 @@ std::unique_lock<std::mutex> claimRoom(std::size_t bytes, std::string_view opera
             fail<OutOfMemory>("{}: {}", operation, shortage);
         }
     }
-    unchecked = 0;
     return lock;
 }
 
@@ -177,12 +181,18 @@ void touch(char volatile* begin, std::size_t bytes)
 
 } // namespace
 
+bool isHostCheckDue(std::size_t bytes) noexcept
+{
+    return bytes != 0 && (gUncheckedHostBytes += std::min(bytes, kHostCheckInterval)) >= kHostCheckInterval;
+}
+
 std::string describeHostShortage(std::size_t bytes)
 {
     auto const needed = bytes + bytes / 256 + kHostCheckInterval;
     auto const room = readMemoryRoom();
     if (!room || needed <= room->bytes)
     {
+        gUncheckedHostBytes = 0;
         return {};
     }
     return formatText("that takes {} with a margin, and {} has {} available", formatByteSize(needed), room->owner,

@@ -40,8 +40,9 @@ enum class OnFork : bool
 //! Only mapHostPages' check on the room, for pages that the driver is about to allocate.
 void requireHostRoom(std::size_t bytes, std::string_view operation);
 
-//! Asking the kernel how much memory is left costs more than a small allocation, so we ask once for this many bytes.
-inline constexpr std::size_t kHostCheckInterval = 16 << 20;
+//! Counts a request for host memory, and tells whether to check it with describeHostShortage. Small ones add up to a
+//! check, and after a refusal all are checked until one fits.
+[[nodiscard]] bool isHostCheckDue(std::size_t bytes) noexcept;
 
 //! Says why `bytes` do not fit, or is empty if they do. It leaves a margin for their page tables, and for the small
 //! allocations that may follow unchecked.

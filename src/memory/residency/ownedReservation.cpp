@@ -60,7 +60,7 @@ OwnedReservation::~OwnedReservation()
 
 void OwnedReservation::requireHostRoom(std::size_t bytes, char const* operation) const
 {
-    if (getDevice() >= 0 || bytes < kHostCheckInterval)
+    if (getDevice() >= 0 || !isHostCheckDue(bytes))
     {
         return;
     }
