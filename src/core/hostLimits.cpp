@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <fstream>
+#include <iterator>
 #include <string_view>
 #include <vector>
 
@@ -111,6 +113,15 @@ std::optional<MemoryRoom> readMemoryRoom(std::string const& root)
         }
     }
     return least;
+}
+
+std::size_t readMappingRoom()
+{
+    constexpr std::size_t kMargin = 1024;
+    auto const limit = leadingNumber(readText("/proc/sys/vm/max_map_count")).value_or(INT_MAX);
+    std::ifstream maps{"/proc/self/maps"};
+    auto const count = static_cast<std::size_t>(std::count(std::istreambuf_iterator<char>{maps}, {}, '\n'));
+    return limit - std::min(limit, count + kMargin);
 }
 
 } // namespace tensorhold

@@ -1,4 +1,5 @@
 #include "core/fail.h"
+#include "core/hostLimits.h"
 #include "device/driver.h"
 #include "device/pageSource.h"
 #include "tensorhold/core/byteSize.h"
@@ -8,8 +9,10 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
+#include <sys/uio.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <system_error>
 
@@ -21,6 +24,36 @@ namespace
 //! A mapping takes memory only where it is touched.
 constexpr int kLazyPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
+//! Not OutOfMemory, which a pool would answer by making room, and then report as a lack of pages.
+[[noreturn]] void failOutOfMappings(char const* name, std::size_t size)
+{
+    fail("{} of {} bytes: {}", name, size, kOutOfMappings);
+}
+
+//! Whether a call may split a mapping in three. Counting mappings is slow, so we count again only when the calls since
+//! could have used up the room. Without room, an answer that need not be `isExact` also lasts for a few calls.
+bool maySplitMapping(bool isExact)
+{
+    constexpr std::ptrdiff_t kLeastCalls = 128;
+    static std::atomic<std::ptrdiff_t> callsLeft{kLeastCalls};
+    static std::atomic<bool> hasRoom{true};
+    if (--callsLeft < 0 || (isExact && !hasRoom))
+    {
+        auto const room = static_cast<std::ptrdiff_t>(readMappingRoom());
+        callsLeft = std::max(room / 2, kLeastCalls);
+        hasRoom = room != 0;
+    }
+    return hasRoom;
+}
+
+bool isAddressOpen(std::uintptr_t address)
+{
+    char byte{};
+    iovec const to{&byte, 1};
+    iovec const from{toPointer(address), 1};
+    return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
+}
+
 //! Throws the error in `errno` unless `succeeded`: OutOfMemory if memory ran out, else Error.
 void checkSystem(bool succeeded, char const* name, std::size_t size)
 {
@@ -29,12 +62,22 @@ void checkSystem(bool succeeded, char const* name, std::size_t size)
         return;
     }
     auto const code = errno;
+    if (code == ENOMEM && readMappingRoom() == 0)
+    {
+        failOutOfMappings(name, size);
+    }
     auto const text = formatText("{} of {} bytes: {}", name, size, std::generic_category().message(code));
     if (code == ENOMEM || code == ENOSPC)
     {
         throw OutOfMemory{text};
     }
     throw Error{text};
+}
+
+//! Leaves the addresses reserved, with nothing behind them. False, with `errno` set, if that fails.
+bool mapPlaceholder(std::uintptr_t address, std::size_t size)
+{
+    return mmap(toPointer(address), size, PROT_NONE, kLazyPrivate | MAP_FIXED, -1, 0) != MAP_FAILED;
 }
 
 //! Each mapping is private memory, as the heap is, so a forked child gets a snapshot of it. The mappings of one page
@@ -97,6 +140,10 @@ public:
 
     void map(std::uintptr_t address, std::size_t size, PageHandle /*page*/) override
     {
+        if (!maySplitMapping(true))
+        {
+            failOutOfMappings("mapping a page", size);
+        }
         checkSystem(mprotect(toPointer(address), size, PROT_READ | PROT_WRITE) == 0, "mapping a page: mprotect", size);
     }
 
@@ -109,8 +156,12 @@ public:
 
     void unmap(std::uintptr_t address, std::size_t size) override
     {
-        void* const placeholder = mmap(toPointer(address), size, PROT_NONE, kLazyPrivate | MAP_FIXED, -1, 0);
-        checkSystem(placeholder != MAP_FAILED, "unmapping a page: mmap", size);
+        // Without room for more mappings, a page in the middle of a run stays open. Its memory goes back all the same.
+        bool const staysOpen = !maySplitMapping(false) && isAddressOpen(address - 1) && isAddressOpen(address + size);
+        if (staysOpen || !mapPlaceholder(address, size))
+        {
+            checkSystem(madvise(toPointer(address), size, MADV_DONTNEED) == 0, "unmapping a page: madvise", size);
+        }
     }
 
     void addPeer(int peer) override
@@ -172,6 +223,11 @@ public:
         void* const mapped
             = mmap(toPointer(address), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, static_cast<int>(page), 0);
         checkSystem(mapped != MAP_FAILED, "mapping shared memory: mmap", size);
+    }
+
+    void unmap(std::uintptr_t address, std::size_t size) override
+    {
+        checkSystem(mapPlaceholder(address, size), "unmapping a page: mmap", size);
     }
 
     [[nodiscard]] Descriptor exportPage(PageHandle page) const override

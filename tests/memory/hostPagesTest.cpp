@@ -1,11 +1,14 @@
 // What host memory takes of the kernel, and gives back to it.
 
 #include "support/child.h"
+#include "support/expect.h"
 #include "support/gpu.h"
+#include "support/sanitizer.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/devicePool.h"
 #include "tensorhold/runtime/bufferManager.h"
 #include "tensorhold/tensor/growableTensor.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -110,6 +113,99 @@ TEST(HostPages, ATrimAndAShrinkWorkWhereHolesCannotBePunched)
             // The memory really went back, so neither earlier value can return.
             tensor.resize(kBytes);
             return isRight && data[0] == 2 && data[kBytes - 1] == 0;
+        }));
+}
+
+//! Each test takes all of a child's mappings.
+class MappingLimit : public testing::Test
+{
+protected:
+    static constexpr std::size_t kRow = 2 * kMiB;
+
+    void SetUp() override
+    {
+        SKIP_UNLESS_STAND_IN("a real GPU's machine may have a kernel that reports the limit but does not keep it");
+        std::ifstream{"/proc/sys/vm/max_map_count"} >> mLimit;
+        if (kIsSanitized || mLimit == 0 || mLimit > (1U << 21))
+        {
+            GTEST_SKIP() << "needs a limit that is within reach, and no sanitizer, which makes mappings of its own";
+        }
+    }
+
+    //! Takes all the mappings that are left, until the result is dropped.
+    [[nodiscard]] std::shared_ptr<void> takeAll() const
+    {
+        auto const step = 2 * static_cast<std::size_t>(getpagesize());
+        auto const bytes = mLimit * step;
+        auto* const filler
+            = static_cast<char*>(mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+        std::shared_ptr<void> owner{filler, [bytes](void* address) { munmap(address, bytes); }};
+        std::size_t count = 0;
+        while (count < mLimit && mprotect(filler + count * step, 1, PROT_READ) == 0)
+        {
+            ++count;
+        }
+        return owner;
+    }
+
+    std::size_t mLimit{};
+};
+
+TEST_F(MappingLimit, ACommitNamesItAndADecommitStillFreesMemory)
+{
+    EXPECT_TRUE(succeedsInAChild(
+        [this]
+        {
+            DevicePool pool{{.pages = PageKind::kHOST}};
+            SparseTensor tensor{ITensor::makeShape({8, kRow}), DataType::kUINT8, pool};
+            auto const rows = [&](int first, int count) { return TensorRef::of(tensor).narrow(0, first, count); };
+            commit(rows(0, 3));
+            auto* const data = static_cast<char*>(std::memset(tensor.data(), 1, 3 * kRow));
+
+            auto taken = takeAll();
+            bool isRight = throwsWith<Error>([&] { commit(rows(5, 1)); }, {"vm.max_map_count"})
+                && tensor.getMemory().getCommittedBytes() == 3 * kRow;
+            decommit(rows(1, 1));
+            isRight = isRight && !isResident(data + kRow) && pool.getStats().reservedBytes == 2 * kRow;
+
+            taken.reset();
+            commit(tensor);
+            pool.validate();
+            return isRight && data[0] == 1 && data[kRow] == 0 && data[2 * kRow] == 1;
+        }));
+}
+
+TEST_F(MappingLimit, ScatteredCommitsAndDecommitsLeaveTheHeapSomeMappings)
+{
+    if (mLimit > (1U << 18))
+    {
+        GTEST_SKIP() << "the largest tensor has too few pages to reach this limit";
+    }
+    EXPECT_TRUE(succeedsInAChild(
+        [this]
+        {
+            DevicePool pool{{.pages = PageKind::kHOST}};
+            auto const count = static_cast<std::int64_t>(mLimit);
+            SparseTensor tensor{ITensor::makeShape({count, kRow}), DataType::kUINT8, pool, kRow};
+            auto const forEveryOtherRow = [&](void (*action)(TensorRef const&))
+            {
+                for (std::int64_t row = 0; row < count; row += 2)
+                {
+                    action(TensorRef::of(tensor).narrow(0, row, 1));
+                }
+            };
+            auto const before = countMappings();
+            bool isRight = throwsWith<Error>([&] { forEveryOtherRow(commit); }, {"vm.max_map_count"})
+                && countMappings() < count - 500;
+            decommit(tensor);
+            isRight = isRight && pool.getStats().reservedBytes == 0 && countMappings() < before + 100;
+
+            for (std::int64_t row = 0; row < count; ++row)
+            {
+                commit(TensorRef::of(tensor).narrow(0, row, 1));
+            }
+            forEveryOtherRow(decommit);
+            return isRight && pool.getStats().reservedBytes == mLimit / 2 * kRow && countMappings() < count - 500;
         }));
 }
 

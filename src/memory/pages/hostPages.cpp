@@ -59,6 +59,13 @@ std::unique_lock<std::mutex> claimRoom(std::size_t bytes, std::string_view opera
     return lock;
 }
 
+//! Throws OutOfMemory for the `mmap` that has just failed.
+[[noreturn]] void failToMap(std::string_view operation)
+{
+    auto const reason = std::generic_category().message(errno);
+    fail<OutOfMemory>("{}: mmap: {}", operation, readMappingRoom() == 0 ? kOutOfMappings : reason);
+}
+
 //! Starts at a huge page if one fits. The end is not rounded up: what is left over after the last huge page takes small
 //! ones.
 HostPages mapAligned(std::size_t bytes, std::string_view operation)
@@ -67,7 +74,7 @@ HostPages mapAligned(std::size_t bytes, std::string_view operation)
     void* const mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED)
     {
-        fail<OutOfMemory>("{}: mmap: {}", operation, std::generic_category().message(errno));
+        failToMap(operation);
     }
     auto const head = slack > 0 ? -reinterpret_cast<std::uintptr_t>(mapped) % kHugePage : 0;
     auto* const begin = static_cast<char*>(mapped) + head;
@@ -91,7 +98,7 @@ void makeShared(char* begin, std::size_t bytes, std::string_view operation)
                 -1, 0)
             == MAP_FAILED)
         {
-            fail<OutOfMemory>("{}: mmap: {}", operation, std::generic_category().message(errno));
+            failToMap(operation);
         }
     }
 }
