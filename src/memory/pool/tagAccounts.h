@@ -1,6 +1,6 @@
 #pragma once
 
-#include "memory/runtime/tagTable.h"
+#include "memory/runtime/tagClaim.h"
 
 #include <array>
 #include <deque>
@@ -75,40 +75,6 @@ private:
             roundingBytes.fetch_add(bytes, std::memory_order_relaxed);
         }
     }
-};
-
-//! Keeps room under a tag's limit while a request gets its pages, so that hits on other threads cannot take it.
-class TagClaim
-{
-public:
-    //! Claims nothing for null.
-    TagClaim(JointTally* joint, std::size_t bytes) noexcept
-        : mJoint{joint}
-        , mBytes{bytes}
-    {
-        if (mJoint != nullptr)
-        {
-            mJoint->claimed += mBytes;
-        }
-    }
-
-    TagClaim(TagClaim&& other) noexcept
-        : mJoint{std::exchange(other.mJoint, nullptr)}
-        , mBytes{other.mBytes}
-    {
-    }
-
-    ~TagClaim()
-    {
-        if (mJoint != nullptr)
-        {
-            mJoint->claimed -= mBytes;
-        }
-    }
-
-private:
-    JointTally* mJoint;
-    std::size_t mBytes;
 };
 
 //! The accounts of the tags that a pool has met. Only `find` is thread-safe.

@@ -81,36 +81,27 @@ LedgerEntry::LedgerEntry(MemoryType memory, int device, std::size_t bytes, std::
         fail("allocating {} bytes of GPU memory: the tag {} is asleep; wake it first", bytes, describeTag(tag));
     }
     // The claim comes before the pool's bytes are read, so that a hit on another thread either sees it or is seen.
-    auto const claimed = account.joint.claimed.fetch_add(bytes);
+    TagClaim claim{&account.joint, bytes};
+    auto const claimed = account.joint.claimed - bytes;
     if (auto const taken = account.tally.liveBytes + claimed + account.joint.inPool;
         tag != 0 && !tagOf(tag).hasRoom(taken, bytes))
     {
-        account.joint.claimed -= bytes;
         fail<OutOfMemory>("out of memory for {} bytes ({}) of {} memory: {}", bytes, formatByteSize(bytes),
             getMemoryTypeName(block.memory), tagOf(tag).describeLimit(taken));
     }
+    mClaim.emplace(std::move(claim));
     mBlock = block;
     mRounded = roundUp(bytes, unit);
 }
 
-LedgerEntry::~LedgerEntry()
-{
-    if (mBlock.bytes != 0)
-    {
-        std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
-        tagLedger().accountOf(mBlock).joint.claimed -= mBlock.bytes;
-    }
-}
-
 void* LedgerEntry::commit(void* address)
 {
-    if (mBlock.bytes != 0)
+    if (mClaim)
     {
         std::scoped_lock const guard{forkSafeMutex<TagLedger>()};
         mBlock.address = address;
         enterInLedger(mBlock, mRounded);
-        auto& account = tagLedger().accountOf(mBlock);
-        account.joint.claimed -= std::exchange(mBlock.bytes, 0);
+        mClaim.reset();
     }
     return address;
 }

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "memory/runtime/tagTable.h"
+#include "memory/runtime/tagClaim.h"
 #include "tensorhold/core/memoryType.h"
 
+#include <optional>
 #include <vector>
 
 // Counts the tagged blocks that no DevicePool has, and in the checking mode the untagged ones too. Thread-safe.
@@ -28,13 +29,13 @@ public:
     LedgerEntry(MemoryType memory, int device, std::size_t bytes, std::size_t unit = 1);
     LedgerEntry(LedgerEntry const&) = delete;
     LedgerEntry& operator=(LedgerEntry const&) = delete;
-    ~LedgerEntry();
 
     //! Says that the allocation has succeeded, which keeps it counted until eraseFromLedger. Returns `address`.
     void* commit(void* address);
 
 private:
-    LedgerItem mBlock; //!< Of 0 bytes unless it is counted.
+    std::optional<TagClaim> mClaim; //!< Until `commit`, for a block that is counted.
+    LedgerItem mBlock;
     std::size_t mRounded{};
 };
 
