@@ -4,6 +4,7 @@
 #include "support/expect.h"
 #include "tensorhold/memory/tags.h"
 #include "tensorhold/tensor/growableTensor.h"
+#include "tensorhold/tensor/sparseTensor.h"
 #include "tensorrt_llm/runtime/bufferManager.h"
 #include "tensorrt_llm/runtime/torchUtils.h"
 #include "tensorrt_llm/runtime/torchView.h"
@@ -93,6 +94,33 @@ void expectResizesInPlace(at::TensorOptions const& options, MemoryType memory)
     EXPECT_EQ(view->data(), tensor.data_ptr());
 }
 
+//! The export has no first page and outlives its source. Pages still come and go under it.
+void expectFollowsASparseTensor(DevicePool& pool)
+{
+    constexpr std::int64_t kRow = 2 << 20;
+    auto const countReserved = [&pool]
+    {
+        pool.trim();
+        return static_cast<std::int64_t>(pool.getStats().reservedBytes);
+    };
+    auto const before = countReserved();
+    auto source = std::make_shared<tensorhold::SparseTensor>(ITensor::makeShape({4, kRow}), DataType::kUINT8, pool);
+    auto const all = tensorhold::TensorRef::of(*source);
+    auto tensor = Torch::tensor(source);
+    source.reset();
+    EXPECT_EQ(tensor.sizes().vec(), (Sizes{4, kRow}));
+    EXPECT_EQ(tensor.is_cuda(), pool.getDevice() >= 0);
+
+    tensorhold::commit(all.narrow(0, 1, 2));
+    EXPECT_EQ(tensor.narrow(0, 1, 2).add_(1).sum().item<std::int64_t>(), 2 * kRow);
+    tensorhold::decommit(all.narrow(0, 1, 1));
+    EXPECT_EQ(countReserved(), before + kRow);
+    tensorhold::commit(all.narrow(0, 1, 1));
+    EXPECT_EQ(tensor.narrow(0, 1, 2).sum().item<std::int64_t>(), kRow);
+    tensor.reset();
+    EXPECT_EQ(countReserved(), before);
+}
+
 TEST(TorchUtils, ConvertsShapes)
 {
     static_assert(std::is_same_v<TorchUtils::SizeType32, std::int64_t>);
@@ -161,6 +189,12 @@ TEST(Torch, KeepsThePagesOfAGrowableTensorThatShrinks)
     auto const last = Torch::tensor(ITensor::slice(source, 7, 1)).fill_(1);
     source->resize(1);
     EXPECT_EQ(last.sum().item<std::int64_t>(), 1 << 20);
+}
+
+TEST(Torch, FollowsTheCommitsOfASparseTensor)
+{
+    DevicePool pool{{.pages = tensorhold::PageKind::kHOST}};
+    expectFollowsASparseTensor(pool);
 }
 
 TEST(Torch, GivesABufferOneAxisAndCannotGrow)
@@ -449,6 +483,11 @@ TEST_F(TorchOnGpu, AnExportSleepsAndWakesWithItsSource)
     tensorhold::sleepTag("exported");
     tensorhold::wakeTag("exported");
     EXPECT_EQ(tensor.sum().item<float>(), 24);
+}
+
+TEST_F(TorchOnGpu, FollowsTheCommitsOfASparseTensor)
+{
+    expectFollowsASparseTensor(DevicePool::forDevice(0));
 }
 
 TEST_F(TorchOnGpu, KeepsABlockThatItsSourceReleases)
