@@ -13,19 +13,36 @@ RangeAllocator::RangeAllocator()
     mLeaves.push_back(std::make_unique<Leaf>());
 }
 
-std::size_t RangeAllocator::Leaf::upperBound(Address address) const noexcept
+RangeAllocator::Leaf::Leaf() noexcept
 {
-    // A binary search without a branch on the comparison, which no predictor could learn.
-    std::size_t first = 0;
-    for (auto length = count; length > 1; length -= length / 2)
+    ranges.fill(kUnused);
+}
+
+inline std::size_t RangeAllocator::Leaf::upperBound(Address address) const noexcept
+{
+    // Two rounds of comparisons that the CPU makes side by side. In a binary search each would wait for the last.
+    constexpr std::size_t kStride = 8;
+    std::size_t strides = 0;
+    for (auto index = kStride; index < kCapacity; index += kStride)
     {
-        first += ranges[first + length / 2].begin <= address ? length / 2 : 0;
+        strides += ranges[index].begin <= address ? 1 : 0;
     }
-    return first + (count != 0 && ranges[first].begin <= address ? 1 : 0);
+    auto const* const first = &ranges[strides * kStride];
+    auto position = strides * kStride;
+    for (std::size_t index = 0; index < kStride; ++index)
+    {
+        position += first[index].begin <= address ? 1 : 0;
+    }
+    return std::min(position, count);
 }
 
 std::size_t RangeAllocator::leafOf(Address address) const noexcept
 {
+    // Most traffic is at the high end, above the holes that last.
+    if (mLeaves.size() == 1 || mLeaves.back()->ranges[0].begin <= address)
+    {
+        return mLeaves.size() - 1;
+    }
     auto const above = std::partition_point(
         mLeaves.begin() + 1, mLeaves.end(), [address](auto const& leaf) { return leaf->ranges[0].begin <= address; });
     return static_cast<std::size_t>(above - mLeaves.begin()) - 1;
@@ -135,6 +152,7 @@ void RangeAllocator::insert(std::size_t leaf, std::size_t position, Range range)
         mBounds.repeat(leaf, mLeaves.size() - 1);
         auto& lower = *mLeaves[leaf];
         std::copy_n(lower.ranges.begin() + kHalf, kHalf, upper.ranges.begin());
+        std::fill_n(lower.ranges.begin() + kHalf, kHalf, Leaf::kUnused);
         lower.count = upper.count = kHalf;
         if (position > kHalf)
         {
@@ -155,7 +173,8 @@ void RangeAllocator::erase(std::size_t leaf, std::size_t position) noexcept
     auto& from = *mLeaves[leaf];
     auto* const ranges = from.ranges.data();
     std::copy(ranges + position + 1, ranges + from.count, ranges + position);
-    if (--from.count == 0 && mLeaves.size() > 1)
+    ranges[--from.count] = Leaf::kUnused;
+    if (from.count == 0 && mLeaves.size() > 1)
     {
         mBounds.erase(leaf, mLeaves.size());
         mLeaves.erase(mLeaves.begin() + static_cast<std::ptrdiff_t>(leaf));
@@ -226,6 +245,8 @@ void RangeAllocator::validate() const
     {
         auto const& leaf = *mLeaves[index];
         require(leaf.count > 0 || mLeaves.size() == 1, "only a sole leaf is empty");
+        require(
+            std::ranges::count(leaf.ranges, Leaf::kUnused) + leaf.count == Leaf::kCapacity, "unused places are marked");
         for (auto const range : std::span{leaf.ranges.data(), leaf.count})
         {
             require(end < range.begin && range.begin < range.end, "free ranges are ordered and apart", range.begin);

@@ -103,6 +103,9 @@ private:
     struct Leaf
     {
         static constexpr std::size_t kCapacity = 64;
+        static constexpr Range kUnused{kAllAddresses.end, kAllAddresses.end}; //!< In each place from `count` on.
+
+        Leaf() noexcept;
 
         std::size_t count{};
         std::array<Range, kCapacity> ranges;
