@@ -76,11 +76,6 @@ public:
         return {mKey, mUsedBy};
     }
 
-    [[nodiscard]] UsedBy getUsedBy() const noexcept
-    {
-        return mUsedBy;
-    }
-
     //! True if its milestones stand for all work on the device. Marking one then never touches the stream, so the
     //! timeline stays valid after a foreign stream is gone.
     [[nodiscard]] bool spansDevice() const noexcept

@@ -56,7 +56,7 @@ DevicePool::~DevicePool()
 
 void* DevicePool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
 {
-    return toPointer(mPool->allocate(bytes, stream, arena, UsedBy::kOWN_STREAM));
+    return toPointer(mPool->allocate(bytes, stream, arena));
 }
 
 void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)
@@ -82,7 +82,7 @@ void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)
 
 void DevicePool::free(void* block, StreamRef stream)
 {
-    mPool->free(toAddress(block), stream, UsedBy::kOWN_STREAM);
+    mPool->free(toAddress(block), stream);
 }
 
 void DevicePool::recordStream(void const* address, StreamRef stream)

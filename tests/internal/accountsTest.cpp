@@ -53,7 +53,7 @@ TEST(Accounts, KeepEveryPeakExactOverManyMeters)
         // Three meters are in use at a time, so the others leave the list and come back.
         auto& meter = meters[(step / 200 + random() % 3) % meters.size()];
         bool const isFreed = random() % 64 < live.size();
-        FrameworkNote const note{static_cast<std::uint16_t>(random() % 2), static_cast<std::uint16_t>(random() % 512)};
+        auto const note = FrameworkNote::of(random() % 2, random() % 512);
         if (isFreed)
         {
             std::swap(live[random() % live.size()], live.back());

@@ -85,6 +85,35 @@ TEST(FrameworkAllocator, KeepsABlockWithItsStreamUntilTheWholeDeviceIsDone)
     consumer.release();
 }
 
+TEST(FrameworkAllocator, AHitAloneIsCountedAndLeavesAllElseUnchanged)
+{
+    CudaStream const stream;
+    CudaStream const other;
+    Rig rig;
+    auto const requested = [&] { return rig.allocator.getStats(rig.pool.getDevice()).requestedBytes[0].current; };
+    EXPECT_EQ(rig.allocator.allocateIfHit(kLarge, on(stream)), nullptr);
+    auto* const block = rig.allocator.allocate(kLarge, on(stream)).address;
+    EXPECT_FALSE(rig.allocator.freeIfHit(static_cast<std::byte*>(block) + 512));
+    EXPECT_TRUE(rig.allocator.freeIfHit(block));
+    EXPECT_FALSE(rig.allocator.freeIfHit(block));
+    for (std::size_t const bytes : {std::size_t{0}, SIZE_MAX})
+    {
+        EXPECT_EQ(rig.allocator.allocateIfHit(bytes, on(stream)), nullptr);
+    }
+    EXPECT_EQ(requested(), 0);
+
+    ASSERT_EQ(rig.allocator.allocateIfHit(kLarge - 7, on(stream)), block);
+    rig.allocator.recordStream(block, on(other));
+    EXPECT_FALSE(rig.allocator.freeIfHit(block));
+    EXPECT_EQ(requested(), kLarge - 7);
+    rig.allocator.free(block);
+
+    auto* const foreign = rig.pool.allocate(kLarge, stream);
+    EXPECT_FALSE(rig.allocator.freeIfHit(foreign));
+    rig.pool.free(foreign, stream);
+    rig.expectEmptyAfterTrim();
+}
+
 TEST(FrameworkAllocator, GivesAPrivatePoolBusyMemoryOnlyOnceItIsIdle)
 {
     CudaStream const capturing;

@@ -9,10 +9,10 @@ namespace tensorhold::detail::framework
 namespace
 {
 
-void* allocateNoted(Device& device, NotedStreams::Entry const& entry, Allocation const& request, ArenaId arena)
+pool::FrameworkNote noteOf(NotedStreams::Entry const& entry, std::size_t requested) noexcept
 {
-    pool::FrameworkNote const note{entry.number, static_cast<std::uint16_t>(request.size - request.requested)};
-    return toPointer(pool::allocateForFramework(device.pool, request.size, entry.ref, arena, note));
+    return pool::FrameworkNote::of(
+        entry.number, static_cast<std::uint16_t>(roundUp(requested, GpuAllocator::kRounding) - requested));
 }
 
 } // namespace
@@ -59,6 +59,35 @@ Device* AllocatorState::findDeviceQuickly(int index) const noexcept
                                                                : nullptr;
 }
 
+void* AllocatorState::allocateIfHit(std::size_t bytes, Stream stream)
+{
+    auto* const device = findDeviceQuickly(stream.device);
+    auto const* const entry = device != nullptr && bytes <= pool::kLargestBlock && !device->privatePools.hasRoutes()
+        ? device->notedStreams.find(stream.handle)
+        : nullptr;
+    auto const size = roundUp(bytes, GpuAllocator::kRounding);
+    bool const needsArena = Device::needsStreamsArena(size);
+    if (entry == nullptr || (needsArena && !entry->hasArena.load(std::memory_order_acquire))) [[unlikely]]
+    {
+        return nullptr;
+    }
+    auto const arena = needsArena ? entry->arena.load(std::memory_order_relaxed) : ArenaId::kDEFAULT;
+    return toPointer(
+        pool::allocateIfHit(device->pool, size, device->notedStreams.refOf(*entry), arena, noteOf(*entry, bytes)));
+}
+
+bool AllocatorState::freeIfHit(void* address)
+{
+    for (auto const* next = mByAge.data(); auto* const device = next->load(std::memory_order_acquire); ++next)
+    {
+        if (pool::freeIfHit(device->pool, toAddress(address), device->notedStreams.listRefs()))
+        {
+            return true;
+        }
+    }
+    return false;
+}
+
 Allocation AllocatorState::allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context)
 {
     Allocation request{nullptr, roundUp(bytes, GpuAllocator::kRounding), bytes, stream, {}, std::move(context)};
@@ -70,18 +99,8 @@ Allocation AllocatorState::allocate(std::size_t bytes, Stream stream, std::share
     }
     try
     {
-        auto* const device = findDeviceQuickly(stream.device);
-        auto const* const entry = device != nullptr && !request.context && !device->privatePools.hasRoutes()
-            ? device->notedStreams.find(stream.handle)
-            : nullptr;
-        bool const needsArena = Device::needsStreamsArena(request.size);
-        if (entry == nullptr || (needsArena && !entry->hasArena.load(std::memory_order_acquire))) [[unlikely]]
-        {
-            return allocateWithLock(request);
-        }
-        auto const arena = needsArena ? entry->arena.load(std::memory_order_relaxed) : ArenaId::kDEFAULT;
-        request.address = allocateNoted(*device, *entry, request, arena);
-        return request;
+        request.address = request.context ? nullptr : allocateIfHit(bytes, stream);
+        return request.address != nullptr ? request : allocateWithLock(request);
     }
     catch (OutOfMemory const&)
     {
@@ -124,7 +143,9 @@ Allocation AllocatorState::allocateWithLock(Allocation const& request)
             entry->hasArena = true;
         }
         guard.unlock();
-        return {allocateNoted(device, *entry, request, arena), request.size, request.requested, stream};
+        auto const address
+            = pool::allocateForFramework(device.pool, request.size, ref, arena, noteOf(*entry, request.requested));
+        return {toPointer(address), request.size, request.requested, stream};
     }
 
     std::unique_ptr<Timeline const> timeline;
@@ -206,9 +227,12 @@ Allocation AllocatorState::free(void* address)
     for (auto const* next = mByAge.data(); auto* const device = next->load(std::memory_order_acquire); ++next)
     {
         auto const block = pool::findNotedQuickly(device->pool, toAddress(address));
-        if (auto const* const entry = block.bytes != 0 ? device->notedStreams.at(block.note.stream) : nullptr)
+        if (auto const* const entry = block.bytes != 0 ? device->notedStreams.at(block.note.getStream()) : nullptr)
         {
-            pool::freeForFramework(device->pool, toAddress(address), entry->ref);
+            if (!freeIfHit(address))
+            {
+                pool::freeForFramework(device->pool, toAddress(address), device->notedStreams.refOf(*entry));
+            }
             return device->notedStreams.describe(toAddress(address), block);
         }
     }

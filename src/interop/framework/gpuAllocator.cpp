@@ -33,6 +33,16 @@ Allocation GpuAllocator::free(void* address)
     return mState->free(address);
 }
 
+void* GpuAllocator::allocateIfHit(std::size_t bytes, Stream stream)
+{
+    return mState->allocateIfHit(bytes, stream);
+}
+
+bool GpuAllocator::freeIfHit(void* address)
+{
+    return mState->freeIfHit(address);
+}
+
 std::optional<Allocation> GpuAllocator::find(void const* address) const
 {
     auto const guard = mState->lock("find");

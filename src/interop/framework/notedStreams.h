@@ -6,7 +6,7 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
+#include <span>
 
 namespace tensorhold::detail::framework
 {
@@ -19,8 +19,7 @@ public:
     struct Entry
     {
         Stream stream;
-        StreamRef ref;
-        std::uint16_t number{};
+        std::uint16_t number{}; //!< From 1.
         std::atomic<bool> hasArena{};
         std::atomic<ArenaId> arena{}; //!< For its large blocks.
     };
@@ -35,29 +34,40 @@ public:
     //! The allocation that `block` stands for. It has no address unless the block has a note from one of these streams.
     [[nodiscard]] Allocation describe(Address begin, pool::NotedBlock block) const noexcept
     {
-        auto const* const entry = block.bytes != 0 ? at(block.note.stream) : nullptr;
+        auto const* const entry = block.bytes != 0 ? at(block.note.getStream()) : nullptr;
         return entry != nullptr
-            ? Allocation{toPointer(begin), block.bytes, block.bytes - block.note.padding, entry->stream}
+            ? Allocation{toPointer(begin), block.bytes, block.bytes - block.note.getPadding(), entry->stream}
             : Allocation{};
     }
 
     //! Null for a number that none has.
     [[nodiscard]] Entry const* at(std::uint16_t number) const noexcept
     {
-        return number < mByNumber.size() ? mByNumber[number].load(std::memory_order_acquire) : nullptr;
+        return number != 0 && number <= mCount.load(std::memory_order_acquire) ? &mEntries[number - 1] : nullptr;
+    }
+
+    [[nodiscard]] StreamRef const& refOf(Entry const& entry) const noexcept
+    {
+        return mRefs[entry.number - 1];
+    }
+
+    //! In the order of their numbers.
+    [[nodiscard]] std::span<StreamRef const> listRefs() const noexcept
+    {
+        return {mRefs.data(), mCount.load(std::memory_order_acquire)};
     }
 
     //! Null if there are too many. PyTorch has 129 on a device.
     [[nodiscard]] Entry* findOrAdd(Stream stream, StreamRef ref)
     {
         auto& slot = mByHandle[slotOf(stream.handle)];
-        if (slot == nullptr && mEntries.size() < kMostStreams)
+        if (auto const index = mCount.load(); slot == nullptr && index < kMostStreams)
         {
-            auto& entry = mEntries.emplace_back();
+            auto& entry = mEntries[index];
             entry.stream = stream;
-            entry.ref = ref;
-            entry.number = static_cast<std::uint16_t>(mEntries.size());
-            mByNumber[entry.number] = &entry;
+            entry.number = static_cast<std::uint16_t>(index + 1);
+            mRefs[index] = ref;
+            mCount = entry.number;
             slot = &entry;
         }
         return slot;
@@ -81,8 +91,9 @@ private:
     }
 
     std::array<std::atomic<Entry*>, std::size_t{1} << kSlotBits> mByHandle{};
-    std::array<std::atomic<Entry*>, kMostStreams + 1> mByNumber{};
-    std::deque<Entry> mEntries;
+    std::atomic<std::size_t> mCount{};
+    std::array<Entry, kMostStreams> mEntries{};
+    std::array<StreamRef, kMostStreams> mRefs{};
 };
 
 } // namespace tensorhold::detail::framework

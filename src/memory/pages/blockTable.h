@@ -56,6 +56,12 @@ public:
         return {isThere ? begin : 0, isThere ? bytes : 0, isThere && hasUses, tag, note};
     }
 
+    //! The note of the block that begins at `address`, if there is one. Otherwise any note.
+    [[nodiscard]] FrameworkNote peekNote(Address address) const noexcept
+    {
+        return inCell(cellOf(address)).note;
+    }
+
     void prefetch(Address address) const noexcept
     {
         __builtin_prefetch(static_cast<std::uint64_t*>(mEntries) + cellOf(address) * getWordsPerCell(), 1);
@@ -64,7 +70,7 @@ public:
     void set(Block block) noexcept
     {
         auto const entry = (block.bytes << kFlagBits) | (std::size_t{block.tag} << 1) | (block.hasUses ? 1 : 0);
-        auto const note = (std::uint64_t{block.note.padding} << kStreamBits) | block.note.stream;
+        std::uint64_t const note = block.note.bits;
         auto const cell = cellOf(block.begin);
         if (mSizeClass == kSMALL)
         {
@@ -92,7 +98,6 @@ public:
 
 private:
     static constexpr auto kRelaxed = std::memory_order_relaxed;
-    static constexpr int kStreamBits = 16;
     static constexpr int kSmallEntryBits = 32;
     static constexpr int kOffsetBits = 12;
     static_assert(kBlockAlignment << kOffsetBits == kLargestSmallBlock);
@@ -103,7 +108,7 @@ private:
     [[nodiscard]] static Block unpack(Address begin, std::uint64_t entry, std::uint64_t note) noexcept
     {
         return {begin, entry >> kFlagBits, (entry & 1) != 0, static_cast<TagId>(entry % (1U << kFlagBits) >> 1),
-            {static_cast<std::uint16_t>(note), static_cast<std::uint16_t>(note >> kStreamBits)}};
+            {static_cast<std::uint32_t>(note)}};
     }
 
     //! A small block's entry and note share a word. A large block has one for each.

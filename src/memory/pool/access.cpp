@@ -12,7 +12,7 @@ namespace
 //! A block that no framework has noted counts as none.
 NotedBlock toNotedBlock(Block block) noexcept
 {
-    return {block.note.stream != 0 ? block.bytes : 0, block.note};
+    return {block.note.getStream() != 0 ? block.bytes : 0, block.note};
 }
 
 } // namespace
@@ -24,7 +24,7 @@ bool canMap(DevicePool& pool) noexcept
 
 Address allocateForFramework(DevicePool& pool, std::size_t bytes, StreamRef stream, ArenaId arena, FrameworkNote note)
 {
-    return Pool::of(pool).allocate(bytes, stream, arena, UsedBy::kANY_STREAM, note);
+    return Pool::of(pool).allocateForFramework(bytes, stream, arena, note);
 }
 
 Address allocateForFramework(DevicePool& pool, std::size_t bytes, Timeline const& timeline, ArenaId arena)
@@ -34,12 +34,22 @@ Address allocateForFramework(DevicePool& pool, std::size_t bytes, Timeline const
 
 void freeForFramework(DevicePool& pool, Address block, StreamRef stream)
 {
-    Pool::of(pool).free(block, stream, UsedBy::kANY_STREAM);
+    Pool::of(pool).freeForFramework(block, stream);
 }
 
 void freeForFramework(DevicePool& pool, Address block, Timeline const& timeline)
 {
     Pool::of(pool).free(block, timeline);
+}
+
+Address allocateIfHit(DevicePool& pool, std::size_t bytes, StreamRef const& stream, ArenaId arena, FrameworkNote note)
+{
+    return Pool::of(pool).allocateIfHit(bytes, stream, arena, note);
+}
+
+bool freeIfHit(DevicePool& pool, Address block, std::span<StreamRef const> streams)
+{
+    return Pool::of(pool).freeIfHit(block, streams);
 }
 
 NotedBlock findNotedQuickly(DevicePool& pool, Address address) noexcept

@@ -8,6 +8,7 @@
 #include "tensorhold/memory/devicePool.h"
 
 #include <array>
+#include <span>
 #include <vector>
 
 // What the layers after memory/ may ask of a pool, beyond DevicePool's own methods. Thread-safe.
@@ -73,6 +74,12 @@ struct MappedPage
     DevicePool& pool, std::size_t bytes, Timeline const& timeline, ArenaId arena);
 void freeForFramework(DevicePool& pool, Address block, StreamRef stream);
 void freeForFramework(DevicePool& pool, Address block, Timeline const& timeline);
+
+//! The same, if that needs only the stream's own lock. Otherwise they change nothing, and return 0 or false. A block is
+//! freed on the stream that its note names: number 1 is the first of `streams`.
+[[nodiscard]] Address allocateIfHit(
+    DevicePool& pool, std::size_t bytes, StreamRef const& stream, ArenaId arena, FrameworkNote note);
+[[nodiscard]] bool freeIfHit(DevicePool& pool, Address block, std::span<StreamRef const> streams);
 
 struct NotedBlock
 {

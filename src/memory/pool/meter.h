@@ -41,7 +41,8 @@ public:
         ++mAdded[kBLOCKS];
         mAdded[kLARGE_BLOCKS] += classOf(block.bytes) == kLARGE ? 1 : 0;
         bool const isOver = add(block.getTally());
-        return (block.note.stream != 0 && addForFramework(block.bytes, block.bytes - block.note.padding)) || isOver;
+        return (block.note.getStream() != 0 && addForFramework(block.bytes, block.bytes - block.note.getPadding()))
+            || isOver;
     }
 
     //! A block that sleeps has left the byte counts already.
@@ -49,9 +50,9 @@ public:
     {
         ++mRemoved[kBLOCKS];
         mRemoved[kLARGE_BLOCKS] += classOf(block.bytes) == kLARGE ? 1 : 0;
-        if (block.note.stream != 0)
+        if (block.note.getStream() != 0)
         {
-            static_cast<void>(removeForFramework(block.bytes, block.bytes - block.note.padding));
+            static_cast<void>(removeForFramework(block.bytes, block.bytes - block.note.getPadding()));
         }
         return remove(isAsleep ? Tally{} : block.getTally());
     }

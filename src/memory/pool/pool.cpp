@@ -99,7 +99,7 @@ void Pool::pauseHitsIfWatched()
 }
 
 // Any trouble is left for the slow path to report.
-[[gnu::always_inline]] inline bool Pool::identify(StreamRef stream, Timeline::Key& key) const noexcept
+[[gnu::always_inline]] inline bool Pool::identify(StreamRef const& stream, Timeline::Key& key) const noexcept
 {
     if (isInherited() || getDevice() < 0)
     {
@@ -143,29 +143,43 @@ void Pool::tend(Upkeep upkeep, Timeline const& timeline, ArenaId arena)
     tend(upkeep, timelineOf(stream, usedBy), arena);
 }
 
-Address Pool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy, FrameworkNote note)
+[[gnu::always_inline]] inline Address Pool::tryAllocate(
+    std::size_t bytes, StreamRef const& stream, ArenaId arena, UsedBy usedBy, FrameworkNote note)
 {
-    if (Timeline::Key key; identify(stream, key)) [[likely]]
+    Timeline::Key key;
+    if (!identify(stream, key)) [[unlikely]]
     {
-        if (auto const hit = mHits.allocate({key, usedBy}, bytes, arena, note); hit.address != 0) [[likely]]
-        {
-            if (hit.needsUpkeep) [[unlikely]]
-            {
-                // The block is live by now, so an error must not lose it.
-                logFailure([=, this] { tend(&LiveBlocks::tendAtAllocation, stream, usedBy, hit.arena); });
-            }
-            return hit.address;
-        }
+        return 0;
     }
-    return bytes == 0 ? 0 : allocateSlowly(bytes, stream, arena, usedBy, note);
+    auto const hit = mHits.allocate({key, usedBy}, bytes, arena, note);
+    if (hit.needsUpkeep) [[unlikely]]
+    {
+        // The block is live by now, so an error must not lose it.
+        logFailure([=, this] { tend(&LiveBlocks::tendAtAllocation, stream, usedBy, hit.arena); });
+    }
+    return hit.address;
 }
 
-[[gnu::noinline]] Address Pool::allocateSlowly(
-    std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy, FrameworkNote note)
+Address Pool::allocate(std::size_t bytes, StreamRef const& stream, ArenaId arena)
 {
-    auto const take = [&] { return allocate(bytes, timelineOf(stream, usedBy), arena, note); };
-    // A framework has steps of its own before it asks for room.
-    return usedBy == UsedBy::kANY_STREAM ? take() : Pressure::retryIfShort(shortageOn(getDevice()), take);
+    auto const address = tryAllocate(bytes, stream, arena, UsedBy::kOWN_STREAM, {});
+    return address != 0 || bytes == 0 ? address : allocateSlowly(bytes, stream, arena);
+}
+
+[[gnu::noinline]] Address Pool::allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena)
+{
+    return Pressure::retryIfShort(
+        shortageOn(getDevice()), [&] { return allocate(bytes, timelineOf(stream, UsedBy::kOWN_STREAM), arena); });
+}
+
+Address Pool::allocateIfHit(std::size_t bytes, StreamRef const& stream, ArenaId arena, FrameworkNote note)
+{
+    return tryAllocate(bytes, stream, arena, UsedBy::kANY_STREAM, note);
+}
+
+Address Pool::allocateForFramework(std::size_t bytes, StreamRef stream, ArenaId arena, FrameworkNote note)
+{
+    return allocate(bytes, timelineOf(stream, UsedBy::kANY_STREAM), arena, note);
 }
 
 Address Pool::allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note)
@@ -197,28 +211,50 @@ Address Pool::allocateBlock(std::size_t bytes, Timeline const& timeline, ArenaId
         [&](Locked const& /*locked*/, HostWait& wait) { return mBlocks.allocate(bytes, timeline, arena, note, wait); });
 }
 
-void Pool::free(Address address, StreamRef stream, UsedBy usedBy)
+[[gnu::always_inline]] inline bool Pool::tryFree(
+    Region& region, Address address, StreamRef const& stream, UsedBy usedBy)
+{
+    Timeline::Key key;
+    if (!identify(stream, key)) [[unlikely]]
+    {
+        return false;
+    }
+    auto const hit = mHits.free({key, usedBy}, region, address);
+    if (hit.needsUpkeep) [[unlikely]]
+    {
+        tend(&LiveBlocks::tendAfterFree, stream, usedBy, hit.arena);
+    }
+    return hit.address != 0;
+}
+
+void Pool::free(Address address, StreamRef const& stream)
 {
     auto* const region = mHits.prepareFree(address);
-    if (Timeline::Key key; region != nullptr && identify(stream, key)) [[likely]]
+    if (region == nullptr || !tryFree(*region, address, stream, UsedBy::kOWN_STREAM)) [[unlikely]]
     {
-        if (auto const hit = mHits.free({key, usedBy}, *region, address); hit.address != 0) [[likely]]
-        {
-            if (hit.needsUpkeep) [[unlikely]]
-            {
-                tend(&LiveBlocks::tendAfterFree, stream, usedBy, hit.arena);
-            }
-            return;
-        }
+        freeSlowly(address, stream, UsedBy::kOWN_STREAM);
     }
-    if (address != 0 && !isInherited())
-    {
-        freeSlowly(address, stream, usedBy);
-    }
+}
+
+bool Pool::freeIfHit(Address address, std::span<StreamRef const> streams)
+{
+    auto* const region = mParts.pages.findRegionQuickly(address);
+    auto const number = region != nullptr ? region->blocks.peekNote(address).getStream() : 0U;
+    return number != 0 && number <= streams.size()
+        && tryFree(*region, address, streams[number - 1], UsedBy::kANY_STREAM);
+}
+
+void Pool::freeForFramework(Address address, StreamRef stream)
+{
+    freeSlowly(address, stream, UsedBy::kANY_STREAM);
 }
 
 [[gnu::noinline]] void Pool::freeSlowly(Address address, StreamRef stream, UsedBy usedBy)
 {
+    if (address == 0 || isInherited())
+    {
+        return;
+    }
     // The caller is often a destructor that cannot try again, so the block is freed whatever the driver says.
     auto const device = stream.getDevice() >= 0 ? stream.getDevice() : getDevice();
     std::optional<Timeline> timeline;

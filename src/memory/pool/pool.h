@@ -7,6 +7,7 @@
 #include "memory/runtime/checker.h"
 
 #include <mutex>
+#include <span>
 
 namespace tensorhold::detail::pool
 {
@@ -33,10 +34,15 @@ public:
         return pool.mPool;
     }
 
-    [[nodiscard]] Address allocate(
-        std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy, FrameworkNote note = {});
-    void free(Address address, StreamRef stream, UsedBy usedBy);
-    //! The same for a caller that has the timeline. `bytes` is not 0. Pressure is not asked.
+    //! For memory that only `stream` uses unannounced.
+    [[nodiscard]] Address allocate(std::size_t bytes, StreamRef const& stream, ArenaId arena);
+    void free(Address address, StreamRef const& stream);
+
+    //! The same for memory that any stream may use. `bytes` is not 0. Pressure is not asked.
+    [[nodiscard]] Address allocateForFramework(std::size_t bytes, StreamRef stream, ArenaId arena, FrameworkNote note);
+    void freeForFramework(Address address, StreamRef stream);
+
+    //! For a caller that has the timeline. `bytes` is not 0. Pressure is not asked.
     [[nodiscard]] Address allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note = {});
     void free(Address address, Timeline const& timeline);
 
@@ -47,6 +53,10 @@ public:
         auto const* const region = mParts.pages.findRegionQuickly(address);
         return region != nullptr ? region->blocks.at(address) : Block{};
     }
+
+    //! See access.h.
+    [[nodiscard]] Address allocateIfHit(std::size_t bytes, StreamRef const& stream, ArenaId arena, FrameworkNote note);
+    [[nodiscard]] bool freeIfHit(Address address, std::span<StreamRef const> streams);
 
     //! These have a lock of their own.
     [[nodiscard]] Accounts& getAccounts() noexcept
@@ -118,16 +128,20 @@ public:
 
 private:
     //! Finds the key of the stream's timeline with the fewest driver calls. False leaves that to Timeline.
-    [[nodiscard]] bool identify(StreamRef stream, Timeline::Key& key) const noexcept;
+    [[nodiscard]] bool identify(StreamRef const& stream, Timeline::Key& key) const noexcept;
     [[nodiscard]] Timeline timelineOf(StreamRef stream, UsedBy usedBy) const;
+
+    //! A hit with its upkeep. 0 or false leaves the request to the slow path.
+    [[nodiscard]] Address tryAllocate(
+        std::size_t bytes, StreamRef const& stream, ArenaId arena, UsedBy usedBy, FrameworkNote note);
+    [[nodiscard]] bool tryFree(Region& region, Address address, StreamRef const& stream, UsedBy usedBy);
 
     using Upkeep = void (LiveBlocks::*)(Lane&);
     //! After a hit that has asked for it. If the lock is taken this does nothing, and a later hit asks again.
     void tend(Upkeep upkeep, Timeline const& timeline, ArenaId arena);
     void tend(Upkeep upkeep, StreamRef stream, UsedBy usedBy, ArenaId arena);
 
-    [[nodiscard]] Address allocateSlowly(
-        std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy, FrameworkNote note);
+    [[nodiscard]] Address allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena);
     [[nodiscard]] Address allocateBlock(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note);
     void freeSlowly(Address address, StreamRef stream, UsedBy usedBy);
     //! Without a timeline, the block waits for all work on `device`.

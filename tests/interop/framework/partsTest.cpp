@@ -80,7 +80,7 @@ TEST(NotedStreams, NumbersEachStreamOnceUntilItIsFull)
     {
         auto const* const entry = streams.find(handleOf(index));
         ASSERT_EQ(streams.findOrAdd({handleOf(index), 0}, {}), entry);
-        auto const allocation = streams.describe(kBase, {512, {entry->number, 12}});
+        auto const allocation = streams.describe(kBase, {512, pool::FrameworkNote::of(entry->number, 12)});
         EXPECT_EQ(
             std::pair(allocation.stream.handle, allocation.requested), std::pair(handleOf(index), std::size_t{500}));
     }

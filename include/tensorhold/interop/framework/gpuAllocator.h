@@ -65,6 +65,12 @@ public:
     //! The allocating stream may reuse the memory at once; all else waits for the whole device. Throws Error
     //! unless a live allocation begins at `address`. In a forked child it does nothing, and returns an empty one.
     Allocation free(void* address);
+
+    //! The usual case of each, for a caller that needs no Allocation and so saves the time to make one. Where the
+    //! stream's own lock is not enough they change nothing, and return null or false.
+    [[nodiscard]] void* allocateIfHit(std::size_t bytes, Stream stream);
+    [[nodiscard]] bool freeIfHit(void* address);
+
     //! The live allocation that contains `address`. For any but its first byte, this looks at all.
     [[nodiscard]] std::optional<Allocation> find(void const* address) const;
 

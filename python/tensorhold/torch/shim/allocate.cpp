@@ -85,7 +85,18 @@ int Allocator::getCurrentDevice() const
     return mDevices.load(std::memory_order_relaxed) == 1 ? 0 : c10::cuda::current_device();
 }
 
-void* Allocator::allocateOn(std::size_t bytes, framework::Stream stream)
+inline bool Allocator::isObserved() const
+{
+    return mHistory.isWatched() || c10::memoryProfilingEnabled() || c10::impl::GPUTrace::get_trace() != nullptr;
+}
+
+inline void* Allocator::allocateOn(std::size_t bytes, framework::Stream stream)
+{
+    auto* const hit = isObserved() ? nullptr : mGpu.allocateIfHit(bytes, stream);
+    return hit != nullptr ? hit : allocateAndReport(bytes, stream);
+}
+
+void* Allocator::allocateAndReport(std::size_t bytes, framework::Stream stream)
 {
     if (bytes == 0)
     {
@@ -180,10 +191,14 @@ void* Allocator::raw_alloc_with_stream(std::size_t bytes, cudaStream_t stream)
 
 void Allocator::raw_delete(void* address)
 {
-    if (address == nullptr)
+    if (address != nullptr && (isObserved() || !mGpu.freeIfHit(address)))
     {
-        return;
+        freeAndReport(address);
     }
+}
+
+void Allocator::freeAndReport(void* address)
+{
     if (auto const allocation = mHistory.isWatched() ? freeAndRecord(address) : mGpu.free(address);
         allocation.address != nullptr)
     {

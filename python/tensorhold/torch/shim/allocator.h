@@ -90,7 +90,11 @@ private:
     [[nodiscard]] static DevicePool& poolOf(int device);
     [[nodiscard]] int checked(Device device) const;
     [[nodiscard]] int getCurrentDevice() const;
+    //! Whether the history, the profiler or the stream sanitizer has to hear of each allocation and free.
+    [[nodiscard]] bool isObserved() const;
     [[nodiscard]] void* allocateOn(std::size_t bytes, framework::Stream stream);
+    [[nodiscard, gnu::noinline]] void* allocateAndReport(std::size_t bytes, framework::Stream stream);
+    [[gnu::noinline]] void freeAndReport(void* address);
     [[nodiscard]] framework::Allocation freeAndRecord(void* address);
     [[noreturn]] void failOutOfMemory(
         std::size_t bytes, framework::Stream stream, History::Context context, char const* cause);
