@@ -29,18 +29,21 @@ _BUSY = "Pool, first pass on 4 busy streams"
 # fmt: off
 HEADLINES = (
     Headline("Pool through PyTorch, on four traces", "ns a call", "torch-pool", CALL, TRACES, TORCH_MODES,
-        "Through PyTorch, an allocation or a free takes {ours} ns, as the geometric mean over four traces of real "
-        "models. The quicker mode of PyTorch's own allocator takes {peer}"),
+        "Through PyTorch's `raw_alloc`, an allocation or a free takes {ours} ns, as the geometric mean over four traces "
+        "of real models. The quicker of PyTorch's own two modes on each takes {peer}"),
     Headline("Pool from C++, on four traces", "ns a call", "pool", CALL, TRACES, POOL_PEERS,
         "From C++, a call takes {ours} ns, as the geometric mean over four traces. The quickest of PyTorch, RMM and "
         "`cudaMallocAsync` on each takes {peer}"),
     Headline("Pool, first pass on four traces", _FOOTPRINT, "pool", FIRST_FOOTPRINT, TRACES, POOL_PEERS,
-        "In a first pass over those traces, the pool reserves {ours} times the live bytes, and the tightest of those "
+        "From C++, a first pass over those traces reserves {ours} times the live bytes, and the tightest of those "
         "peers {peer}"),
     Headline("Pool, from 8 threads", "million calls a second", "pool", "Million calls a second",
         ("8 threads, each on its own stream",), POOL_PEERS),
-    Headline("PyTorch, fine-tuning an LLM", _FOOTPRINT, "models", "Footprint", ("llm-finetune",), TORCH_MODES),
-    Headline("PyTorch, vision on four streams", _FOOTPRINT, "models", "Footprint", ("vision-streams",), TORCH_MODES),
+    Headline("PyTorch, fine-tuning an LLM", _FOOTPRINT, "models", "Footprint", ("llm-finetune",), TORCH_MODES,
+        "Under PyTorch, fine-tuning an LLM reserves {ours} times its live bytes, and PyTorch's tighter mode {peer}"),
+    Headline("PyTorch, vision on four streams", _FOOTPRINT, "models", "Footprint", ("vision-streams",), TORCH_MODES,
+        "Each of PyTorch's streams keeps its own peak, so vision models on four reserve {ours} times their live bytes, "
+        "and that mode {peer}"),
     Headline("Pageable memory to the GPU", "GB/s", "copies", "Pageable memory, GB/s", ("Pageable to GPU",),
         ("cudaMemcpy",), "Pageable memory reaches the GPU at {ours} GB/s, and with `cudaMemcpy` at {peer}"),
     Headline("Loading a cached checkpoint", "GB/s", "loading", CACHED, ("GB/s",), LOADERS,
