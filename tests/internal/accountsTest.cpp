@@ -86,7 +86,7 @@ TEST(Accounts, LeaveMetersAloneOnceTheirWorkRepeats)
 {
     Accounts accounts{0};
     std::array<Meter, 4> meters;
-    Block const block{kPage, kPage, false, 0, {1, 0}};
+    Block const block{kPage, kPage, false, 0, FrameworkNote::of(1, 0)};
     auto const countAsking = [&]
     {
         int asking = 0;
