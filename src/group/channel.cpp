@@ -173,12 +173,22 @@ std::optional<Message> Channel::receiveAny()
     std::array<char, kMostBytes> bytes;
     iovec part{bytes.data(), bytes.size()};
     Control control;
-    msghdr message{nullptr, 0, &part, 1, control.bytes.data(), control.bytes.size(), 0};
-    auto size = recvmsg(mSocket.get(), &message, MSG_CMSG_CLOEXEC);
+    msghdr message{};
+    auto const read = [&]
+    {
+        message = {nullptr, 0, &part, 1, control.bytes.data(), control.bytes.size(), 0};
+        return recvmsg(mSocket.get(), &message, MSG_CMSG_CLOEXEC);
+    };
+    auto size = read();
+    if (size == 0)
+    {
+        // Linux looks for a message first and for the end afterwards, so the peer's last one can arrive in between.
+        size = read();
+    }
     if (size < 0 && errno == ECONNRESET)
     {
         // The peer left a message of ours unread. That is reported once, ahead of what it sent.
-        size = recvmsg(mSocket.get(), &message, MSG_CMSG_CLOEXEC);
+        size = read();
     }
     if (size < 0)
     {
