@@ -14,3 +14,5 @@ set_property(TEST allocatorTests.standin allocatorTests.gpu APPEND PROPERTY ENVI
     CUDA_DEVICE_MAX_CONNECTIONS=set:32)
 set_property(TEST allocatorTests.standin APPEND PROPERTY ENVIRONMENT_MODIFICATION
     LD_PRELOAD=path_list_append:$<TARGET_FILE:tensorhold_standin_runtime>)
+# With kernels it runs real programs too, many of them in new interpreters.
+set_property(TEST allocatorTests.gpu PROPERTY TIMEOUT 900)
