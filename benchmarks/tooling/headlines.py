@@ -29,8 +29,8 @@ _BUSY = "Pool, first pass on 4 busy streams"
 # fmt: off
 HEADLINES = (
     Headline("Pool through PyTorch, on four traces", "ns a call", "torch-pool", CALL, TRACES, TORCH_MODES,
-        "Through PyTorch's `raw_alloc`, an allocation or a free takes {ours} ns, as the geometric mean over four traces "
-        "of real models. The quicker of PyTorch's own two modes on each takes {peer}"),
+        "Through PyTorch's `raw_alloc`, an allocation or a free takes {ours} ns, as the geometric mean over four "
+        "traces of real models. The quicker of PyTorch's own two modes on each takes {peer}"),
     Headline("Pool from C++, on four traces", "ns a call", "pool", CALL, TRACES, POOL_PEERS,
         "From C++, a call takes {ours} ns, as the geometric mean over four traces. The quickest of PyTorch, RMM and "
         "`cudaMallocAsync` on each takes {peer}"),
