@@ -43,6 +43,7 @@ nb::dict describeTags(std::optional<int> device)
         tag["sleepable"] = stats.isSleepable;
         tag["asleep"] = stats.isAsleep;
         tag["sleeping_bytes"] = stats.sleepingBytes;
+        tag["backup_bytes"] = stats.backupBytes;
         // A name from C++ may be any bytes.
         tags[nb::bytes{stats.name.c_str()}.attr("decode")("utf-8", "backslashreplace")] = tag;
     }

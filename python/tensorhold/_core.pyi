@@ -31,6 +31,7 @@ class _TagStats(TypedDict):
     sleepable: bool
     asleep: bool
     sleeping_bytes: int
+    backup_bytes: int
 
 class _Stats(TypedDict):
     cpu_bytes: int

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace tensorhold
@@ -87,6 +88,16 @@ inline constexpr Range kAllAddresses{0, UINTPTR_MAX};
         }
     }
     return runs;
+}
+
+[[nodiscard]] inline std::size_t sumSizes(std::span<Range const> ranges) noexcept
+{
+    std::size_t sum = 0;
+    for (auto const range : ranges)
+    {
+        sum += range.size();
+    }
+    return sum;
 }
 
 } // namespace tensorhold

@@ -3,7 +3,6 @@
 #include "core/fail.h"
 #include "core/forkWatch.h"
 #include "core/profilerRange.h"
-#include "memory/host/pinnedBackup.h"
 #include "memory/residency/awakeScope.h"
 #include "memory/residency/sleepingTag.h"
 #include "memory/runtime/pressure.h"
@@ -23,11 +22,6 @@ struct Sleepers
     std::map<TagId, SleepingTag> byTag;
 };
 
-std::unique_ptr<Backup> saveToPinnedMemory(int device, std::span<Range const> ranges)
-{
-    return std::make_unique<PinnedBackup>(device, ranges);
-}
-
 //! Never destroyed, so that tags may sleep at exit.
 Sleepers& sleepersFor(char const* operation, TagId tag)
 {
@@ -46,12 +40,12 @@ Sleepers& sleepersFor(char const* operation, TagId tag)
 
 } // namespace
 
-std::size_t sleepTag(std::string_view name, SleepContents contents)
+std::size_t sleepTagTo(std::string_view name, BackingStore const& store)
 {
     ProfilerRange const range{"sleep"};
     auto const tag = findTag("sleep", name);
     auto& sleepers = sleepersFor("sleep", tag);
-    bool const keepsContents = contents == SleepContents::kKEEP;
+    bool const keepsContents = store != nullptr;
     // Once here, so that calls under way finish undisturbed, and once more for those that begin before the mark.
     AwakeScope::awaitAll(tag);
     std::scoped_lock const guard{sleepers.mutex};
@@ -73,7 +67,7 @@ std::size_t sleepTag(std::string_view name, SleepContents contents)
     std::size_t pageBytes = 0;
     try
     {
-        pageBytes = sleeping.prepare(keepsContents ? saveToPinnedMemory : BackingStore{});
+        pageBytes = sleeping.prepare(store);
         isPrepared = true;
         sleeping.evict();
     }

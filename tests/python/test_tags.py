@@ -68,6 +68,7 @@ def test_sleep_and_wake(driver, name, keep):
     assert th.sleep(name, keep=keep) == 0
     assert stats_of(name)["asleep"] and stats_of(name)["gpu"]["reserved_bytes"] == 0
     assert th.stats()["gpu_sleeping_bytes"] == stats_of(name)["sleeping_bytes"] > weights.nbytes
+    assert (stats_of(name)["backup_bytes"] > 0) == keep
     for use in (
         lambda: np.asarray(weights),
         lambda: weights[1].to("cpu"),

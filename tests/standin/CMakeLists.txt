@@ -5,6 +5,7 @@ target_include_directories(tensorhold_standin PRIVATE ${PROJECT_SOURCE_DIR}/test
     ${PROJECT_SOURCE_DIR}/include)
 # Too slow otherwise, under a sanitizer.
 set_source_files_properties(kernels.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(backupKernels.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 target_precompile_headers(tensorhold_standin PRIVATE ${TENSORHOLD_COMMON_HEADERS})
 target_link_libraries(tensorhold_standin PRIVATE tensorhold_cuda_headers Threads::Threads)
 set_target_properties(tensorhold_standin PROPERTIES

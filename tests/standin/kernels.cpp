@@ -4,6 +4,7 @@
 #include "copy/kernels/kernelNames.h"
 #include "copy/kernels/transpose.h"
 #include "group/kernels/check.h"
+#include "standin/backupKernels.h"
 #include "standin/fatbin.h"
 #include "standin/multicastCheck.h"
 #include "standin/operand.h"
@@ -75,6 +76,27 @@ public:
         }
     }
 
+    void add(PackArguments const& arguments)
+    {
+        add(arguments.data, arguments.bytes, Use::kREAD);
+        add(arguments.packed, countTableBytes(arguments.bytes) + arguments.bytes, Use::kWRITE);
+        add(arguments.cursor, sizeof(std::uint32_t), Use::kWRITE);
+        add(arguments.payloadBytes, countTiles(arguments.bytes) * sizeof(std::uint32_t), Use::kWRITE);
+    }
+
+    void add(UnpackArguments const& arguments)
+    {
+        add(arguments.packed, arguments.packedBytes, Use::kREAD);
+        add(arguments.data + arguments.begin, arguments.end - arguments.begin, Use::kWRITE);
+    }
+
+    void add(FingerprintArguments const& arguments)
+    {
+        add(arguments.data, arguments.bytes, Use::kREAD);
+        add(arguments.key, kKeyBytes, Use::kREAD);
+        add(arguments.fingerprints, std::size_t{countTiles(arguments.bytes)} * kFingerprintBytes, Use::kWRITE);
+    }
+
     void check(std::uint64_t queuedAt) const
     {
         for (auto const& operand : mOperands)
@@ -121,6 +143,18 @@ void useHostAddresses(Arguments& arguments)
     useHostAddresses(arguments.walk.first);
 }
 
+//! A backup's kernels work in phases, and on memory that has only one address.
+template <typename Arguments>
+concept OfBackup = requires
+{
+    typename Arguments::Shared;
+};
+
+template <OfBackup Arguments>
+void useHostAddresses(Arguments& /*arguments*/)
+{
+}
+
 template <std::size_t kCapacity>
 void useHostAddresses(BlockArguments<kCapacity>& arguments)
 {
@@ -139,18 +173,17 @@ void runBlock(Arguments const& arguments, std::uint32_t block, std::uint32_t blo
     }
 }
 
+template <OfBackup Arguments>
+void runBlock(Arguments const& arguments, std::uint32_t block, std::uint32_t /*blocks*/)
+{
+    runBackupBlock(arguments, block);
+}
+
 template <bool kAligned>
 void runBlock(TransposeArguments<kAligned> const& arguments, std::uint32_t block, std::uint32_t blocks)
 {
     alignas(kWidestWord) std::array<std::byte, kTileBytes<kAligned>> shared;
-    transpose(arguments, block, blocks, shared.data(),
-        [](auto const& phase)
-        {
-            for (std::uint32_t thread = 0; thread < kThreads; ++thread)
-            {
-                phase(thread);
-            }
-        });
+    transpose(arguments, block, blocks, shared.data(), InTurn{});
 }
 
 template <typename Arguments>

@@ -80,7 +80,8 @@ TEST_F(Sleep, KeepsItsPinnedMemoryUntilATrim)
         sleepTag(mTag);
         trimPinned();
         wakeTag(mTag);
-        EXPECT_EQ(getPinnedStats().bytes, pinned + kLarge);
+        EXPECT_GT(statsOf(mTag).backupBytes, 0);
+        EXPECT_EQ(getPinnedStats().bytes, pinned + statsOf(mTag).backupBytes);
     }
     trimPinned();
     EXPECT_EQ(getPinnedStats().bytes, pinned);
@@ -242,7 +243,7 @@ TEST_F(Sleep, WithoutPinnedMemoryItStaysAwake)
 {
     auto const block = takeFilled(kLarge, 1);
     auto const limit = getPinnedLimit();
-    setPinnedLimit(kMiB);
+    setPinnedLimit(kKiB);
     EXPECT_THROW_WITH(sleepTag(mTag), OutOfMemory, "pinned limit");
     setPinnedLimit(limit);
     EXPECT_FALSE(statsOf(mTag).isAsleep);
@@ -351,7 +352,7 @@ TEST_F(Sleep, LosesNothingWhicheverDriverCallFails)
 {
     SKIP_UNLESS_STAND_IN("it injects faults");
     setLogLevel(LogLevel::kOFF);
-    std::vector const blocks{takeFilled(kSmall, 1), takeFilled(kLarge, 1)};
+    std::vector const blocks{takeFilled(kSmall, 1), takeFilled(kMiB + kSmall, 1)};
     for (bool const isSticky : {false, true})
     {
         auto const faults = failEachCallInTurn(

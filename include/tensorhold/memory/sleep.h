@@ -12,7 +12,7 @@ namespace tensorhold
 
 enum class SleepContents : std::int32_t
 {
-    kKEEP, //!< In pinned memory.
+    kKEEP, //!< In pinned memory, packed without loss.
     kDROP, //!< They are zeros after the wake.
 };
 
@@ -28,7 +28,7 @@ TENSORHOLD_API std::size_t sleepTag(std::string_view name, SleepContents content
 //! Waits for all queued work, and puts pages at the same addresses, with the contents. After a failure, such as
 //! OutOfMemory, the tag still sleeps and has lost nothing. Does nothing for a tag that is awake.
 //!
-//! The pinned memory is kept for the next sleep, until trimPinned or a shortage.
+//! The backup is kept until trimPinned or a shortage of pinned memory, and the next sleep saves only what has changed.
 TENSORHOLD_API void wakeTag(std::string_view name);
 
 namespace detail

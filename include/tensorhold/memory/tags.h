@@ -89,6 +89,7 @@ struct TagStats
     TagUsage cpu{};
     TagUsage pinned{};
     TagUsage managed{};
+    std::size_t backupBytes{}; //!< The pinned memory of its backups, for all devices, whether it sleeps or not.
 };
 
 //! Every tag, in the order of first use, with the GPU memory on `device` or on all. The peak of several pools is the

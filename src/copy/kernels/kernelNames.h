@@ -1,6 +1,9 @@
 #pragma once
 
 #include "copy/kernels/arguments.h"
+#include "copy/kernels/fingerprint.h"
+#include "copy/kernels/pack.h"
+#include "copy/kernels/unpack.h"
 
 #include <array>
 #include <tuple>
@@ -10,9 +13,11 @@ namespace tensorhold::kernels
 
 //! The entry points of kernels.cu, and their arguments in the same order.
 inline constexpr std::array kNames{"tensorholdCopy", "tensorholdFill", "tensorholdConvert", "tensorholdTranspose",
-    "tensorholdTransposeUnaligned", "tensorholdCopyFewBlocks", "tensorholdCopyManyBlocks"};
-using AllArguments = std::tuple<WordArguments, FillArguments, ConvertArguments, TransposeArguments<true>,
-    TransposeArguments<false>, FewBlockArguments, ManyBlockArguments>;
+    "tensorholdTransposeUnaligned", "tensorholdCopyFewBlocks", "tensorholdCopyManyBlocks", "tensorholdPack",
+    "tensorholdUnpack", "tensorholdFingerprint"};
+using AllArguments
+    = std::tuple<WordArguments, FillArguments, ConvertArguments, TransposeArguments<true>, TransposeArguments<false>,
+        FewBlockArguments, ManyBlockArguments, PackArguments, UnpackArguments, FingerprintArguments>;
 
 template <typename Arguments, std::size_t kFrom = 0>
 [[nodiscard]] constexpr std::size_t indexOf() noexcept

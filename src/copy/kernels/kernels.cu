@@ -1,7 +1,10 @@
 // Compiled to a fatbin that the library embeds. kernelNames.h lists the entry points.
 
+#include "copy/kernels/fingerprint.h"
 #include "copy/kernels/items.h"
+#include "copy/kernels/pack.h"
 #include "copy/kernels/transpose.h"
+#include "copy/kernels/unpack.h"
 
 using namespace tensorhold::kernels;
 
@@ -18,16 +21,29 @@ __device__ Thread thisThread()
     return {threadIdx.x, blockIdx.x, gridDim.x};
 }
 
+//! Runs one phase of a block's work on all its threads.
+struct Together
+{
+    template <typename Phase>
+    __device__ void operator()(Phase const& phase) const
+    {
+        phase(threadIdx.x);
+        __syncthreads();
+    }
+};
+
+template <typename Arguments>
+__device__ void runInPhases(Arguments const& arguments)
+{
+    __shared__ typename Arguments::Shared shared;
+    runTogether(arguments, blockIdx.x, shared, Together{});
+}
+
 template <bool kAligned>
 __device__ void runTiles(TransposeArguments<kAligned> const& arguments)
 {
     __shared__ __align__(16) std::byte shared[kTileBytes<kAligned>];
-    transpose(arguments, blockIdx.x, gridDim.x, shared,
-        [](auto const& phase)
-        {
-            phase(threadIdx.x);
-            __syncthreads();
-        });
+    transpose(arguments, blockIdx.x, gridDim.x, shared, Together{});
 }
 
 } // namespace
@@ -55,6 +71,22 @@ TENSORHOLD_KERNEL(tensorholdCopyFewBlocks, FewBlockArguments)
 TENSORHOLD_KERNEL(tensorholdCopyManyBlocks, ManyBlockArguments)
 {
     run(arguments, thisThread());
+}
+
+TENSORHOLD_KERNEL(tensorholdPack, PackArguments)
+{
+    runInPhases(arguments);
+}
+
+TENSORHOLD_KERNEL(tensorholdUnpack, UnpackArguments)
+{
+    runInPhases(arguments);
+}
+
+// Its sums need more registers than four blocks would leave it.
+TENSORHOLD_KERNEL_WITH(2, tensorholdFingerprint, FingerprintArguments)
+{
+    runInPhases(arguments);
 }
 
 TENSORHOLD_KERNEL(tensorholdTranspose, TransposeArguments<true>)

@@ -14,6 +14,7 @@ std::vector<TagStats> getTagStats(std::optional<int> device)
         auto const& tag = tagOf(id);
         addLedgerUsage(id, device, all.emplace_back(TagStats{tag.name, tag.isSleepable, tag.isAsleep, tag.limit}));
         tag.addPeaks(device, all.back());
+        all.back().backupBytes = tag.backupBytes;
     }
     for (auto const& pool : detail::pool::listPools())
     {

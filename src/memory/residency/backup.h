@@ -1,6 +1,8 @@
 #pragma once
 
 #include "core/range.h"
+#include "tensorhold/memory/sleep.h"
+#include "tensorhold/memory/tags.h"
 
 #include <functional>
 #include <memory>
@@ -9,7 +11,8 @@
 namespace tensorhold
 {
 
-//! The contents of evicted GPU memory, wherever a later layer keeps them.
+//! The contents of one GPU's evicted memory, wherever a later layer keeps them. Ranges are in address order, begin and
+//! end at multiples of 256 bytes, and no work uses them. Each call is complete on return.
 class Backup
 {
 public:
@@ -18,11 +21,17 @@ public:
     Backup& operator=(Backup const&) = delete;
     virtual ~Backup() = default;
 
-    //! Writes back `ranges`, each of which lies in one that was saved. Complete on return.
-    virtual void restore(std::span<Range const> ranges) const = 0;
+    //! Replaces all that was saved before. After a failure the backup can only be destroyed.
+    virtual void save(std::span<Range const> ranges) = 0;
+
+    //! Writes back `ranges`, each of which lies in one that was saved. It can be repeated, also after a failure.
+    virtual void restore(std::span<Range const> ranges) = 0;
 };
 
-//! Saves ranges of a device's memory. They are in address order, and no work uses them.
-using BackingStore = std::function<std::unique_ptr<Backup>(int device, std::span<Range const> ranges)>;
+//! Makes an empty backup.
+using BackingStore = std::function<std::unique_ptr<Backup>(int device, detail::TagId tag)>;
+
+//! What sleepTag does. The contents are dropped if `store` is empty.
+std::size_t sleepTagTo(std::string_view name, BackingStore const& store);
 
 } // namespace tensorhold

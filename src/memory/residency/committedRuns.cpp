@@ -1,15 +1,9 @@
 #include "memory/residency/committedRuns.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace tensorhold::detail::pool
 {
-
-std::size_t sumSizes(std::span<Range const> ranges)
-{
-    return std::transform_reduce(ranges.begin(), ranges.end(), std::size_t{}, std::plus{}, std::mem_fn(&Range::size));
-}
 
 std::vector<Range> CommittedRuns::listMissing(std::span<Range const> ranges) const
 {

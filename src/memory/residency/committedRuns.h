@@ -7,8 +7,6 @@
 namespace tensorhold::detail::pool
 {
 
-[[nodiscard]] std::size_t sumSizes(std::span<Range const> ranges);
-
 //! Which addresses of a Reservation are committed. The caller has the pool's lock.
 //! Invariant: the pool's accounts and its observer have been told of exactly these runs.
 class CommittedRuns

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "memory/pool/owners.h"
 #include "memory/residency/awakeScope.h"
+#include "memory/residency/keptBackups.h"
 #include "memory/runtime/ledger.h"
 #include "memory/runtime/ownStream.h"
 #include "tensorhold/core/byteSize.h"
@@ -86,8 +87,15 @@ std::size_t SleepingTag::prepare(BackingStore const& store)
     }
     if (store)
     {
-        forEachPool([&store](Pool& pool, InPool& each) { each.backup = store(pool.getDevice(), each.contents); });
+        forEachPool(
+            [&](Pool& pool, InPool& each)
+            {
+                auto kept = takeKeptBackup(mTag, pool.getDevice());
+                each.backup = kept ? std::move(kept) : store(pool.getDevice(), mTag);
+                each.backup->save(each.contents);
+            });
     }
+    dropKeptBackups(mTag);
     return pageBytes;
 }
 
@@ -182,6 +190,14 @@ void SleepingTag::wake()
         }
         throw;
     }
+    forEachPool(
+        [this](Pool& pool, InPool& each)
+        {
+            if (each.backup)
+            {
+                detail::logFailure([&] { keepBackup(mTag, pool.getDevice(), std::move(each.backup)); });
+            }
+        });
 }
 
 } // namespace tensorhold

@@ -34,7 +34,8 @@ public:
         return mIsReleased;
     }
 
-    //! Puts pages back, with the contents or zeros. After a failure the tag is as it was.
+    //! Puts pages back, with the contents or zeros. After a failure the tag is as it was. Otherwise its
+    //! backups are kept for its next sleep.
     void wake();
 
     //! The bytes of the GPU pages that the tag has to itself.

@@ -44,6 +44,7 @@ struct Tag
     std::atomic<std::size_t> limit{TagOptions::kNoLimit};
     std::atomic<bool> isSleepable{};
     std::atomic<bool> isAsleep{};
+    std::atomic<std::size_t> backupBytes{};
 
     [[nodiscard]] bool hasRoom(std::size_t liveBytes, std::size_t bytes) const noexcept
     {
