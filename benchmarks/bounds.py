@@ -92,12 +92,19 @@ _COPIES = [
 ]
 
 _SLEEP = "Growth and sleep"
+_PINNED = ["A pinned copy"]
 
 _RESIDENCY = [
     Bound(_SLEEP, ["Growing 16 GiB by 1 GiB while a kernel runs, ms"], at_most=5),
-    Bound(_SLEEP, ["Sleep of 16 GiB, GB/s", "Wake of 16 GiB, GB/s"], at_least=0.8, of=["A pinned copy"]),
+    Bound(_SLEEP, ["Wake of changed weights, GB/s"], at_least=1.3, of=_PINNED),
+    Bound(_SLEEP, ["Sleep of changed weights, GB/s"], at_least=1.2, of=_PINNED),
+    Bound(_SLEEP, ["Sleep of unchanged weights, ms"], at_most=40),
+    Bound(_SLEEP, ["Sleep of weights with 1% changed, ms"], at_most=50),
+    Bound(_SLEEP, ["Sleep of random bytes, GB/s", "Wake of random bytes, GB/s"], at_least=0.92, of=_PINNED),
+    Bound(_SLEEP, ["Pinned bytes over the weights'"], at_most=0.73),
     Bound(_SLEEP, ["The first sleep, with pinning, s"], at_most=1 / 4, of=["PyTorch"]),
-    Bound(_SLEEP, [f"Still held while asleep, contents {what}, MiB" for what in ("kept", "dropped")], at_most=16),
+    Bound(_SLEEP, ["Still held while asleep, contents kept, MiB"], at_most=0.002 * 16 * 1024),
+    Bound(_SLEEP, ["Still held while asleep, contents dropped, MiB"], at_most=16),
 ]
 
 _TAGS = [Bound(_HIT, ["Under a tag", "Under a sleepable tag"], at_most=1, of_row="Without a tag", or_plus=10)]

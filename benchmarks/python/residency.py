@@ -15,8 +15,8 @@ MIB, GIB = 1 << 20, 1 << 30
 SIZE, STEP = 16 * GIB, GIB
 ROUNDS = 5
 KERNEL_CYCLES = 400_000_000  # About 0.2 s.
-PATTERN_STRIDE = 4093
 TABLE = "Growth and sleep"
+FIRST_SLEEP = "The first sleep, with pinning, s"
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -50,10 +50,40 @@ def measure_growth(torch: Any) -> None:
     report_samples(TABLE, row, "Allocating and copying", peers)
 
 
-def measure_sleep(torch: Any) -> None:
-    def in_use() -> int:
-        available, total = torch.cuda.mem_get_info()
-        return int(total - available)
+class Weights:
+    """A sleepable tag's tensors of bf16. They are seeded, so that they can be checked without a second copy."""
+
+    def __init__(self, torch: Any, tag: str, fill: Callable[[Any], object]) -> None:
+        self.tag, self._torch, self._fill, self._seed = tag, torch, fill, 0
+        with th.tag(tag, sleepable=True):
+            self.tensors = [torch.from_dlpack(th.empty(GIB // 2, "bfloat16", "gpu")) for _ in range(SIZE // GIB)]
+        self.change_all()
+
+    def change_all(self) -> None:
+        self._seed += 1
+        self._torch.manual_seed(self._seed)
+        for tensor in self.tensors:
+            self._fill(tensor)
+        self._torch.cuda.synchronize()
+
+    def negate_a_hundredth(self) -> None:
+        self.tensors[0][: SIZE // 200].neg_()
+        self._torch.cuda.synchronize()
+
+    def check(self) -> None:
+        self._torch.manual_seed(self._seed)
+        expected = self._torch.empty_like(self.tensors[0])
+        for tensor in self.tensors:
+            self._fill(expected)
+            if not self._torch.equal(tensor.view(self._torch.int16), expected.view(self._torch.int16)):
+                raise RuntimeError("the contents changed in their sleep")
+
+    def time_sleep_and_wake(self) -> tuple[float, float]:
+        return seconds(partial(th.sleep, self.tag)), seconds(partial(th.wake, self.tag))
+
+
+def measure_rates(torch: Any, weights: Weights, title: str) -> None:
+    """With all the bytes changed before each sleep."""
 
     def link_rate(source: th.Tensor, destination: th.Tensor) -> float:
         def transfer() -> None:
@@ -63,40 +93,63 @@ def measure_sleep(torch: Any) -> None:
         return GIB / seconds(transfer) / 1e9
 
     host, device = th.zeros(GIB, "uint8", "pinned"), th.zeros(GIB, "uint8", "gpu")
-    pattern = torch.randint(256, (len(range(0, GIB, PATTERN_STRIDE)),), dtype=torch.uint8, device="cuda")
-    # Loading these kernels takes memory, so that comes before the baseline.
-    torch.equal(torch.from_dlpack(device)[::PATTERN_STRIDE].copy_(pattern + 1), pattern)
-    torch.cuda.empty_cache()
-    th.trim()
-    baseline = in_use()
-    with th.tag("weights", sleepable=True):
-        weights = [torch.from_dlpack(th.empty(GIB, "uint8", "gpu")) for _ in range(SIZE // GIB)]
-    for index, weight in enumerate(weights):
-        weight[::PATTERN_STRIDE] = pattern + index
-    torch.cuda.empty_cache()
-
-    first = seconds(partial(th.sleep, "weights"))
-    held = {"kept": in_use() - baseline}
-    th.wake("weights")
     rates: dict[str, list[tuple[float, float]]] = {"Sleep": [], "Wake": []}
     for _ in range(ROUNDS):
-        rates["Sleep"].append((SIZE / seconds(partial(th.sleep, "weights")) / 1e9, link_rate(device, host)))
-        rates["Wake"].append((SIZE / seconds(partial(th.wake, "weights")) / 1e9, link_rate(host, device)))
-    if not all(torch.equal(weight[::PATTERN_STRIDE], pattern + index) for index, weight in enumerate(weights)):
-        raise RuntimeError("the contents changed in their sleep")
-    th.trim()
-    th.sleep("weights", keep=False)
-    held["dropped"] = in_use() - baseline
-    th.wake("weights")
-    peer = seconds(lambda: [torch.empty(GIB, dtype=torch.uint8, pin_memory=True).copy_(each) for each in weights])
-
-    for title, pairs in rates.items():
+        weights.change_all()
+        sleep, wake = weights.time_sleep_and_wake()
+        rates["Sleep"].append((SIZE / sleep / 1e9, link_rate(device, host)))
+        rates["Wake"].append((SIZE / wake / 1e9, link_rate(host, device)))
+        weights.check()
+    for step, pairs in rates.items():
         for column, samples in zip((OURS, "A pinned copy"), zip(*pairs, strict=True), strict=True):
-            report_samples(TABLE, f"{title} of 16 GiB, GB/s", column, samples)
-    report_figure(TABLE, "The first sleep, with pinning, s", OURS, first)
-    report_figure(TABLE, "The first sleep, with pinning, s", "PyTorch", peer)
-    for contents, size in held.items():
-        report_figure(TABLE, f"Still held while asleep, contents {contents}, MiB", OURS, size / MIB)
+            report_samples(TABLE, f"{step} of {title}, GB/s", column, samples)
+
+
+def measure_weights(torch: Any) -> None:
+    def in_use() -> int:
+        torch.cuda.empty_cache()
+        available, total = torch.cuda.mem_get_info()
+        return int(total - available)
+
+    def fill(tensor: Any) -> None:
+        tensor.normal_(std=0.02)
+
+    # Loading kernels takes memory, so that comes before the baseline.
+    fill(torch.empty(MIB, dtype=torch.bfloat16, device="cuda"))
+    th.trim()
+    baseline = in_use()
+    weights = Weights(torch, "weights", fill)
+    report_figure(TABLE, FIRST_SLEEP, OURS, seconds(partial(th.sleep, weights.tag)))
+    report_figure(TABLE, "Still held while asleep, contents kept, MiB", OURS, (in_use() - baseline) / MIB)
+    report_figure(TABLE, "Pinned bytes over the weights'", OURS, th.stats()["tags"][weights.tag]["backup_bytes"] / SIZE)
+    th.wake(weights.tag)
+    th.trim()
+    th.sleep(weights.tag, keep=False)
+    report_figure(TABLE, "Still held while asleep, contents dropped, MiB", OURS, (in_use() - baseline) / MIB)
+    th.wake(weights.tag)
+
+    weights.change_all()
+    weights.time_sleep_and_wake()
+    measure_rates(torch, weights, "changed weights")
+    for title, changes in (("unchanged weights", False), ("weights with 1% changed", True)):
+        times = []
+        for _ in range(ROUNDS + ROUNDS % 2):  # An even number of negations leaves the weights as they were.
+            if changes:
+                weights.negate_a_hundredth()
+            times.append(1e3 * weights.time_sleep_and_wake()[0])
+        weights.check()
+        report_samples(TABLE, f"Sleep of {title}, ms", OURS, times)
+    th.trim()
+    peer = seconds(
+        lambda: [torch.empty_like(each, device="cpu", pin_memory=True).copy_(each) for each in weights.tensors]
+    )
+    report_figure(TABLE, FIRST_SLEEP, "PyTorch", peer)
+
+
+def measure_noise(torch: Any) -> None:
+    noise = Weights(torch, "noise", lambda tensor: tensor.view(torch.uint8).random_())
+    noise.time_sleep_and_wake()
+    measure_rates(torch, noise, "random bytes")
 
 
 def main() -> int:
@@ -110,7 +163,8 @@ def main() -> int:
         return 0
     measure_growth(torch)
     torch.cuda.empty_cache()
-    measure_sleep(torch)
+    measure_weights(torch)
+    measure_noise(torch)
     return 0
 
 
