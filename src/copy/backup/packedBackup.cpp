@@ -40,12 +40,6 @@ std::vector<Range> cutIntoPieces(std::span<Range const> ranges)
     return pieces;
 }
 
-std::size_t findLargest(std::span<Range const> ranges)
-{
-    auto const largest = std::ranges::max_element(ranges, {}, &Range::size);
-    return largest != ranges.end() ? std::min<std::size_t>(largest->size(), BackupPipeline::kLargestPiece) : 0;
-}
-
 std::byte* bytesAt(Address address) noexcept
 {
     return static_cast<std::byte*>(toPointer(address));
@@ -72,7 +66,7 @@ PackedBackup::PackedBackup(int device, TagId tag)
 void PackedBackup::save(std::span<Range const> ranges)
 {
     auto pieces = cutIntoPieces(ranges);
-    auto const largest = findLargest(pieces);
+    auto const largest = pieces.empty() ? 0 : std::ranges::max(pieces, {}, &Range::size).size();
     if (mControl.empty() && largest >= kLeastForKernels)
     {
         prepareKernels();
@@ -209,20 +203,24 @@ void PackedBackup::restore(std::span<Range const> ranges)
 void PackedBackup::restoreParts(Piece const& piece, std::span<Range const> parts, BackupPipeline::Track& track)
 {
     auto const saved = piece.getBytes();
-    // Without a slot the kernel reads the pinned memory itself, which is slower.
-    auto* const packed = track.getSlot() != nullptr ? track.getSlot() : saved.data();
-    if (piece.isPacked && packed != saved.data())
-    {
-        track.getStream().copy(saved.data(), packed, saved.size());
-    }
     auto const offsetOf = [&](Address address) { return static_cast<std::uint32_t>(address - piece.range.begin); };
-    for (auto const part : parts)
+    if (!piece.isPacked)
     {
-        if (!piece.isPacked)
+        for (auto const part : parts)
         {
             track.getStream().copy(&saved[offsetOf(part.begin)], bytesAt(part.begin), part.size());
-            continue;
         }
+        return;
+    }
+    // Without a slot the kernel reads the pinned memory itself, which is slower.
+    auto* packed = saved.data();
+    if (track.getSlot() != nullptr)
+    {
+        packed = track.getSlot();
+        track.getStream().copy(saved.data(), packed, saved.size());
+    }
+    for (auto const part : parts)
+    {
         kernels::UnpackArguments const arguments{packed, static_cast<std::uint32_t>(saved.size()),
             bytesAt(piece.range.begin), offsetOf(piece.range.end), offsetOf(part.begin), offsetOf(part.end)};
         track.launch(arguments, arguments.countBlocks());
