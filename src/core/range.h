@@ -48,6 +48,12 @@ struct Range
         return begin < other.end && other.begin < end;
     }
 
+    //! The part that lies in `bounds`, which it overlaps or touches.
+    [[nodiscard]] Range clippedTo(Range bounds) const noexcept
+    {
+        return {std::max(begin, bounds.begin), std::min(end, bounds.end)};
+    }
+
     friend bool operator==(Range, Range) = default;
 };
 

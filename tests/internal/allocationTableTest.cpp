@@ -20,6 +20,7 @@ TEST(AllocationTable, ReleasesOnlyWhatBeginsAtTheAddressAndOnlyOnce)
     std::array<char, 8> memory{};
     int releases = 0;
     table.add(memory.data(), memory.size(), [&] { ++releases; });
+    table.validate();
     EXPECT_THROW_WITH(table.free(&memory[1]), Error, "Owner", "not a live block");
     table.free(memory.data());
     EXPECT_THROW_WITH(table.free(memory.data()), Error, "not a live block");

@@ -1,5 +1,6 @@
 #include "memory/host/pinnedArena.h"
 
+#include "core/invariant.h"
 #include "core/sizeMath.h"
 #include "device/driver.h"
 #include "memory/host/pinnedBlock.h"
@@ -55,6 +56,21 @@ void PinnedArena::unpinEmptyChunks()
             unpin(mChunks.extract(each).mapped());
         }
     }
+}
+
+void PinnedArena::validate() const
+{
+    std::size_t bytes = 0;
+    for (auto const& [end, chunk] : mChunks)
+    {
+        chunk.free.validate();
+        for (auto const range : chunk.free.list())
+        {
+            require(chunk.addresses.contains(range), "no block spans two chunks", range.begin);
+        }
+        bytes += chunk.addresses.size();
+    }
+    require(bytes <= mCounter, "the counter includes every chunk");
 }
 
 PinnedArena::Chunk& PinnedArena::addChunk(std::size_t bytes)

@@ -32,6 +32,8 @@ public:
 
     void unpinEmptyChunks();
 
+    void validate() const;
+
 private:
     struct Chunk
     {

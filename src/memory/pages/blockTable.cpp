@@ -1,6 +1,7 @@
 #include "memory/pages/blockTable.h"
 
 #include "core/heap.h"
+#include "core/invariant.h"
 #include "core/sizeMath.h"
 #include "tensorhold/core/byteSize.h"
 
@@ -73,6 +74,21 @@ std::vector<Block> BlockTable::list(Range range) const
         }
     }
     return blocks;
+}
+
+void BlockTable::validate(std::span<Range const> ranges) const
+{
+    auto end = mAddresses.begin;
+    for (auto const range : ranges)
+    {
+        for (auto const block : list(range))
+        {
+            require(classOf(block.bytes) == mSizeClass, "a block is in its size's table", block.begin);
+            require(end <= block.begin, "blocks do not overlap", block.begin);
+            end = block.range().end;
+        }
+    }
+    require(end <= mAddresses.end, "a block ends within its table's addresses", end);
 }
 
 } // namespace tensorhold::detail::pool

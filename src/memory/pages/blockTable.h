@@ -10,6 +10,7 @@
 #include <atomic>
 #include <bit>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace tensorhold::detail::pool
@@ -39,6 +40,7 @@ struct Block
 //! The stretch is cut into cells too short for two blocks to begin in, each with an entry. The entries are lazily
 //! backed virtual memory, so only those near blocks cost anything. Any thread may use `at`, and may set or erase a
 //! block that is its own. The other methods are for one thread at a time.
+//! Invariant: its blocks are of its size class, lie within its addresses, and do not overlap.
 class BlockTable
 {
 public:
@@ -95,6 +97,9 @@ public:
 
     //! The blocks that begin in `range`.
     [[nodiscard]] std::vector<Block> list(Range range) const;
+
+    //! Checks the blocks that begin in `ranges`, which are in address order. The whole table is too large to read.
+    void validate(std::span<Range const> ranges) const;
 
 private:
     static constexpr auto kRelaxed = std::memory_order_relaxed;

@@ -1,5 +1,6 @@
 #include "memory/pages/growthPolicy.h"
 
+#include "core/invariant.h"
 #include "core/sizeMath.h"
 #include "tensorhold/core/byteSize.h"
 
@@ -127,6 +128,16 @@ Budget GrowthPolicy::budgetFor(Zone const& zone, std::size_t size, Situation con
         budget.headroom = 0;
     }
     return budget;
+}
+
+void GrowthPolicy::validate() const
+{
+    mMoves.validate();
+    require(
+        mHeadroomPerStream == 0 ? !mIsContended && mSharingStreams == 0 : mHeadroomPerStream >= kLeastHeadroomPerStream,
+        "streams have headroom once they have contended");
+    require(mHeadroomPerStream <= kMostHeadroomPerStream && mSharingStreams <= kMostSharingStreams,
+        "the streams' headroom is bounded");
 }
 
 } // namespace tensorhold::detail::pool

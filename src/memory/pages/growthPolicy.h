@@ -11,6 +11,7 @@ namespace tensorhold::detail::pool
 {
 
 //! Decides how much a pool spends on new pages, and how large they are. Every rule scales with the workload.
+//! Invariant: streams get headroom only once they have contended, and then within fixed bounds.
 class GrowthPolicy
 {
 public:
@@ -89,6 +90,8 @@ public:
     [[nodiscard]] std::size_t getTargetBytes(std::size_t peakUsedBytes) const noexcept;
 
     [[nodiscard]] Budget budgetFor(Zone const& zone, std::size_t size, Situation const& now) const noexcept;
+
+    void validate() const;
 
 private:
     MoveHistory mMoves;

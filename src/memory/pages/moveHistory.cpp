@@ -1,5 +1,7 @@
 #include "memory/pages/moveHistory.h"
 
+#include "core/invariant.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -78,6 +80,12 @@ std::size_t MoveHistory::add(Move move)
     auto const share = period == 0 ? 0 : kPeriodThatEarnsAll / static_cast<double>(period);
     return static_cast<std::size_t>(
         std::clamp(share, kShareEarned, kMostSharesEarned) * static_cast<double>(move.mappedBytes));
+}
+
+void MoveHistory::validate() const
+{
+    require(mStalls >= 0 && mStalls <= 2 * kStallsBeforeGrowing && mSituations.size() <= kMostSituations,
+        "the history of moves is bounded");
 }
 
 } // namespace tensorhold::detail::pool

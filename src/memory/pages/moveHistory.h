@@ -8,7 +8,8 @@ namespace tensorhold::detail::pool
 {
 
 //! Tells moves that recur from those of a workload that is still growing, and says how much growth they have earned.
-//! Invariant: nothing is earned before the moves recur, or by a miss at a new peak.
+//! Invariant: nothing is earned before the moves recur, or by a miss at a new peak; what it remembers is
+//! bounded.
 class MoveHistory
 {
 public:
@@ -35,6 +36,8 @@ public:
     {
         return mIsRecurring;
     }
+
+    void validate() const;
 
 private:
     struct Sightings

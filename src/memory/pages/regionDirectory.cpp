@@ -1,5 +1,6 @@
 #include "memory/pages/regionDirectory.h"
 
+#include "core/invariant.h"
 #include "core/sizeMath.h"
 
 #include <sys/mman.h>
@@ -38,6 +39,15 @@ void RegionDirectory::set(Range addresses, Region* region) noexcept
             leaf = static_cast<Region**>(slots);
         }
         std::atomic_ref{leaf.load()[slot % kSlotsPerLeaf]}.store(region, std::memory_order_release);
+    }
+}
+
+void RegionDirectory::validate(Range addresses, Region const* region) const
+{
+    for (auto address = addresses.begin; address < addresses.end; address += kSlotBytes)
+    {
+        auto const* const found = find(address);
+        require(found == nullptr || found == region, "a slot names the region that has its addresses", address);
     }
 }
 

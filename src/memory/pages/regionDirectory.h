@@ -33,6 +33,9 @@ public:
     //! nothing, and their blocks take the slow path.
     void set(Range addresses, Region* region) noexcept;
 
+    //! Checks the slots that overlap `addresses`, which are those of `region`.
+    void validate(Range addresses, Region const* region) const;
+
 private:
     static constexpr std::size_t kSlotBytes = std::size_t{2} << 20;
     static constexpr std::size_t kSlotsPerLeaf = std::size_t{1} << 16;

@@ -1,6 +1,7 @@
 #include "memory/pages/regionTable.h"
 
 #include "core/invariant.h"
+#include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
 #include <map>
@@ -75,6 +76,8 @@ void RegionTable::validate() const
     {
         require(end < beginOf(region), "regions do not touch", beginOf(region));
         end = region->addresses.end;
+        // A region's first addresses get its first pages, and all of them can be too many to look at.
+        mDirectory.validate(region->addresses.clippedTo({beginOf(region), beginOf(region) + kGiB}), region.get());
         bytesByZone[region->zone] += region->addresses.size();
     }
     for (auto const& [zone, bytes] : bytesByZone)

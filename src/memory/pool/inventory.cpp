@@ -176,6 +176,7 @@ void validateParts(PoolParts& parts)
         parts.accounts.reconcile(*meter);
     }
     parts.pages.validate();
+    parts.growth.validate();
     parts.held.validate();
     for (auto const& [id, arena] : parts.freeSpace.getArenas())
     {
@@ -197,7 +198,6 @@ void validateParts(PoolParts& parts)
         if (live.isBlock)
         {
             auto const block = parts.pages.regionOf(begin)->blocks.at(begin);
-            require(classOf(block.bytes) == live.sizeClass, "a block is in its size's zone", begin);
             require(block.hasUses || parts.held.findUses(begin) == nullptr, "a block with uses says so", begin);
             recount.addBlock(block);
         }
@@ -218,6 +218,10 @@ void validateParts(PoolParts& parts)
         if (!mapping.isAlias())
         {
             backed.push_back(mapping.addresses);
+            if (auto const& region = *parts.pages.regionOf(address); !region.zone->isReserved)
+            {
+                region.blocks.validate({&mapping.addresses, 1});
+            }
         }
     }
     require(requireDisjoint(accounted, "no address is live, held or free twice") == joinAdjacent(backed),

@@ -31,7 +31,7 @@ std::vector<Range> CommittedRuns::listWithin(Range range) const
     std::vector<Range> parts;
     for (auto const run : mRuns.listOverlapping(range))
     {
-        parts.push_back({std::max(run.begin, range.begin), std::min(run.end, range.end)});
+        parts.push_back(run.clippedTo(range));
     }
     return parts;
 }

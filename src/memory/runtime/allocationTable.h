@@ -13,7 +13,7 @@ namespace tensorhold
 
 //! The live allocations or registrations that one owner has made with the driver. Knowing them lets a bad free be
 //! refused before it reaches the driver, which may since have given the address to someone else. Thread-safe.
-//! Never destroy a table, so that static buffers can be freed at exit.
+//! Invariant: no two allocations overlap. Never destroy a table, so that static buffers can be freed at exit.
 class AllocationTable
 {
 public:
@@ -42,9 +42,15 @@ public:
     //! once the driver is closed.
     void free(void const* address);
 
+    void validate() const
+    {
+        std::scoped_lock const lock{mMutex};
+        mReleases.validate();
+    }
+
 private:
     char const* mOwner;
-    std::mutex mMutex;
+    mutable std::mutex mMutex;
     AddressMap<std::function<void()>> mReleases;
 };
 
