@@ -14,6 +14,7 @@
 #include "tensorhold/core/shape.h"
 #include "tensorhold/core/stringUtils.h"
 #include "tensorhold/core/threads.h"
+#include "tensorhold/core/transferOptions.h"
 #include "tensorhold/core/types.h"
 #include "tensorhold/device/captureGuard.h"
 #include "tensorhold/device/cudaEvent.h"

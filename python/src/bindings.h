@@ -2,6 +2,7 @@
 
 #include "gil.h"
 #include "tensor.h"
+#include "tensorhold/core/transferOptions.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
@@ -28,6 +29,7 @@ void bindMemory(nb::module_& module);
 void bindGrowable(nb::module_& module, nb::class_<Tensor>& type);
 void bindSparse(nb::module_& module, nb::class_<Tensor>& type);
 void bindTags(nb::module_& module);
+void bindSleep(nb::module_& module);
 void bindScopes(nb::module_& module);
 void bindDiagnosis(nb::module_& module);
 void bindGroup(nb::module_& module);
@@ -52,6 +54,20 @@ nb::object callBack(nb::handle callable, Args const&... args)
         throw nb::python_error{};
     }
     return result;
+}
+
+//! Reports progress to a Python callable, and lets Ctrl-C take effect at each report. Needs no GIL.
+[[nodiscard]] inline TransferOptions reportingTo(nb::handle progress)
+{
+    return {[progress](std::size_t done, std::size_t total)
+        {
+            Relocked const locked;
+            if (PyErr_CheckSignals() != 0)
+            {
+                throw nb::python_error{};
+            }
+            callBack(progress, done, total);
+        }};
 }
 
 //! `name` is an interned string, which makes this quicker than `attr`.

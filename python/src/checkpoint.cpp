@@ -25,20 +25,6 @@ nb::bytes fromPath(std::string const& path)
     return nb::bytes{path.data(), path.size()};
 }
 
-//! Reports progress to a Python callable, and lets Ctrl-C take effect at each report.
-TransferOptions reportingTo(nb::handle progress)
-{
-    return {[progress](std::size_t done, std::size_t total)
-        {
-            Relocked const locked;
-            if (PyErr_CheckSignals() != 0)
-            {
-                throw nb::python_error{};
-            }
-            callBack(progress, done, total);
-        }};
-}
-
 //! Waits for earlier work on all the tensors, so that the transfer needs no particular stream.
 StreamRef settle(std::vector<Tensor> const& tensors)
 {

@@ -44,6 +44,7 @@ NB_MODULE(_core, module)
     bindGrowable(module, type);
     bindSparse(module, type);
     bindTags(module);
+    bindSleep(module);
     bindScopes(module);
     bindDiagnosis(module);
     bindGroup(module);

@@ -28,16 +28,15 @@ from tensorhold._core import (
     revoke,
     revoke_all,
     share,
-    sleep,
     sparse,
     stats,
     stop_trace,
     trim,
-    wake,
     zeros,
 )
 from tensorhold._diagnosis import start_trace
 from tensorhold._nccl import stop_graph_registration as _stop_graph_registration
+from tensorhold._sleep import sleep, swap, wake
 from tensorhold._tags import tag
 
 __all__ = [
@@ -71,6 +70,7 @@ __all__ = [
     "start_trace",
     "stats",
     "stop_trace",
+    "swap",
     "tag",
     "trim",
     "wake",

@@ -12,14 +12,13 @@ from types import EllipsisType
 from typing import Any, Literal, NamedTuple
 
 from tensorhold._core import Error, Tensor, _describe_dtype, _Files, _prepare, _save_npy, _save_safetensors, empty
+from tensorhold._progress import Progress, reporter
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Memory = Literal["cpu", "pinned", "managed", "gpu"]
-Progress = Callable[[int, int], object] | bool
 Key = slice | EllipsisType | tuple[slice | EllipsisType, ...]
 _Ranges = list[tuple[int, int, int]]
 
-_BAR_DELAY_SECONDS = 1.0
 _WIDE_FLOATS = ("float64", "float32", "float16", "bfloat16")
 _SCALED_FLOATS = ("float8_", "float6_", "float4_")
 _PACKING_INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
@@ -35,24 +34,6 @@ class TensorInfo(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     nbytes: int
-
-
-@contextlib.contextmanager
-def _reporter(progress: Progress, title: str) -> Iterator[Callable[[int, int], object]]:
-    if callable(progress):
-        yield progress
-    elif not (progress and sys.stderr is not None and sys.stderr.isatty()):
-        yield lambda _done, _total: None
-    else:
-        from tqdm import tqdm
-
-        with tqdm(desc=title, unit="B", unit_scale=True, delay=_BAR_DELAY_SECONDS, leave=False) as bar:
-
-            def show(done: int, total: int) -> None:
-                bar.total = total
-                bar.update(done - bar.n)
-
-            yield show
 
 
 def _to_ranges(name: str, shape: tuple[int, ...], key: Key) -> _Ranges:
@@ -172,7 +153,7 @@ class Checkpoint:
         self, destinations: Mapping[str, object], ranges: dict[str, _Ranges], direct: bool, progress: Progress
     ) -> None:
         targets = [(name, ranges.get(name, []), tensor) for name, tensor in destinations.items()]
-        with _reporter(progress, "Loading") as report:
+        with reporter(progress, "Loading") as report:
             self._files.load_into(targets, bool(direct), report)
 
     def _ranges(self, slices: Mapping[str, Key] | None) -> dict[str, _Ranges]:
@@ -218,7 +199,7 @@ def save(
         raise ValueError("a .npy file holds one tensor and nothing else; safetensors needs a dict that names each")
     if shard_bytes is not None and shard_bytes <= 0:
         raise ValueError(f"shard_bytes is above 0, not {shard_bytes}")
-    with _reporter(progress, "Saving") as report:
+    with reporter(progress, "Saving") as report:
         if not isinstance(tensors, Mapping):
             _save_npy(tensors, file, report)
             return os.fsdecode(file)

@@ -60,7 +60,7 @@ void raiseBarrier(std::shared_ptr<Fence> const& fence)
     {
         RaisedBarriers::get().add(fence);
     }
-    for (auto const device : listUsedDevices())
+    for (auto const device : listStartedDevices())
     {
         if (!holdBackOrWait(*fence, device))
         {

@@ -8,8 +8,8 @@
 namespace tensorhold
 {
 
-//! Holds back the devices in use, and each that comes into use before the fence has passed. The host waits instead if
-//! one of them is capturing.
+//! Holds back the devices that the process has started, and each that the library comes to use before the fence has
+//! passed. The host waits instead if one of them is capturing.
 void raiseBarrier(std::shared_ptr<Fence> const& fence);
 
 //! Does the same for a device that has just come into use, with the barriers that were raised before.

@@ -4,6 +4,7 @@
 #include "device/barriers.h"
 #include "tensorhold/device/device.h"
 
+#include <algorithm>
 #include <atomic>
 #include <vector>
 
@@ -54,6 +55,25 @@ std::vector<int> listUsedDevices()
     for (int device = 0; contexts != nullptr && device < std::ssize(*contexts); ++device)
     {
         if ((*contexts)[device] != nullptr)
+        {
+            devices.push_back(device);
+        }
+    }
+    return devices;
+}
+
+std::vector<int> listStartedDevices()
+{
+    auto const used = listUsedDevices();
+    std::vector<int> devices;
+    for (int device = 0; !used.empty() && device < driverStatus().deviceCount; ++device)
+    {
+        int isStarted = std::ranges::binary_search(used, device) ? 1 : 0;
+        if (unsigned int flags = 0; isStarted == 0)
+        {
+            check(driver().devicePrimaryCtxGetState(device, &flags, &isStarted), "cuDevicePrimaryCtxGetState");
+        }
+        if (isStarted != 0)
         {
             devices.push_back(device);
         }

@@ -16,6 +16,10 @@ void checkDevice(int device, std::string_view operation);
 //! The devices whose primary context has been asked for. Does not load the driver, and is empty once that is closed.
 [[nodiscard]] std::vector<int> listUsedDevices();
 
+//! Those, and the devices that other libraries in the process have started. Work on any of them can reach a GPU's
+//! memory, by a peer copy. Empty if the library has used none.
+[[nodiscard]] std::vector<int> listStartedDevices();
+
 //! Gives a thread without a context device 0's, as the CUDA runtime does, and returns the current device.
 int ensureContext();
 

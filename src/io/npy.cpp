@@ -24,7 +24,7 @@ void saveNpy(TensorRef const& tensor, std::string const& path, StreamRef stream,
     auto const count = static_cast<std::size_t>(checkRef("saveNpy", tensor));
     auto const type = tensor.type == DataType::kBF16 ? DataType::kFLOAT : tensor.type;
     auto const header = io::namingFile(path, [&] { return io::makeNpyHeader(type, tensor.shape); });
-    io::Progress progress{options, detail::toBytes(count, type)};
+    Progress progress{options, detail::toBytes(count, type)};
     std::array<void const*, 1> const addresses{tensor.data};
     AwakeScope const awake{"saving", addresses};
     checkCommitted("saving", tensor);

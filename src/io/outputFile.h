@@ -2,8 +2,10 @@
 
 #include "core/descriptor.h"
 #include "core/forkWatch.h"
+#include "core/progress.h"
 #include "io/folder.h"
-#include "io/progress.h"
+#include "tensorhold/device/cudaStream.h"
+#include "tensorhold/tensor/tensorRef.h"
 
 #include <optional>
 

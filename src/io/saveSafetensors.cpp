@@ -118,7 +118,7 @@ std::string saveSafetensors(
     std::ranges::transform(
         tensors, std::back_inserter(addresses), [](NamedTensor const& named) { return named.tensor.data; });
     AwakeScope const awake{"saving", addresses};
-    io::Progress progress{options, total};
+    Progress progress{options, total};
     io::PendingSave save{path};
     progress.add(0);
     for (std::size_t index = 0; index < shards.size(); ++index)

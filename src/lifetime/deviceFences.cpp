@@ -47,7 +47,7 @@ std::shared_ptr<Fence> DeviceFences::forSilentFree(int device, std::uint64_t new
 void awaitAllDevices(char const* operation)
 {
     DeviceFences deviceFences;
-    for (auto const device : listUsedDevices())
+    for (auto const device : listStartedDevices())
     {
         auto const fence = deviceFences.of(device);
         if (!fence)

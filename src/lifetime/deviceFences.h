@@ -65,7 +65,7 @@ private:
     std::map<int, NumberedFence> mFences;
 };
 
-//! Blocks the host until the work queued so far is done, on every device that the library has used. Throws Error,
+//! Blocks the host until the work queued so far is done, on every device that the process has started. Throws Error,
 //! naming `operation`, during a capture.
 void awaitAllDevices(char const* operation);
 

@@ -7,6 +7,7 @@
 #include "memory/pool/inventory.h"
 #include "memory/pool/owners.h"
 #include "memory/pool/pool.h"
+#include "memory/residency/queuedWakes.h"
 #include "memory/runtime/pressure.h"
 #include "tensorhold/memory/sleep.h"
 
@@ -42,6 +43,11 @@ DevicePool::~DevicePool()
     {
         static_cast<void>(new auto{std::move(mPool)}); // Its pages are the parent's.
         return;
+    }
+    // A wake on a stream may still be writing to its live blocks.
+    if (detail::isAnyTagAsleep())
+    {
+        cleanUp([] { finishQueuedWakes(std::nullopt); });
     }
     detail::logFailure(
         [this]

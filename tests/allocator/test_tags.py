@@ -74,15 +74,6 @@ def test_a_sleep_drops_nothing_of_another_task(name):
     assert holds(cache, 0) and holds(weights, 2)
 
 
-def test_a_private_pools_memory_refuses_to_sleep(name):
-    pool = torch.cuda.MemPool()
-    with th.tag(name, sleepable=True), torch.cuda.use_mem_pool(pool):
-        tensor = fill(empty(100), 1)
-    with pytest.raises(th.Error, match="MemPool"):
-        th.sleep(name)
-    assert holds(tensor, 1)
-
-
 def test_labels_a_backward_pass(kernels, name):
     weight = torch.ones(MIB, device="cuda", requires_grad=True)
     with th.tag(name):

@@ -36,12 +36,12 @@ TEST_F(PageMapTest, ChangesNothingIfOnePageOfAPlacementCannotBeMade)
 TEST_F(PageMapTest, RestoresEvictedPagesWhereTheyWere)
 {
     auto const range = addPages(2);
-    parts.pages.evict(zoneOf());
-    parts.pages.releaseEvicted(zoneOf());
+    parts.pages.evict(range);
+    parts.pages.releaseEvicted(range);
     parts.supply.releaseReturned();
-    EXPECT_EQ(parts.pages.countReleasedBytes(zoneOf()), range.size());
+    EXPECT_EQ(parts.pages.countReleasedBytes(range), range.size());
     EXPECT_THROW_WITH(parts.pages.validate(), Error, "only a sleeping zone's pages lack memory");
-    parts.pages.restore(zoneOf());
+    parts.pages.restore(range);
     parts.pages.validate();
     EXPECT_EQ(parts.pages.listPages().front()->at, range.begin);
 }

@@ -289,6 +289,43 @@ TEST_F(Pinned, ASparsePageWithAPinnedPartCannotBeDecommitted)
     EXPECT_EQ(tensor.getMemory().getCommittedBytes(), 0U);
 }
 
+TEST_F(Pinned, AGrowableTensorKeepsPinnedPagesThroughAShrink)
+{
+    DevicePool pool{{.pages = PageKind::kHOST}};
+    auto const large = ITensor::makeShape({8 * kMiB});
+    GrowableTensor tensor{large, large, DataType::kUINT8, pool};
+    auto* const last = static_cast<std::uint8_t*>(tensor.data()) + 7 * kMiB;
+    {
+        PinGuard const guard{last, kMiB};
+        *last = 1;
+        tensor.resize(1);
+        EXPECT_EQ(pool.getStats().reservedBytes, 8 * kMiB);
+        tensor.reshape(large);
+        *last = 2;
+        auto const onGpu = mManager.gpu(1);
+        mManager.copy(last, *onGpu);
+        mManager.getStream().synchronize();
+        EXPECT_EQ(readDevice(onGpu->data(), 1).front(), 2);
+    }
+    tensor.resize(1);
+    EXPECT_EQ(pool.getStats().reservedBytes, 2 * kMiB);
+}
+
+TEST_F(Pinned, ADroppedSparseTensorKeepsItsPagesUntilTheyAreUnpinned)
+{
+    DevicePool pool{{.pages = PageKind::kHOST}};
+    std::optional<SparseTensor> tensor{std::in_place, ITensor::makeShape({2 * kMiB}), DataType::kUINT8, pool};
+    commit(*tensor);
+    auto* const data = tensor->data();
+    require(cuMemHostRegister(data, kPage, 0));
+    tensor.reset();
+    trimPinned();
+    EXPECT_EQ(pool.getStats().reservedBytes, 2 * kMiB);
+    require(cuMemHostUnregister(data));
+    trimPinned();
+    EXPECT_EQ(pool.getStats().reservedBytes, 0U);
+}
+
 TEST(PinnedLimit, ComesFromTheEnvironmentWhichMustHoldASize)
 {
     auto const inAFreshProcess = []

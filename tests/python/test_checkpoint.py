@@ -475,7 +475,7 @@ def test_a_bar_is_shown_only_on_a_terminal(path, monkeypatch, is_terminal, progr
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr("tensorhold._checkpoint._BAR_DELAY_SECONDS", 0)
+    monkeypatch.setattr("tensorhold._progress._BAR_DELAY_SECONDS", 0)
     th.load(path, progress=progress)
     assert ("Loading" in screen.getvalue()) == (is_terminal and progress)
 

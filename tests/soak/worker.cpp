@@ -39,9 +39,10 @@ void demand(bool condition, char const* what)
 
 } // namespace
 
-std::array<Worker::Step, 7> const Worker::kSteps{{{"allocate", &Worker::allocateOnNewStream, 8},
+std::array<Worker::Step, 8> const Worker::kSteps{{{"allocate", &Worker::allocateOnNewStream, 8},
     {"copy", &Worker::copyAround, 2}, {"capture", &Worker::captureAndReplay, 1}, {"resize", &Worker::resizeCache, 3},
-    {"sleep", &Worker::sleepOrWake, 2}, {"share", &Worker::share, 1}, {"load", &Worker::load, 1}}};
+    {"sleep", &Worker::sleepOrWake, 2}, {"swap", &Worker::swapModels, 1}, {"share", &Worker::share, 1},
+    {"load", &Worker::load, 1}}};
 
 bool Worker::Step::isLeftOut() const
 {
@@ -61,6 +62,7 @@ Worker::Worker(int index, unsigned seed, std::string checkpoint)
     : mRandom{seed}
     , mTag{"soak " + std::to_string(index)}
     , mCheckpoint{std::move(checkpoint)}
+    , mModels{mTag, seed}
 {
 }
 
@@ -163,6 +165,8 @@ bool Worker::tryWake()
         {
             sleepOrWake();
         }
+        mModels.unload(mStream);
+        return true;
     }
     catch (Error const& error)
     {
@@ -171,7 +175,7 @@ bool Worker::tryWake()
             throw;
         }
     }
-    return !mIsAsleep;
+    return false;
 }
 
 void Worker::allocateOnNewStream()
@@ -287,6 +291,11 @@ void Worker::sleepOrWake()
         checkCache();
         ++mCounts[kWokeWithContents];
     }
+}
+
+void Worker::swapModels()
+{
+    mModels.takeTurn(mStream);
 }
 
 void Worker::share()

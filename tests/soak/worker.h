@@ -1,6 +1,7 @@
 #pragma once
 
 #include "memory/pool/fixtures.h"
+#include "soak/modelPair.h"
 #include "tensorhold/tensorhold.h"
 
 #include <deque>
@@ -29,7 +30,7 @@ public:
         [[nodiscard]] bool isLeftOut() const;
     };
 
-    static std::array<Step, 7> const kSteps;
+    static std::array<Step, 8> const kSteps;
     //! The step "sleep" alone proves nothing: it makes the cache if there is none, and an empty one has no pages.
     static constexpr char const* kWokeWithContents = "woke with contents";
     //! Eight workers want about twice this at times.
@@ -62,7 +63,7 @@ private:
     void expect(Span span, std::uint8_t byte, char const* what);
     void dropOldestBlock();
     void checkCache();
-    //! False if it has to stay asleep for now.
+    //! Wakes the cache, and unloads the models. False if one has to stay asleep for now.
     bool tryWake();
 
     void allocateOnNewStream();
@@ -70,6 +71,7 @@ private:
     void captureAndReplay();
     void resizeCache();
     void sleepOrWake();
+    void swapModels();
     void share();
     void load();
 
@@ -83,6 +85,7 @@ private:
     std::unique_ptr<GrowableTensor> mCache;
     std::vector<std::uint8_t> mCacheRows; //!< The byte that fills each.
     bool mIsAsleep{};
+    ModelPair mModels;
     Counts mCounts;
 };
 

@@ -216,18 +216,21 @@ CUresult cuDeviceGetP2PAttribute(int* value, CUdevice_P2PAttribute attribute, CU
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device)
 {
-    return call([&] { out(context) = deviceAt(device).context(); });
+    return call(
+        [&]
+        {
+            out(context) = deviceAt(device).context();
+            deviceAt(device).isStarted = true;
+        });
 }
 
-//! Reports every device's primary context as active.
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int* flags, int* isActive)
 {
     return call(
         [&]
         {
-            static_cast<void>(deviceAt(device));
+            out(isActive) = deviceAt(device).isStarted ? 1 : 0;
             out(flags) = 0;
-            out(isActive) = 1;
         });
 }
 

@@ -49,6 +49,7 @@ struct Device
     bool virtualMemory{};
     bool memoryPools{};
     bool hostPointers{};
+    bool isStarted{};  //!< Its primary context has been retained.
     DeviceSet peers{}; //!< Those whose allocations it may use.
 
     void setTraits(std::optional<DeviceTraits> const& traits);

@@ -87,17 +87,18 @@ TEST_F(Sleep, KeepsItsPinnedMemoryUntilATrim)
     EXPECT_EQ(getPinnedStats().bytes, pinned);
 }
 
-TEST_F(Sleep, WaitsForPendingWorkAsDoesWake)
+TEST_F(Sleep, WaitsForPendingWorkButAWakeDoesNot)
 {
     auto const block = takeFilled(kLarge, 1);
     BlockedStream first;
     fill(block, 2, first);
     first.releaseAfter();
     sleepTag(mTag);
+    auto const unrelated = take(mPool, kLarge, mStream);
     BlockedStream second;
-    second.releaseAfter();
+    mPool.free(unrelated.data, second);
     wakeTag(mTag);
-    EXPECT_TRUE(second.isReleased());
+    EXPECT_FALSE(second.isReleased());
     EXPECT_TRUE(holds(block, 2));
 }
 
@@ -223,6 +224,33 @@ TEST_F(Sleep, BlocksFreedMeanwhileTakeNoMemoryAtTheWake)
     EXPECT_TRUE(holds(kept, 1));
     mPool.free(kept.data, mStream);
     EXPECT_TRUE(trimsToNothing(mPool));
+}
+
+TEST_F(Sleep, AWakeWaitsForAFreeOnlyIfItWouldNotFitOtherwise)
+{
+    auto const kept = takeFilled(kSmall, 1);
+    auto const freed = takeFilled(32 * kMiB, 2);
+    sleepTag(mTag);
+    BlockedStream busy;
+    mPool.free(freed.data, busy);
+    mPool.setLimit(2 * kMiB);
+    busy.releaseAfter();
+    wakeTag(mTag);
+    EXPECT_TRUE(holds(kept, 1));
+}
+
+TEST_F(Sleep, AWakeHarmsNoCapture)
+{
+    auto const block = takeFilled(kLarge, 1);
+    sleepTag(mTag);
+    CapturedGraph graph{mStream};
+    EXPECT_THROW_WITH(wakeTag(mTag, mStream), Error, "the stream is capturing");
+    wakeTag(mTag);
+    fill({block.data, kMiB}, 2, mStream);
+    graph.end();
+    graph.launch(mStream);
+    synchronize(mStream);
+    EXPECT_TRUE(holds({block.data, kMiB}, 2) && holds({block.at(kMiB), kLarge - kMiB}, 1));
 }
 
 TEST_F(Sleep, AWakeWithoutRoomCanBeTriedAgain)

@@ -134,6 +134,69 @@ TEST(Sparse, TheZerosComeBeforeACopyOnAnotherDevicesStream)
     EXPECT_TRUE(keepsACopyFromAnotherDevice());
 }
 
+//! Starts device 1 as another library would, and leaves the current device as it is.
+CUstream makeStreamOnSecondDevice()
+{
+    CUcontext first{};
+    CUcontext second{};
+    CUstream stream{};
+    require(cuCtxGetCurrent(&first));
+    require(cuDevicePrimaryCtxRetain(&second, 1));
+    require(cuCtxSetCurrent(second));
+    require(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    require(cuCtxSetCurrent(first));
+    return stream;
+}
+
+TEST(Sparse, TheZerosComeBeforeTheUsersOwnCopyOnADeviceThatTheLibraryHasNotUsed)
+{
+    SKIP_UNLESS_DEVICES(2);
+    SKIP_UNLESS_STAND_IN("the real driver may wait for a blocked stream when it starts a device");
+    auto const keepsTheCopy = []
+    {
+        DevicePool pool;
+        PagedTensor const paged{1, pool};
+        commit(paged.pages(0));
+        BlockedStream busy;
+        decommit(paged.pages(0));
+        auto* const other = makeStreamOnSecondDevice();
+        commit(paged.pages(0));
+
+        CUcontext first{};
+        CUcontext second{};
+        CUdeviceptr source{};
+        require(cuCtxGetCurrent(&first));
+        require(cuStreamGetCtx(other, &second));
+        require(cuCtxSetCurrent(second));
+        require(cuMemAlloc(&source, kPage));
+        require(cuMemsetD8Async(source, 9, kPage, other));
+        require(cuMemcpyPeerAsync(devicePointer(paged.span(0).data), first, source, second, kPage, other));
+        require(cuCtxSetCurrent(first));
+        busy.releaseAfter(std::chrono::milliseconds{100});
+        require(cuStreamSynchronize(other));
+        return readsAs(paged.span(0), 9, busy);
+    };
+    EXPECT_EXIT(_exit(keepsTheCopy() ? EXIT_SUCCESS : EXIT_FAILURE), testing::ExitedWithCode(0), "");
+}
+
+TEST(Sparse, DecommittedPagesWaitForTheUsersOwnWorkOnAnotherDevice)
+{
+    SKIP_UNLESS_DEVICES(2);
+    DevicePool pool;
+    PagedTensor const paged{1, pool};
+    PagedTensor const next{1, pool};
+    commit(paged.pages(0));
+    auto* const other = makeStreamOnSecondDevice();
+    StreamGate gate{other};
+    decommit(paged.pages(0));
+    commit(next.pages(0));
+    EXPECT_EQ(pool.getStats().heldBytes, kPage);
+    gate.release();
+    pool.trim();
+    EXPECT_EQ(pool.getStats().reservedBytes, kPage);
+    require(cuStreamDestroy(other));
+}
+
 TEST(Sparse, AGraphStaysValidAcrossCommits)
 {
     DevicePool pool;

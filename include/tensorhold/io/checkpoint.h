@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorhold/core/transferOptions.h"
 #include "tensorhold/runtime/bufferManager.h"
 #include "tensorhold/tensor/tensorRef.h"
 
@@ -7,20 +8,12 @@
 #include <map>
 #include <optional>
 #include <span>
-#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace tensorhold
 {
-
-//! A load or save was stopped through its token.
-class TENSORHOLD_API Cancelled : public Error
-{
-public:
-    using Error::Error;
-};
 
 using Metadata = std::map<std::string, std::string>;
 
@@ -59,15 +52,6 @@ struct LoadTarget
 {
     TensorPart part;
     TensorRef destination; //!< Of the part's shape, or (1) for a scalar, in any memory and with any strides.
-};
-
-struct TransferOptions
-{
-    //! Called on the caller's thread with the stored bytes done and in all: about every 50 ms, and at the end. What it
-    //! throws ends the transfer, and is passed on.
-    std::function<void(std::size_t done, std::size_t total)> progress{};
-    //! A request to stop makes the call throw Cancelled.
-    std::stop_token stop{};
 };
 
 struct LoadOptions : TransferOptions

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "tensorhold/core/export.h"
+#include "tensorhold/core/transferOptions.h"
+#include "tensorhold/device/cudaStream.h"
 
 #include <atomic>
 #include <cstddef>
@@ -23,17 +24,31 @@ enum class SleepContents : std::int32_t
 //! lost, and the call can be repeated. A tag that sleeps already stays asleep, and kDROP then drops what was kept.
 //!
 //! Returns the bytes of the pages that this call gave back, on all devices.
-TENSORHOLD_API std::size_t sleepTag(std::string_view name, SleepContents contents = SleepContents::kKEEP);
+TENSORHOLD_API std::size_t sleepTag(
+    std::string_view name, SleepContents contents = SleepContents::kKEEP, TransferOptions const& options = {});
 
-//! Waits for all queued work, and puts pages at the same addresses, with the contents. After a failure, such as
-//! OutOfMemory, the tag still sleeps and has lost nothing. Does nothing for a tag that is awake.
+//! Puts pages at the same addresses, with the contents. It waits for other work only if it needs the memory that this
+//! work still uses. After a failure, such as OutOfMemory, the tag still sleeps and has lost nothing. Does nothing for a
+//! tag that is awake.
 //!
 //! The backup is kept until trimPinned or a shortage of pinned memory, and the next sleep saves only what has changed.
-TENSORHOLD_API void wakeTag(std::string_view name);
+TENSORHOLD_API void wakeTag(std::string_view name, TransferOptions const& options = {});
+
+//! The same, but returns once the transfers are queued, and makes `stream` wait for them. Kernels on other streams must
+//! be ordered behind `stream`. Tensorhold's own calls on the memory wait for the transfers on the host.
+TENSORHOLD_API void wakeTag(std::string_view name, StreamRef stream, TransferOptions const& options = {});
+
+//! sleepTag and wakeTag at once, with the link busy both ways. The first tag's pages go to the second as they empty, so
+//! the card and the pool's limit need room only for the larger one.
+//!
+//! After a failure nothing is lost, and both tags are put back as they were. That can fail too, as when another thread
+//! has taken the memory, so the Error says which tag is awake.
+TENSORHOLD_API void swapTags(std::string_view toSleep, std::string_view toWake, TransferOptions const& options = {});
 
 namespace detail
 {
 
+//! It includes those whose wake is queued, and not yet known to be complete.
 TENSORHOLD_API extern std::atomic<int> gSleepingTags;
 
 TENSORHOLD_API void failIfAsleep(char const* operation, void const* address);
@@ -45,7 +60,8 @@ TENSORHOLD_API void failIfAsleep(char const* operation, void const* address);
 
 } // namespace detail
 
-//! Throws Error, naming `operation` and the tag, if `address` is in memory that sleeps.
+//! Throws Error, naming `operation` and the tag, if `address` is in memory that sleeps. Waits if a wake on a stream is
+//! still filling that memory.
 inline void checkAwake(char const* operation, void const* address)
 {
     if (detail::isAnyTagAsleep()) [[unlikely]]

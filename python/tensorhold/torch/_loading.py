@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from tensorhold import Checkpoint, Error, TensorInfo
-from tensorhold._checkpoint import Path, Progress
+from tensorhold._checkpoint import Path
+from tensorhold._progress import Progress
 
 _LARGEST_SMALL_BLOCK = 1 << 20  # The pool keeps blocks up to this size apart from the others.
 

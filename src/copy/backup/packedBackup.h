@@ -1,53 +1,39 @@
 #pragma once
 
-#include "copy/backup/pipeline.h"
-#include "memory/host/pinnedArena.h"
-#include "memory/residency/backup.h"
-
-#include <map>
+#include "copy/backup/packedRestore.h"
+#include "copy/backup/packedSave.h"
+#include "memory/runtime/tagTable.h"
 
 namespace tensorhold
 {
 
 //! A backup in pinned memory, in pieces that are each packed if that gains. A restore takes their fingerprints, under a
 //! new key, and the next save leaves out the pieces that still have them.
-//! Invariant: a piece's fingerprints, while it has any, are those of the bytes that it holds, under the present key.
 class PackedBackup final : public Backup
 {
 public:
-    PackedBackup(int device, detail::TagId tag);
+    PackedBackup(int device, TagId tag)
+        : mPieces{device, PinnedArena{tagOf(tag).backupBytes}}
+    {
+    }
 
-    void save(std::span<Range const> ranges) override;
-    void restore(std::span<Range const> ranges) override;
+    [[nodiscard]] bool keepsContents() const noexcept override
+    {
+        return true;
+    }
+
+    std::unique_ptr<Save> beginSave(std::vector<Range> const& ranges, Address savedBelow) override
+    {
+        return std::make_unique<PackedSave>(mPieces, ranges, savedBelow);
+    }
+
+    std::unique_ptr<Restore> beginRestore(std::vector<Range> ranges, std::size_t spareBytes) override
+    {
+        return std::make_unique<PackedRestore>(mPieces, std::move(ranges), spareBytes);
+    }
 
 private:
-    //! Its block is its notes, if it has any, and then its bytes.
-    struct Piece
-    {
-        Range range;
-        std::span<std::byte> block;
-        std::size_t noteBytes{}; //!< For a word that says whether it has changed, and then its fingerprints.
-        bool isPacked{};
-        bool hasFingerprints{};
-
-        [[nodiscard]] std::span<std::byte> getBytes() const noexcept
-        {
-            return block.subspan(noteBytes);
-        }
-    };
-
-    //! Leaves mControl empty if the kernels find no room on the card.
-    void prepareKernels();
-    void drawKey();
-    //! Drops the pieces that are not among `wanted`, or that may have changed.
-    void dropOutdated(std::span<Range const> wanted, BackupPipeline& pipeline);
-    void add(std::vector<Range> ranges, BackupPipeline& pipeline);
-    static void restoreParts(Piece const& piece, std::span<Range const> parts, BackupPipeline::Track& track);
-
-    int mDevice;
-    PinnedArena mArena;
-    std::span<std::byte> mControl;
-    std::map<Address, Piece> mPieces; //!< By their ends.
+    SavedPieces mPieces;
 };
 
 } // namespace tensorhold

@@ -1,52 +1,43 @@
 #include "copy/backup/pipeline.h"
 
 #include "core/sizeMath.h"
-#include "tensorhold/core/byteSize.h"
 
+#include <cstring>
 #include <numeric>
 
 namespace tensorhold
 {
-namespace
-{
 
-//! On the current device.
-std::size_t findFreeBytes()
+std::size_t BackupPipeline::findFreeBytes() const
 {
     std::size_t available{};
     std::size_t total{};
-    check(driver().memGetInfo(&available, &total), "cuMemGetInfo");
+    callOn(mDevice, "cuMemGetInfo", driver().memGetInfo, &available, &total);
     return available;
 }
 
-//! Pinned memory takes 2 MiB of the GPU's for each GiB. We allow twice that, and 4 MiB for rounding.
-std::size_t boundPageTables(std::size_t pinnedBytes) noexcept
+bool BackupPipeline::prepareKernels(std::span<std::byte> control, std::size_t largestPiece, std::size_t spareBytes)
 {
-    return pinnedBytes / 256 + 4 * kMiB;
-}
-
-} // namespace
-
-BackupPipeline::BackupPipeline(
-    int device, std::span<std::byte> control, std::size_t largestPiece, std::size_t bytesToPin)
-    : mTracks{Track{device}, Track{device}}
-    , mKey{control.data()}
-{
+    if (mStaging)
+    {
+        return true;
+    }
+    mKey = control.data();
     constexpr std::size_t kCursorBytes = 256;
     auto const trackBytes
         = kCursorBytes + roundUp(kernels::countTableBytes(kLargestPiece) + largestPiece, kCursorBytes);
     auto const stagingBytes = kernels::kKeyBytes + mTracks.size() * trackBytes;
-    if (control.empty() || (bytesToPin != 0 && findFreeBytes() < stagingBytes + boundPageTables(bytesToPin)))
+    if (findFreeBytes() < stagingBytes + spareBytes)
     {
-        return;
+        return false;
     }
     try
     {
-        mStaging.emplace(device, stagingBytes);
+        mStaging.emplace(mDevice, stagingBytes);
     }
     catch (OutOfMemory const&)
     {
-        return;
+        return false;
     }
     mKey = mStaging->get();
     mTracks[0].mStream.copy(control.data(), mStaging->get(), kernels::kKeyBytes);
@@ -57,18 +48,32 @@ BackupPipeline::BackupPipeline(
         track.mSlot = next + kCursorBytes;
         // The tracks can share these, since `pack` waits for its kernel.
         track.mPayloadBytes = control.data() + kernels::kKeyBytes;
-        check(driver().memsetD8Async(toDevicePointer(next), 0, kCursorBytes, track.mStream.get()), "cuMemsetD8Async");
+        track.mStream.zero({toAddress(next), toAddress(next) + kCursorBytes});
         next += trackBytes;
     }
-    finish();
+    mTracks[1].mStream.follow(mTracks[0].mStream);
+    return true;
 }
 
-void BackupPipeline::finish() const
+void BackupPipeline::queueFingerprints(SavedPiece const& piece, bool compares, Track& track) const
 {
-    for (auto const& track : mTracks)
-    {
-        track.mStream.finish();
-    }
+    std::memset(piece.getChangedWord(), 0, sizeof(std::uint32_t));
+    kernels::FingerprintArguments const arguments{static_cast<std::byte*>(toPointer(piece.range.begin)),
+        static_cast<std::uint32_t>(piece.range.size()), mKey, piece.getFingerprints(),
+        compares ? piece.getChangedWord() : nullptr};
+    track.launch(arguments, arguments.countBlocks());
+}
+
+Fences BackupPipeline::placeFences()
+{
+    Fences fences;
+    std::ranges::for_each(mTracks, [&fences](Track& track) { track.mStream.addFenceTo(fences); });
+    return fences;
+}
+
+void BackupPipeline::finish()
+{
+    std::ranges::for_each(mTracks, [](Track& track) { track.mStream.finish(); });
 }
 
 std::size_t BackupPipeline::Track::pack(Range data)

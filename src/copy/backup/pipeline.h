@@ -1,5 +1,6 @@
 #pragma once
 
+#include "copy/backup/savedPieces.h"
 #include "copy/backup/temporaryPage.h"
 #include "copy/gpu/launch.h"
 #include "core/range.h"
@@ -22,11 +23,10 @@ public:
     public:
         explicit Track(int device)
             : mStream{device}
-            , mScope{mStream.get()}
         {
         }
 
-        [[nodiscard]] OwnStream const& getStream() const noexcept
+        [[nodiscard]] OwnStream& getStream() noexcept
         {
             return mStream;
         }
@@ -41,17 +41,16 @@ public:
         [[nodiscard]] std::size_t pack(Range data);
 
         template <typename Arguments>
-        void launch(Arguments const& arguments, std::uint32_t blocks) const
+        void launch(Arguments const& arguments, std::uint32_t blocks)
         {
-            static_cast<void>(mStream.get()); // Its end must wait for the kernel.
-            tensorhold::launch(arguments, blocks, Reach::kDEVICE, mScope);
+            mStream.queue(
+                [&](CUstream stream) { tensorhold::launch(arguments, blocks, Reach::kDEVICE, StreamScope{stream}); });
         }
 
     private:
         friend class BackupPipeline;
 
         OwnStream mStream;
-        StreamScope mScope;
         std::byte* mSlot{};
         std::byte* mCursor{};
         std::uint32_t mCursorValue{};
@@ -64,27 +63,43 @@ public:
     static constexpr std::size_t kControlBytes
         = kernels::kKeyBytes + kernels::countTiles(kLargestPiece) * sizeof(std::uint32_t);
 
-    //! Without `control` it can only copy. Its slots must leave the card room to pin `bytesToPin` more.
-    BackupPipeline(int device, std::span<std::byte> control, std::size_t largestPiece, std::size_t bytesToPin = 0);
+    //! At first it can only copy.
+    explicit BackupPipeline(int device)
+        : mDevice{device}
+        , mTracks{Track{device}, Track{device}}
+    {
+    }
+
+    //! Lets it take fingerprints. The tracks get slots too, if the card has `spareBytes` free beside those. True if
+    //! they have them now.
+    bool prepareKernels(std::span<std::byte> control, std::size_t largestPiece, std::size_t spareBytes);
+
+    [[nodiscard]] bool hasSlots() const noexcept
+    {
+        return mStaging.has_value();
+    }
+
+    //! Those of the card.
+    [[nodiscard]] std::size_t findFreeBytes() const;
 
     [[nodiscard]] Track& nextTrack() noexcept
     {
         return mTracks[mTurns++ % mTracks.size()];
     }
 
-    //! Where kernels read the key: on the GPU if that has room.
-    [[nodiscard]] std::byte const* getKey() const noexcept
-    {
-        return mKey;
-    }
+    //! Takes the fingerprints of the GPU memory that `piece` is of. With `compares`, it keeps the piece's own, and sets
+    //! its changed word if they differ.
+    void queueFingerprints(SavedPiece const& piece, bool compares, Track& track) const;
 
-    void finish() const;
+    [[nodiscard]] Fences placeFences();
+    void finish();
 
 private:
+    int mDevice;
     std::optional<TemporaryPage> mStaging; //!< Before the tracks, so that it ends after their work.
     std::array<Track, 2> mTracks;
     std::size_t mTurns{};
-    std::byte const* mKey;
+    std::byte const* mKey{}; //!< Where kernels read it: on the GPU if that has room.
 };
 
 } // namespace tensorhold

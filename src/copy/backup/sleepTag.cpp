@@ -4,11 +4,24 @@
 
 namespace tensorhold
 {
-
-std::size_t sleepTag(std::string_view name, SleepContents contents)
+namespace
 {
-    auto const makeBackup = [](int device, detail::TagId tag) { return std::make_unique<PackedBackup>(device, tag); };
-    return sleepTagTo(name, contents == SleepContents::kKEEP ? makeBackup : BackingStore{});
+
+std::unique_ptr<Backup> makePackedBackup(int device, detail::TagId tag)
+{
+    return std::make_unique<PackedBackup>(device, tag);
+}
+
+} // namespace
+
+std::size_t sleepTag(std::string_view name, SleepContents contents, TransferOptions const& options)
+{
+    return sleepTagTo(name, contents == SleepContents::kKEEP ? makePackedBackup : BackingStore{}, options);
+}
+
+void swapTags(std::string_view toSleep, std::string_view toWake, TransferOptions const& options)
+{
+    swapTagsThrough(toSleep, toWake, makePackedBackup, options);
 }
 
 } // namespace tensorhold

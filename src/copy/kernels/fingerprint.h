@@ -2,7 +2,7 @@
 
 #include "copy/kernels/tiles.h"
 
-// A tile's fingerprint is four NH hashes under independent keys. docs/residency.md has the chance of a collision.
+// A tile's fingerprint is four NH hashes under independent keys. docs/sleep.md has the chance of a collision.
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array has no device functions
 
 namespace tensorhold::kernels

@@ -2,7 +2,9 @@
 
 #include "core/forkSafeMutex.h"
 #include "core/sizeMath.h"
+#include "memory/residency/awakeScope.h"
 #include "memory/runtime/checker.h"
+#include "tensorhold/memory/sleep.h"
 
 namespace tensorhold::detail::framework
 {
@@ -114,10 +116,17 @@ Allocation AllocatorState::allocateWithLock(Allocation const& request)
     auto guard = lock("allocate");
     auto const stream = request.stream;
     auto& device = deviceAt(stream.device);
-    if (auto* const routed = device.privatePools.findRouted(stream.handle))
+    auto* routed = device.privatePools.findRouted(stream.handle);
+    if (TagId const tag = routed != nullptr ? findSleepableTag(*routed) : 0; tag != 0 && isAnyTagAsleep())
     {
+        unlocked(guard, [tag] { requireTagAwake("allocate", tag); });
+        routed = device.privatePools.findRouted(stream.handle);
+    }
+    if (routed != nullptr)
+    {
+        auto const tag = findSleepableTag(*routed);
         routed->collect();
-        auto addresses = routed->take(request.size, stream.handle);
+        auto addresses = routed->take(request.size, stream.handle, tag);
         while (addresses.empty())
         {
             // The device's pool must know of a capture, or its fence on the whole device could ruin it.
@@ -125,8 +134,8 @@ Allocation AllocatorState::allocateWithLock(Allocation const& request)
             {
                 static_cast<void>(GraphLifetime::of(stream.handle));
             }
-            device.grow(guard, *routed, request.size, stream);
-            addresses = routed->take(request.size, stream.handle);
+            device.grow(guard, *routed, request.size, stream, tag);
+            addresses = routed->take(request.size, stream.handle, tag);
         }
         return table.add(request, addresses, device.pool, routed).allocation;
     }

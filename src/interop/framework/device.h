@@ -25,6 +25,13 @@ auto unlocked(Lock& lock, Action const& action)
     return action();
 }
 
+//! The sleepable tag that what this thread puts in `target` now sleeps with, or 0. A source's memory cannot sleep.
+[[nodiscard]] inline TagId findSleepableTag(PrivatePool const& target) noexcept
+{
+    auto const tag = currentTagLabel().tag;
+    return !target.getSource() && tagOf(tag).isSleepable ? tag : 0;
+}
+
 //! What an allocator has on one GPU. Each method needs the allocator's lock, and one that is given it may let go of it.
 struct Device
 {
@@ -67,8 +74,8 @@ struct Device
         return streamArenas[request.stream.handle] = arena;
     }
 
-    //! Adds a piece to `target`, so that it has room for `size` bytes.
-    void grow(Lock& lock, PrivatePool& target, std::size_t size, Stream stream)
+    //! Adds a piece to `target`, so that it has room for `size` bytes under `tag`, a result of findSleepableTag.
+    void grow(Lock& lock, PrivatePool& target, std::size_t size, Stream stream, TagId tag)
     {
         auto const kept = privatePools.keepWhileGrowing(target.getId());
         auto const sizeClass = pool::classOf(size);
@@ -82,9 +89,10 @@ struct Device
         }
         bool const isIsolated = !maySplit || !pool::canMap(pool);
         bool const growsAtTip = sizeClass == pool::kLARGE && !isIsolated;
-        auto const arena = growsAtTip ? privatePools.arenaFor(target.getId(), stream.handle) : ArenaId::kDEFAULT;
-        auto const tip = growsAtTip ? target.getTip(stream.handle, sizeClass) : PrivatePool::Tip{};
-        target.addPiece(unlocked(lock, [&] { return supply.take(size, arena, tip); }), stream, sizeClass, isIsolated);
+        auto const arena = growsAtTip ? privatePools.arenaFor(target.getId(), stream.handle, tag) : ArenaId::kDEFAULT;
+        auto const tip = growsAtTip ? target.getTip(stream.handle, sizeClass, tag) : PrivatePool::Tip{};
+        target.addPiece(
+            unlocked(lock, [&] { return supply.take(size, arena, tip); }), stream, sizeClass, isIsolated, tag);
     }
 
     //! Waits for the queued work that keeps the private pools' freed memory pending.

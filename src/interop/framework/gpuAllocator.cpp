@@ -93,28 +93,46 @@ std::shared_ptr<void> GpuAllocator::hold(void const* address)
 {
     refuseIfInherited("hold");
     Range const byte{toAddress(address), toAddress(address) + 1};
-    bool isPrivate = false;
+    auto* pool = DevicePool::owning(address);
     for (auto const& state : AllocatorState::listAll())
     {
         std::scoped_lock const guard{state->mutex};
         for (auto const& [index, device] : state->devices)
         {
+            PrivatePool const* owner = nullptr;
             device->privatePools.forEach(
-                [&](PrivatePool const& each) { isPrivate |= each.covers(byte) && !each.isFree(byte); });
-        }
-        if (isPrivate)
-        {
-            return logHold(address);
+                [&](PrivatePool const& each) { owner = each.covers(byte) && !each.isFree(byte) ? &each : owner; });
+            if (owner != nullptr && owner->getSource())
+            {
+                return logHold(address);
+            }
+            // The device's pool passes a hold on to the piece's allocator, and a sleep sees it there.
+            pool = owner != nullptr ? &device->pool : pool;
         }
     }
-    auto* const pool = DevicePool::owning(address);
     return pool != nullptr ? std::make_shared<DevicePool::Hold>(pool->hold(address)) : nullptr;
 }
 
 void GpuAllocator::retainPool(int device, PoolId pool, std::shared_ptr<SegmentSource> source)
 {
     auto const guard = mState->lock("retainPool");
-    mState->deviceAt(device).privatePools.retain(pool, std::move(source));
+    auto& pools = mState->deviceAt(device).privatePools;
+    bool const isNew = pools.countUsers(pool) == 0;
+    if (auto& retained = pools.retain(pool, std::move(source)); isNew)
+    {
+        retained.homeTag = findSleepableTag(retained);
+    }
+}
+
+TagId GpuAllocator::findHomeTag(Stream stream) const
+{
+    if (!gHasSleepableTag || currentTagLabel().tag != 0)
+    {
+        return 0;
+    }
+    auto const guard = mState->lock("allocate");
+    auto const* const routed = mState->deviceAt(stream.device).privatePools.findRouted(stream.handle);
+    return routed != nullptr ? routed->homeTag : 0;
 }
 
 void GpuAllocator::releasePool(int device, PoolId pool)

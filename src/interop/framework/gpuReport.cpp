@@ -1,6 +1,7 @@
 #include "interop/framework/gpuReport.h"
 
 #include "memory/pool/access.h"
+#include "memory/runtime/tagTable.h"
 
 #include <set>
 
@@ -106,6 +107,10 @@ void listPrivateSegments(LiveAllocations const& table, PrivatePool const& pool, 
     for (auto const& [address, piece] : pool.getPieces())
     {
         auto const& heap = *piece.heap;
+        if (tagOf(heap.tag).isAsleep)
+        {
+            continue;
+        }
         if (std::exchange(previous, &heap) != &heap || segments.back().address + segments.back().size != address)
         {
             segments.push_back({address, 0, heap.stream.device, heap.stream.handle, pool.getId(),

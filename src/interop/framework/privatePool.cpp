@@ -7,20 +7,20 @@ namespace tensorhold::detail::framework
 namespace
 {
 
-bool serves(PrivatePool::Heap const& heap, cudaStream_t stream, pool::SizeClass sizeClass) noexcept
+bool serves(PrivatePool::Heap const& heap, cudaStream_t stream, pool::SizeClass sizeClass, TagId tag) noexcept
 {
-    return heap.stream.handle == stream && heap.sizeClass == sizeClass;
+    return heap.stream.handle == stream && heap.sizeClass == sizeClass && heap.tag == tag;
 }
 
 } // namespace
 
-Range PrivatePool::take(std::size_t size, cudaStream_t stream)
+Range PrivatePool::take(std::size_t size, cudaStream_t stream, TagId tag)
 {
     // Isolated pieces never merge, so among them the best fit wins.
     Range best;
     for (auto& heap : mHeaps)
     {
-        if (!serves(heap, stream, pool::classOf(size)))
+        if (!serves(heap, stream, pool::classOf(size), tag))
         {
             continue;
         }
@@ -106,12 +106,12 @@ std::vector<Range> PrivatePool::listPending() const
     return ranges;
 }
 
-void PrivatePool::addPiece(Range addresses, Stream stream, pool::SizeClass sizeClass, bool isIsolated)
+void PrivatePool::addPiece(Range addresses, Stream stream, pool::SizeClass sizeClass, bool isIsolated, TagId tag)
 {
     auto const shared = std::ranges::find_if(
-        mHeaps, [&](Heap const& heap) { return !heap.isIsolated && serves(heap, stream.handle, sizeClass); });
-    auto& heap
-        = !isIsolated && shared != mHeaps.end() ? *shared : mHeaps.emplace_back(Heap{stream, sizeClass, isIsolated});
+        mHeaps, [&](Heap const& heap) { return !heap.isIsolated && serves(heap, stream.handle, sizeClass, tag); });
+    auto& heap = !isIsolated && shared != mHeaps.end() ? *shared
+                                                       : mHeaps.emplace_back(Heap{stream, sizeClass, isIsolated, tag});
     mPieces.emplace(addresses.begin, Piece{addresses, &heap, mPiecesAdded++});
     heap.free.give(addresses);
     heap.tip = addresses.end;
@@ -139,11 +139,11 @@ std::vector<PrivatePool::FreePiece> PrivatePool::removeFreePieces()
     return released;
 }
 
-PrivatePool::Tip PrivatePool::getTip(cudaStream_t stream, pool::SizeClass sizeClass) const
+PrivatePool::Tip PrivatePool::getTip(cudaStream_t stream, pool::SizeClass sizeClass, TagId tag) const
 {
     for (auto const& heap : mHeaps)
     {
-        if (!heap.isIsolated && serves(heap, stream, sizeClass))
+        if (!heap.isIsolated && serves(heap, stream, sizeClass, tag))
         {
             auto const last = heap.free.find(heap.tip - 1);
             return {heap.tip, last.end == heap.tip ? last.size() : 0};

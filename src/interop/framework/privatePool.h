@@ -5,6 +5,7 @@
 #include "lifetime/useLog.h"
 #include "memory/runtime/sizeClass.h"
 #include "tensorhold/interop/framework/gpuAllocator.h"
+#include "tensorhold/memory/tags.h"
 
 #include <list>
 #include <map>
@@ -14,8 +15,10 @@ namespace tensorhold::detail::framework
 
 //! Places allocations in pieces of memory that it is given, and never moves a page. Not thread-safe.
 //!
-//! Free memory stays in the heap of the stream and size class that it was taken for. Pieces that touch merge, unless
-//! they are isolated, so a heap that grows at its end (its tip) serves rising sizes as tightly as falling ones.
+//! Free memory stays in the heap of the stream, size class and sleepable tag that it was taken for. So graphs of
+//! several tags can share a pool, as those of torch.compile do, and each runs while the others sleep. Pieces that touch
+//! merge, unless they are isolated, so a heap that grows at its end (its tip) serves rising sizes as tightly as falling
+//! ones.
 //!
 //! Invariant: free and pending memory do not overlap, and lie in the pool's pieces.
 class PrivatePool
@@ -26,6 +29,7 @@ public:
         Stream stream;
         pool::SizeClass sizeClass{};
         bool isIsolated{};
+        TagId tag{}; //!< The one with which its pieces sleep, or 0.
         RangeAllocator free{};
         Address tip{}; //!< The end of the latest piece.
         std::size_t pieces{};
@@ -59,7 +63,7 @@ public:
     }
 
     //! Empty if nothing fits. Larger than `size` only if `isUnsplit`.
-    [[nodiscard]] Range take(std::size_t size, cudaStream_t stream);
+    [[nodiscard]] Range take(std::size_t size, cudaStream_t stream, TagId tag = 0);
     //! Takes a range that is free.
     void takeExactly(Range range);
     //! The range is pending until the uses that were logged for it are over.
@@ -72,11 +76,11 @@ public:
     //! Stops the pending ranges from waiting for graphs.
     void forgetGraphs();
 
-    void addPiece(Range addresses, Stream stream, pool::SizeClass sizeClass, bool isIsolated);
+    void addPiece(Range addresses, Stream stream, pool::SizeClass sizeClass, bool isIsolated, TagId tag = 0);
     //! Removes the pieces that are wholly free.
     [[nodiscard]] std::vector<FreePiece> removeFreePieces();
 
-    [[nodiscard]] Tip getTip(cudaStream_t stream, pool::SizeClass sizeClass) const;
+    [[nodiscard]] Tip getTip(cudaStream_t stream, pool::SizeClass sizeClass, TagId tag = 0) const;
     //! True if pieces cover all of `range`.
     [[nodiscard]] bool covers(Range range) const;
 
@@ -106,6 +110,7 @@ public:
 
     bool isLending{}; //!< Ordinary requests may use its free memory as a last resort.
     bool isUnsplit{}; //!< Each allocation gets a piece of its own.
+    TagId homeTag{};  //!< The sleepable tag under which the user made it, or 0.
 
 private:
     [[nodiscard]] Heap& heapAt(Address address) const;

@@ -1,6 +1,7 @@
 #include "interop/framework/privatePools.h"
 
 #include "core/invariant.h"
+#include "memory/pool/access.h"
 
 namespace tensorhold::detail::framework
 {
@@ -88,19 +89,21 @@ std::shared_ptr<void> PrivatePools::keepWhileGrowing(PoolId id)
         }};
 }
 
-ArenaId PrivatePools::arenaFor(PoolId id, cudaStream_t stream)
+ArenaId PrivatePools::arenaFor(PoolId id, cudaStream_t stream, TagId tag)
 {
     auto& arenas = mPools.at(id).arenas;
-    if (!arenas.contains(stream))
+    std::pair const key{stream, tag};
+    if (!arenas.contains(key))
     {
-        if (mSpareArenas.empty())
+        auto& spares = mSpareArenas[tag];
+        if (spares.empty())
         {
-            mSpareArenas.push_back(mDevicePool.createArena());
+            spares.push_back(pool::createArenaForPieces(mDevicePool, tag));
         }
-        arenas[stream] = mSpareArenas.back();
-        mSpareArenas.pop_back();
+        arenas[key] = spares.back();
+        spares.pop_back();
     }
-    return arenas[stream];
+    return arenas[key];
 }
 
 void PrivatePools::shrinkUnused(std::function<void(PrivatePool&)> const& takePieces)
@@ -119,9 +122,9 @@ void PrivatePools::dropIfEmpty(Entry& entry)
 {
     if (entry.isUnused() && entry.pool.getPieces().empty())
     {
-        for (auto const& [stream, arena] : entry.arenas)
+        for (auto const& [streamAndTag, arena] : entry.arenas)
         {
-            mSpareArenas.push_back(arena);
+            mSpareArenas[streamAndTag.second].push_back(arena);
         }
         std::erase_if(mRoutes, [&entry](Route const& route) { return route.pool == &entry.pool; });
         mHasRoutes = !mRoutes.empty();

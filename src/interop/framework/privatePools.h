@@ -55,8 +55,9 @@ public:
     //! Keeps the pool and its free pieces for as long as the result lives, so that the caller can let go of its lock
     //! while it fetches a piece.
     [[nodiscard]] std::shared_ptr<void> keepWhileGrowing(PoolId id);
-    //! The arena that the pool's large pieces for `stream` come from, so that they follow each other and merge.
-    [[nodiscard]] ArenaId arenaFor(PoolId id, cudaStream_t stream);
+    //! The arena that the pool's large pieces for `stream` and a sleepable `tag` come from, so that they follow each
+    //! other and merge.
+    [[nodiscard]] ArenaId arenaFor(PoolId id, cudaStream_t stream, TagId tag = 0);
 
     //! Lets `takePieces` take from each pool that has no user, and drops the pools that it leaves empty.
     void shrinkUnused(std::function<void(PrivatePool&)> const& takePieces);
@@ -78,7 +79,7 @@ private:
         PrivatePool pool;
         int users{};
         int growers{};
-        std::map<cudaStream_t, ArenaId> arenas{};
+        std::map<std::pair<cudaStream_t, TagId>, ArenaId> arenas{};
 
         [[nodiscard]] bool isUnused() const noexcept
         {
@@ -92,7 +93,7 @@ private:
     std::map<PoolId, Entry> mPools;
     std::vector<Route> mRoutes;
     std::atomic<bool> mHasRoutes{};
-    std::vector<ArenaId> mSpareArenas; //!< Those of pools that are gone.
+    std::map<TagId, std::vector<ArenaId>> mSpareArenas; //!< Those of pools that are gone.
 };
 
 } // namespace tensorhold::detail::framework

@@ -44,8 +44,8 @@ void Paint::apply() const
         queue(nullptr);
         return;
     }
-    OwnStream const stream{device};
-    queue(stream.get());
+    OwnStream stream{device};
+    stream.queue([this](CUstream handle) { queue(handle); });
     stream.finish();
 }
 
@@ -56,7 +56,7 @@ std::optional<std::size_t> Paint::findChange() const
         return findOther(bytes, value);
     }
     std::vector<std::byte> piece(std::min(bytes.size(), 16 * kMiB));
-    OwnStream const stream{device};
+    OwnStream stream{device};
     for (std::size_t done = 0; done < bytes.size(); done += piece.size())
     {
         piece.resize(std::min(piece.size(), bytes.size() - done));

@@ -214,20 +214,27 @@ std::vector<Page*> PageMap::listPages(Zone const* zone) const
     std::vector<Page*> pages;
     for (auto const region : mRegions.list(zone))
     {
-        for (auto const& [address, mapping] : mappingsIn(region))
+        std::ranges::copy(listPagesIn(region), std::back_inserter(pages));
+    }
+    return pages;
+}
+
+std::vector<Page*> PageMap::listPagesIn(Range addresses) const
+{
+    std::vector<Page*> pages;
+    for (auto const& [address, mapping] : mappingsIn(addresses))
+    {
+        if (!mapping.isAlias())
         {
-            if (!mapping.isAlias())
-            {
-                pages.push_back(mapping.page);
-            }
+            pages.push_back(mapping.page);
         }
     }
     return pages;
 }
 
-void PageMap::evict(Zone const& zone)
+void PageMap::evict(Range addresses)
 {
-    for (auto* const page : listPages(&zone))
+    for (auto* const page : listPagesIn(addresses))
     {
         for (auto const address : std::vector{page->mappings})
         {
@@ -245,9 +252,9 @@ void PageMap::evict(Zone const& zone)
     }
 }
 
-void PageMap::releaseEvicted(Zone const& zone)
+void PageMap::releaseEvicted(Range addresses)
 {
-    for (auto* const page : listPages(&zone))
+    for (auto* const page : listPagesIn(addresses))
     {
         if (page->handle)
         {
@@ -257,29 +264,29 @@ void PageMap::releaseEvicted(Zone const& zone)
     }
 }
 
-void PageMap::restore(Zone const& zone)
+void PageMap::restore(Range addresses)
 {
     try
     {
-        mapEvicted(zone);
+        mapEvicted(addresses);
     }
     catch (...)
     {
         // No mapping may be left waiting for its grant: an alias could be unmapped before the next try, and the driver
         // would then ruin the page. See PageSource::grantAccess.
-        logFailure([&] { evict(zone); });
+        logFailure([&] { evict(addresses); });
         throw;
     }
 }
 
-void PageMap::mapEvicted(Zone const& zone)
+void PageMap::mapEvicted(Range addresses)
 {
     std::vector<Range> mapped;
-    for (auto* const page : listPages(&zone))
+    for (auto* const page : listPagesIn(addresses))
     {
         if (!page->handle)
         {
-            page->handle = mSupply.create(page->size);
+            page->handle = mSupply.reuseOrCreate(page->size);
             mSupply.notePeak();
         }
         for (auto const address : page->mappings)
@@ -299,10 +306,10 @@ void PageMap::mapEvicted(Zone const& zone)
     }
 }
 
-std::size_t PageMap::countReleasedBytes(Zone const& zone) const
+std::size_t PageMap::countReleasedBytes(Range addresses) const
 {
     std::size_t bytes = 0;
-    for (auto const* const page : listPages(&zone))
+    for (auto const* const page : listPagesIn(addresses))
     {
         bytes += page->handle ? 0 : page->size;
     }

@@ -60,15 +60,15 @@ public:
     //! Unmaps an idle page everywhere, and returns it to the supply.
     void remove(Page& page);
 
-    //! Unmaps a sleeping zone's pages everywhere, and remembers where they were. Like the next two, it goes on where a
-    //! failed call left off.
-    void evict(Zone const& zone);
+    //! Unmaps the pages that are in use at `addresses`, of a sleeping zone, everywhere, and remembers where they were.
+    //! Like the next two, it goes on where a failed call left off.
+    void evict(Range addresses);
     //! Returns the memory of those pages to the supply.
-    void releaseEvicted(Zone const& zone);
+    void releaseEvicted(Range addresses);
     //! Gives them memory where they have none, and maps them as they were.
-    void restore(Zone const& zone);
-    //! The memory that `restore` has to create.
-    [[nodiscard]] std::size_t countReleasedBytes(Zone const& zone) const;
+    void restore(Range addresses);
+    //! The memory that `restore` has to find.
+    [[nodiscard]] std::size_t countReleasedBytes(Range addresses) const;
 
     //! Gives everything back, going on past failures.
     void releaseAll() noexcept;
@@ -125,7 +125,8 @@ public:
 
 private:
     void insertRegion(Zone& zone, Range addresses);
-    void mapEvicted(Zone const& zone);
+    [[nodiscard]] std::vector<Page*> listPagesIn(Range addresses) const;
+    void mapEvicted(Range addresses);
     Page& adopt(PageHandle handle, std::size_t size);
     void setDisplaced(Page& page, bool isDisplaced);
 

@@ -24,6 +24,21 @@ PageHandle PageSupply::create(std::size_t size)
     return page;
 }
 
+PageHandle PageSupply::reuseOrCreate(std::size_t size)
+{
+    if (auto const same = std::ranges::find(mReturned, size, &ReturnedPage::size); same != mReturned.end())
+    {
+        auto const page = same->handle;
+        mReturned.erase(same);
+        return page;
+    }
+    for (auto const before = mReservedBytes; !mReturned.empty() && before - mReservedBytes < size;)
+    {
+        releaseLastReturned();
+    }
+    return create(size);
+}
+
 void PageSupply::requireRoom(std::size_t bytes) const
 {
     if (bytes > subtractOrZero(mLimit, mReservedBytes))
@@ -58,12 +73,18 @@ void PageSupply::takeBack(PageHandle page, std::size_t size)
 
 void PageSupply::releaseReturned()
 {
-    for (; !mReturned.empty(); mReturned.pop_back())
+    while (!mReturned.empty())
     {
-        mSource->release(mReturned.back().handle, mReturned.back().size);
-        mReservedBytes -= mReturned.back().size;
-        ++mPagesReleased;
+        releaseLastReturned();
     }
+}
+
+void PageSupply::releaseLastReturned()
+{
+    mSource->release(mReturned.back().handle, mReturned.back().size);
+    mReservedBytes -= mReturned.back().size;
+    ++mPagesReleased;
+    mReturned.pop_back();
 }
 
 std::size_t PageSupply::findCeiling() const

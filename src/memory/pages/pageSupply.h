@@ -20,6 +20,9 @@ public:
     //! Throws OutOfMemory at the limit, or if the source has no memory.
     [[nodiscard]] PageHandle create(std::size_t size);
 
+    //! The same, but takes a returned page if one has that size. Otherwise it first releases as many bytes of them.
+    [[nodiscard]] PageHandle reuseOrCreate(std::size_t size);
+
     //! Throws OutOfMemory unless the limit has room for so many more bytes.
     void requireRoom(std::size_t bytes) const;
 
@@ -79,6 +82,8 @@ private:
         PageHandle handle;
         std::size_t size;
     };
+
+    void releaseLastReturned();
 
     std::unique_ptr<PageSource> mSource;
     std::size_t mLimit;

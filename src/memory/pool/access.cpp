@@ -22,6 +22,11 @@ bool canMap(DevicePool& pool) noexcept
     return Pool::of(pool).canMap();
 }
 
+ArenaId createArenaForPieces(DevicePool& pool, TagId tag)
+{
+    return tag == 0 ? pool.createArena() : Pool::of(pool).lock("createArena").parts.freeSpace.createHiddenArena(tag);
+}
+
 Address allocateForFramework(DevicePool& pool, std::size_t bytes, StreamRef stream, ArenaId arena, FrameworkNote note)
 {
     return Pool::of(pool).allocateForFramework(bytes, stream, arena, note);

@@ -6,6 +6,7 @@
 #include "memory/runtime/frameworkNote.h"
 #include "memory/runtime/sizeClass.h"
 #include "tensorhold/memory/devicePool.h"
+#include "tensorhold/memory/tags.h"
 
 #include <array>
 #include <span>
@@ -65,6 +66,9 @@ struct MappedPage
 
 //! False on a device without virtual memory.
 [[nodiscard]] bool canMap(DevicePool& pool) noexcept;
+
+//! An arena for the pieces of a framework's private pool. If `tag` is not 0, it sleeps with that tag.
+[[nodiscard]] ArenaId createArenaForPieces(DevicePool& pool, TagId tag);
 
 //! For a framework's blocks, which any stream may use: see UsedBy::kANY_STREAM. Unlike DevicePool::allocate, these do
 //! not ask Pressure for room. `bytes` is not 0.

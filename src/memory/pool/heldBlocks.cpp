@@ -22,6 +22,11 @@ void HeldBlocks::addUse(Address live, Use use)
     mLive[live].uses.add(std::move(use));
 }
 
+void HeldBlocks::addUseOfFreed(Address address, Use use)
+{
+    mFreedByAddress.find(address)->value->uses.add(std::move(use));
+}
+
 bool HeldBlocks::extendUse(Address live, StreamState const& stream)
 {
     auto const found = mLive.find(live);

@@ -43,6 +43,9 @@ public:
 
     void addUse(Address live, Use use);
 
+    //! The same for the freed memory at `address`. The use is not one that lasts until a free.
+    void addUseOfFreed(Address address, Use use);
+
     //! Adds the work queued so far to the use that `stream` has of the memory. False if it has none.
     [[nodiscard]] bool extendUse(Address live, StreamState const& stream);
 

@@ -122,7 +122,7 @@ private:
             return account != nullptr;
         }
         auto const own = mParts.freeSpace.findTagArena(label.tag);
-        arena = arena == ArenaId::kDEFAULT && label.purpose == Purpose::kUSER ? own : arena;
+        arena = arena == ArenaId::kDEFAULT ? own : arena;
         return own != ArenaId::kDEFAULT && !account->tag->isAsleep.load(std::memory_order_relaxed);
     }
 

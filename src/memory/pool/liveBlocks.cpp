@@ -34,14 +34,17 @@ Address LiveBlocks::allocate(
 {
     auto const label = currentTagLabel();
     Request const request{"DevicePool::allocate", label.tag, bytes, &timeline};
-    mParts.freeSpace.requireUsersArena(arena, "allocate");
+    if (label.purpose != Purpose::kPIECE)
+    {
+        mParts.freeSpace.requireUsersArena(arena, "allocate");
+    }
     if (auto const ceiling = std::min(mParts.supply.getHighestCeiling(), kLargestBlock); bytes > ceiling)
     {
         failAtCeiling(mParts, request, ceiling);
     }
     auto const claim = admit(mParts, request);
-    bool const maySleep = label.tag != 0 && mParts.device >= 0 && tagOf(label.tag).isSleepable
-        && label.purpose == Purpose::kUSER && arena == ArenaId::kDEFAULT;
+    bool const maySleep
+        = label.tag != 0 && mParts.device >= 0 && tagOf(label.tag).isSleepable && arena == ArenaId::kDEFAULT;
     auto const home = maySleep ? mParts.freeSpace.findOrAddTagArena(label.tag) : arena;
     auto& lane = mParts.freeSpace.getLanes().findOrAdd(timeline, home);
     if (++mAllocations % GrowthPolicy::kAllocationsBetweenPolls == 0)

@@ -29,7 +29,7 @@ void PageMover::placePages(Lane& lane, std::unique_lock<SpinLock> guard, Zone& z
     std::ranges::for_each(taken, [](SparePage const& spare) { spare.owner->cut(spare.addresses); });
     for (auto& range : inPlace)
     {
-        range = {std::max(range.begin, block.begin), std::min(range.end, block.end)};
+        range = range.clippedTo(block);
         stock.cut(range);
     }
     auto const relock = [&]
@@ -103,6 +103,10 @@ void PageMover::resetLayoutIfDue(Lane& lane)
 bool PageMover::bringPagesHome(Lane& lane, Range homes)
 {
     auto& zone = mParts.freeSpace.arenaOf(lane.getArena()).zones[kLARGE];
+    if (zone.isAsleep)
+    {
+        return false;
+    }
     auto guard = lane.lock();
     auto& stock = lane.stock(kLARGE);
     std::vector<SparePage> spares;

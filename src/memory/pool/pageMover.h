@@ -20,7 +20,8 @@ public:
     void placePages(Lane& lane, std::unique_lock<SpinLock> guard, Zone& zone, std::span<Placement> placements,
         std::vector<SparePage> const& spares, Range block);
 
-    //! Moves those of the lane's free pages whose homes are in `homes` there. False if some that are live stay away.
+    //! Moves those of the lane's free pages whose homes are in `homes` there. False if some stay away: they are live,
+    //! or asleep.
     bool bringPagesHome(Lane& lane, Range homes);
 
     //! Says that pages have left their homes while the pool used `usedBytes`.

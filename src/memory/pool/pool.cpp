@@ -83,7 +83,7 @@ Pool::Locked Pool::lock(char const* operation)
     {
         failForked(formatText("DevicePool::{}", operation));
     }
-    return {mParts, mTrimmer, mReclaimer, std::unique_lock{mLock}};
+    return {mParts, mTrimmer, mReclaimer, mBlocks, std::unique_lock{mLock}};
 }
 
 void Pool::pauseHitsIfWatched()
@@ -372,19 +372,21 @@ bool Pool::owns(Address address)
     return mParts.pages.regionOf(address) != nullptr;
 }
 
-void Pool::settle(char const* operation)
+void Pool::settle(char const* operation, std::optional<std::chrono::steady_clock::time_point> deadline)
 {
-    retry(operation,
-        [this](Locked const& /*locked*/, HostWait& wait)
-        {
-            if (DeviceFences deviceFences; wait.rounds++ == 0)
-            {
-                wait.all = mTrimmer.listPendingFences(deviceFences);
-                return false;
-            }
-            mTrimmer.collectIdle();
-            return true;
-        });
+    auto locked = lock(operation);
+    DeviceFences deviceFences;
+    auto const fences = mTrimmer.listPendingFences(deviceFences);
+    locked.guard.unlock();
+    for (auto const& fence : fences)
+    {
+        HostWait wait;
+        (deadline ? wait.any : wait.all).push_back(fence);
+        wait.deadline = deadline;
+        wait.run();
+    }
+    locked.guard.lock();
+    mTrimmer.collectIdle();
 }
 
 void Pool::trim(std::size_t keepBytes)

@@ -16,7 +16,7 @@ namespace tensorhold::detail::pool
 //! lock, and the one loop that unlocks, waits and retries.
 //! Invariants: no hit waits for that lock, except during a LaneTable::Pause; it is never held while the host waits for
 //! the device.
-class Pool
+class Pool : public std::enable_shared_from_this<Pool>
 {
 public:
     explicit Pool(PoolOptions const& options);
@@ -72,8 +72,8 @@ public:
     void trim(std::size_t keepBytes);
     void destroyArena(ArenaId arena);
 
-    //! Waits for all pending frees, and makes their memory idle.
-    void settle(char const* operation);
+    //! Waits for all pending frees, but not past a `deadline`, and makes the memory of those that are done idle.
+    void settle(char const* operation, std::optional<std::chrono::steady_clock::time_point> deadline = {});
 
     //! Null stops observing. A new observer is first told of the memory that is live. Does nothing if there is one
     //! already, or after stopObserving.
@@ -88,6 +88,7 @@ public:
         PoolParts& parts;
         Trimmer& trimmer;
         Reclaimer& reclaimer;
+        LiveBlocks& blocks;
         std::unique_lock<SpinLock> guard;
     };
 

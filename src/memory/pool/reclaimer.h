@@ -8,6 +8,9 @@
 namespace tensorhold::detail::pool
 {
 
+//! Ample for an idle device to pass a new fence.
+inline constexpr std::chrono::microseconds kFenceLatency{500};
+
 //! What the host has to wait for, without the pool's lock, before a request tries again.
 struct HostWait
 {

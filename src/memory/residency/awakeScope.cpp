@@ -6,6 +6,7 @@
 #include "device/driver.h"
 #include "memory/pool/owners.h"
 #include "memory/pool/pool.h"
+#include "memory/residency/queuedWakes.h"
 #include "tensorhold/memory/sleep.h"
 
 #include <map>
@@ -48,11 +49,22 @@ void detail::failIfAsleep(char const* operation, void const* address)
 {
     if (auto* const owner = pool::ownerOf(address))
     {
-        if (auto const [tag, isAsleep] = findOwner(pool::Pool::of(*owner), address); isAsleep)
+        auto const [tag, isAsleep] = findOwner(pool::Pool::of(*owner), address);
+        if (isAsleep)
         {
             fail("{}: the memory at {} is asleep; wake the tag {} first", operation, address, describeTag(tag));
         }
+        finishQueuedWakes(tag);
     }
+}
+
+void requireTagAwake(char const* operation, TagId tag)
+{
+    if (tagOf(tag).isAsleep)
+    {
+        fail("{}: the tag {} is asleep; wake it first", operation, describeTag(tag));
+    }
+    finishQueuedWakes(tag);
 }
 
 // A scope lists itself and then checks for a sleep, while a sleep marks the tag and then looks for scopes. So at least

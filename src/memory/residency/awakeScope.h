@@ -9,6 +9,9 @@
 namespace tensorhold
 {
 
+//! Throws Error if the tag sleeps, and waits if a wake on a stream is still filling its memory.
+void requireTagAwake(char const* operation, TagId tag);
+
 //! Covers a call from its check that memory is awake until all its work on that memory is queued, so that no sleep on
 //! another thread falls in between. It takes a lock only in a process that has a sleepable tag.
 class AwakeScope

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "core/profilerRange.h"
 #include "core/sizeMath.h"
+#include "memory/pages/hostPages.h"
 #include "memory/residency/ownedReservation.h"
 #include "memory/runtime/pressure.h"
 #include "tensorhold/memory/memoryCounters.h"
@@ -15,6 +16,7 @@ namespace tensorhold
 {
 
 //! Invariant: the reservation is committed from its start to the end of the longest lease, and has one page at least.
+//! It has more only if those were pinned at a shrink.
 class GrowableMemory::State
 {
 public:
@@ -55,7 +57,9 @@ public:
         if (auto const longest = getLongest(); longest < before)
         {
             MemoryCounters::getInstance().deallocate(reservation.getMemoryType(), before - longest);
-            Range const tail{getStart(longest).end, reservation->getAddresses().end};
+            Range tail{roundUp(getStart(longest).end, hostPageSize()), reservation->getAddresses().end};
+            // Pinned pages go at a later shrink, or with the reservation.
+            tail.begin = reservation.findPinned(tail).empty() ? tail.begin : tail.end;
             reservation->decommit({&tail, 1}, detail::pool::Reservation::Cause::kDROPPED, longest);
         }
     }

@@ -41,6 +41,10 @@ struct KeptBackups
 
 void keepBackup(detail::TagId tag, int device, std::unique_ptr<Backup> backup)
 {
+    if (!backup->keepsContents())
+    {
+        return;
+    }
     auto& kept = KeptBackups::get();
     std::scoped_lock const guard{kept.mutex};
     kept.byTagAndDevice.emplace(std::pair{tag, device}, std::move(backup));

@@ -8,6 +8,7 @@
 namespace tensorhold
 {
 
+//! Drops one that keeps no contents.
 void keepBackup(detail::TagId tag, int device, std::unique_ptr<Backup> backup);
 
 //! The oldest, or null.

@@ -1,10 +1,15 @@
 #include "memory/residency/ownedReservation.h"
 
 #include "core/fail.h"
+#include "core/forkSafeMutex.h"
 #include "device/context.h"
 #include "memory/pages/hostPages.h"
 #include "memory/pool/owners.h"
+#include "memory/runtime/pinnedRange.h"
+#include "memory/runtime/pressure.h"
 #include "tensorhold/core/byteSize.h"
+
+#include <list>
 
 namespace tensorhold
 {
@@ -25,6 +30,75 @@ auto reserveOrWait(
     }
     return detail::pool::Reservation::reserve(pool, bytes, pageBytes, operation);
 }
+
+Range findPinnedRun(detail::pool::Reservation const& reservation, Range range)
+{
+    auto const runs = reservation.listCommittedIn(range);
+    auto const pinned = std::ranges::find_if(runs, hasPinnedPart);
+    return pinned != runs.end() ? *pinned : Range{};
+}
+
+//! The host reservations whose handles ended while a part was pinned.
+class PinnedLeftovers
+{
+public:
+    static PinnedLeftovers& get()
+    {
+        static auto& leftovers = *[]
+        {
+            Pressure::add(Pressure::Stage::kFREED,
+                [](Shortage const& shortage)
+                { return shortage.memory != MemoryType::kGPU && get().abandonUnpinned(); });
+            return new PinnedLeftovers;
+        }();
+        return leftovers;
+    }
+
+    void add(detail::pool::Pool& pool, std::shared_ptr<detail::pool::Reservation> reservation)
+    {
+        std::scoped_lock const guard{forkSafeMutex<PinnedLeftovers>()};
+        mLeftovers.push_back({pool.weak_from_this(), std::move(reservation)});
+    }
+
+    //! True if there were any.
+    bool abandonUnpinned()
+    {
+        std::unique_lock guard{forkSafeMutex<PinnedLeftovers>()};
+        auto leftovers = std::exchange(mLeftovers, {});
+        guard.unlock();
+        auto const abandoned = leftovers.remove_if(abandonIfUnpinned);
+        guard.lock();
+        mLeftovers.splice(mLeftovers.end(), leftovers);
+        return abandoned != 0;
+    }
+
+private:
+    struct Leftover
+    {
+        std::weak_ptr<detail::pool::Pool> pool;
+        std::shared_ptr<detail::pool::Reservation> reservation;
+    };
+
+    //! False if it has to stay for another try.
+    static bool abandonIfUnpinned(Leftover const& leftover) noexcept
+    {
+        auto const pool = leftover.pool.lock();
+        auto& reservation = *leftover.reservation;
+        bool isGone = !pool || pool->isInherited();
+        detail::logFailure(
+            [&]
+            {
+                if (!isGone && findPinnedRun(reservation, reservation.getAddresses()).empty())
+                {
+                    isGone = true;
+                    reservation.abandon();
+                }
+            });
+        return isGone;
+    }
+
+    std::list<Leftover> mLeftovers;
+};
 
 } // namespace
 
@@ -52,10 +126,26 @@ OwnedReservation::OwnedReservation(
 
 OwnedReservation::~OwnedReservation()
 {
-    if (!isInherited())
+    if (isInherited())
+    {
+        return;
+    }
+    if (getDevice() >= 0)
     {
         detail::logFailure([this] { mReservation->abandon(); });
+        return;
     }
+    detail::logFailure(
+        [this]
+        {
+            PinnedLeftovers::get().add(mPool, mReservation);
+            PinnedLeftovers::get().abandonUnpinned();
+        });
+}
+
+Range OwnedReservation::findPinned(Range range) const
+{
+    return getDevice() < 0 ? findPinnedRun(*mReservation, range) : Range{};
 }
 
 void OwnedReservation::requireHostRoom(std::size_t bytes, char const* operation) const

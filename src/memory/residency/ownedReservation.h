@@ -6,6 +6,8 @@ namespace tensorhold
 {
 
 //! A user's handle on a Reservation, which it abandons at its end. Thread-safe.
+//! Invariant: a host page stays while a part of it is pinned. The driver would go on using that page, also for the
+//! next one at its address. So such a reservation outlasts its handle, until a later one ends or Pressure asks.
 class OwnedReservation
 {
 public:
@@ -26,6 +28,9 @@ public:
     //! Throws OutOfMemory if this is host memory, and the machine has no room for `bytes` more. The kernel grants host
     //! pages at their first touch, and would kill the process if it had none then.
     void requireHostRoom(std::size_t bytes, char const* operation) const;
+
+    //! The first committed run of host pages in `range` that has a pinned part, or an empty one.
+    [[nodiscard]] Range findPinned(Range range) const;
 
     [[nodiscard]] Address getBase() const noexcept
     {

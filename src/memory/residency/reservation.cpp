@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "core/sizeMath.h"
+#include "device/context.h"
 #include "memory/pool/inventory.h"
 #include "memory/residency/sleepRules.h"
 
@@ -12,8 +13,19 @@ namespace tensorhold::detail::pool
 namespace
 {
 
-//! Ample for an idle device to pass a new fence.
-constexpr std::chrono::microseconds kFenceLatency{500};
+//! All the queued work that can reach the memory of `device`, which is -1 for the host.
+UseSet describeQueuedWork(int device)
+{
+    auto uses = UseSet::ofDevice(device);
+    if (device >= 0)
+    {
+        // The caller may be a destructor, which has to give up its pages whatever the driver says.
+        auto others = listUsedDevices();
+        logFailure([&] { others = listStartedDevices(); });
+        std::ranges::for_each(others, [&uses](int other) { uses.add(UseSet::ofDevice(other)); });
+    }
+    return uses;
+}
 
 } // namespace
 
@@ -101,6 +113,7 @@ Commit Reservation::commit(std::span<Range const> ranges, char const* operation,
 
 void Reservation::decommit(std::span<Range const> ranges, Cause cause, std::optional<std::size_t> liveBytes)
 {
+    auto uses = describeQueuedWork(mPool.getDevice());
     auto const locked = mPool.lock("decommit");
     auto& parts = locked.parts;
     std::vector<Range> pages;
@@ -128,7 +141,6 @@ void Reservation::decommit(std::span<Range const> ranges, Cause cause, std::opti
         return;
     }
 
-    auto uses = UseSet::ofDevice(parts.device);
     if (recorded != nullptr)
     {
         uses.add(*recorded);
@@ -242,59 +254,104 @@ void Reservation::setAsleep(PoolParts& parts, bool isAsleep)
     }
 }
 
+std::vector<Range> Reservation::listHeld(PoolParts& parts) const
+{
+    auto ranges = parts.held.listFreed();
+    std::erase_if(ranges, [&](Range range) { return parts.pages.zoneOf(range.begin).arena != getZone().arena; });
+    return ranges;
+}
+
 std::vector<Range> Reservation::listContents()
 {
     auto const locked = mPool.lock("sleep");
-    auto& parts = locked.parts;
     locked.trimmer.releaseIdlePagesOf(getZone().arena);
-    // A graph expects to find the contents of the freed memory that it uses.
-    auto ranges = parts.held.listFreed();
-    std::erase_if(ranges, [&](Range range) { return parts.pages.zoneOf(range.begin).arena != getZone().arena; });
+    auto ranges = listHeld(locked.parts);
     for (auto const& zone : mArena.zones)
     {
-        std::ranges::transform(listLive(parts, zone), std::back_inserter(ranges), &LiveRange::addresses);
+        std::ranges::transform(listLive(locked.parts, zone), std::back_inserter(ranges), &LiveRange::addresses);
     }
     return ranges;
 }
 
-void Reservation::evict()
+std::vector<Range> Reservation::listPageRuns(std::size_t mostBytes) const
 {
     auto const locked = mPool.lock("sleep");
+    std::vector<Range> runs;
     for (auto const& zone : mArena.zones)
     {
-        locked.parts.pages.evict(zone);
+        for (auto const* const page : locked.parts.pages.listPages(&zone))
+        {
+            if (runs.empty() || runs.back().end != page->at || runs.back().size() + page->size > mostBytes)
+            {
+                runs.push_back({page->at, page->at});
+            }
+            runs.back().end += page->size;
+        }
+    }
+    return runs;
+}
+
+void Reservation::evict(Range run)
+{
+    mPool.lock("sleep").parts.pages.evict(run);
+}
+
+void Reservation::releaseEvicted(Range run)
+{
+    mPool.lock("sleep").parts.pages.releaseEvicted(run);
+}
+
+bool Reservation::tryRestore(Range run)
+{
+    try
+    {
+        mPool.lock("wake").parts.pages.restore(run);
+        return true;
+    }
+    catch (OutOfMemory const&)
+    {
+        return false;
     }
 }
 
-void Reservation::releaseEvicted()
+void Reservation::restore(Range run)
 {
-    auto const locked = mPool.lock("sleep");
-    for (auto const& zone : mArena.zones)
-    {
-        locked.parts.pages.releaseEvicted(zone);
-    }
-    locked.parts.supply.releaseReturned();
-    locked.parts.notify({PoolEvent::Kind::kPAGES});
-}
-
-void Reservation::restore()
-{
-    auto const attempt = [this](Pool::Locked const& locked, HostWait& wait)
+    auto const attempt = [&](Pool::Locked const& locked, HostWait& wait)
     {
         auto& pages = locked.parts.pages;
-        auto const countMissing
-            = [&] { return pages.countReleasedBytes(mArena.zones[kSMALL]) + pages.countReleasedBytes(getZone()); };
-        auto const place = [&]
-        {
-            locked.parts.supply.requireRoom(countMissing());
-            std::ranges::for_each(mArena.zones, [&pages](Zone const& zone) { pages.restore(zone); });
-        };
-        return locked.reclaimer.supplyPages({"wake", mTag, countMissing()}, place, wait);
+        return locked.reclaimer.supplyPages(
+            {"wake", mTag, pages.countReleasedBytes(run)}, [&] { pages.restore(run); }, wait);
     };
-    mPool.retry("wake", attempt);
+    // The reclaimer would begin by releasing the pages that a swap has handed over.
+    if (!tryRestore(run))
+    {
+        mPool.retry("wake", attempt);
+    }
 }
 
-void Reservation::wake()
+std::size_t Reservation::protectContents(Fences const& fences)
+{
+    auto const locked = mPool.lock("wake");
+    auto const held = listHeld(locked.parts);
+    auto live = listLive(locked.parts, mArena.zones[kSMALL]);
+    std::ranges::copy(listLive(locked.parts, getZone()), std::back_inserter(live));
+    auto bytes = sumSizes(held);
+    std::set<Address> owners;
+    for (auto const& each : live)
+    {
+        owners.insert(each.isBlock ? each.addresses.begin : mAddresses.begin);
+        bytes += each.addresses.size();
+    }
+    for (auto const& fence : fences)
+    {
+        Use const use{Milestone::ofDevice(mPool.getDevice(), fence)};
+        std::ranges::for_each(held, [&](Range range) { locked.parts.held.addUseOfFreed(range.begin, use); });
+        std::ranges::for_each(owners, [&](Address owner) { locked.blocks.addUse(owner, use); });
+    }
+    return bytes;
+}
+
+void Reservation::markAwake()
 {
     auto const locked = mPool.lock("wake");
     LaneTable::Pause const pause{locked.parts.freeSpace.getLanes()};

@@ -12,7 +12,7 @@ namespace tensorhold::detail::pool
 //! the pool's `free` and `allocate` cannot reach it. Thread-safe: the pool's lock guards it. The arena owns it, since
 //! its pages may outlive its user.
 //!
-//! The arena of a sleepable tag's blocks is a reservation too. There the pool places the pages, and the reservation
+//! Each arena of a sleepable tag's blocks is a reservation too. There the pool places the pages, and the reservation
 //! only evicts and restores them.
 //!
 //! Invariants: the committed runs are whole pages of its arena; the pool's accounts have exactly those, as awake or as
@@ -48,7 +48,7 @@ public:
     Commit commit(std::span<Range const> ranges, char const* operation, std::optional<std::size_t> liveBytes = {});
 
     //! Gives up the pages wholly inside `ranges`, which are in address order and apart. They return to the pool once
-    //! the work queued on the device and the reservation's recorded uses have ended.
+    //! the work queued on the process's GPUs and the reservation's recorded uses have ended.
     void decommit(std::span<Range const> ranges, Cause cause, std::optional<std::size_t> liveBytes = {});
 
     //! Gives up all pages, and the addresses once the pages have left.
@@ -65,17 +65,24 @@ public:
         return mAddresses;
     }
 
-    // The steps of a sleep and a wake, between putToSleep and `wake`. Each can be repeated after a failure.
+    // The steps of a sleep and a wake, between putToSleep and markAwake. Each can be repeated after a failure.
 
     //! Releases the idle pages, and lists the memory that has contents. No queued work uses the reservation.
     [[nodiscard]] std::vector<Range> listContents();
-    //! Unmaps the pages. Until releaseEvicted, `restore` undoes that with the contents intact.
-    void evict();
-    void releaseEvicted();
+    //! The addresses that have pages, in runs of whole pages. A run of several has at most `mostBytes`.
+    [[nodiscard]] std::vector<Range> listPageRuns(std::size_t mostBytes) const;
+    //! Unmaps a run. Until releaseEvicted, `restore` undoes that with the contents intact.
+    void evict(Range run);
+    //! The pages stay reserved, for another run's `restore`, until PageSupply::releaseReturned.
+    void releaseEvicted(Range run);
     //! Puts pages where the evicted ones were, and makes room if it must.
-    void restore();
+    void restore(Range run);
+    //! The same if there is room already.
+    [[nodiscard]] bool tryRestore(Range run);
+    //! Keeps the memory that has contents from reuse until `fences` have passed, and returns its bytes.
+    std::size_t protectContents(Fences const& fences);
     //! Counts the memory as awake again.
-    void wake();
+    void markAwake();
 
     [[nodiscard]] std::vector<LiveRange> listCommitted() const override;
     [[nodiscard]] bool isCommitted(Range range) const override;
@@ -88,6 +95,8 @@ private:
         return mArena.zones[kLARGE];
     }
 
+    //! The freed memory that still has contents. A graph expects to find those of the memory that it uses.
+    [[nodiscard]] std::vector<Range> listHeld(PoolParts& parts) const;
     void setAsleep(PoolParts& parts, bool isAsleep);
 
     Pool& mPool;

@@ -30,8 +30,7 @@ void requireSleepable(PoolParts& parts, TagId tag)
         if (live.tag == tag && !isOwn(live.addresses))
         {
             fail("sleep: the block of {} at {:#x} has the tag {}, but is outside its arena: it is older than the "
-                 "tag's being sleepable, or was asked of another arena, a PyTorch graph's pool or a MemPool; allocate "
-                 "it outside the tag",
+                 "tag's being sleepable, or was asked of another arena; allocate it outside the tag",
                 formatByteSize(live.bytes), begin, describeTag(tag));
         }
         auto const owner = live.isBlock ? begin : parts.pages.regionOf(begin)->addresses.begin;

@@ -1,21 +1,31 @@
 #include "memory/residency/sleepingTag.h"
 
-#include "core/fail.h"
+#include "core/invariant.h"
+#include "device/context.h"
 #include "memory/pool/owners.h"
 #include "memory/residency/awakeScope.h"
 #include "memory/residency/keptBackups.h"
+#include "memory/residency/queuedWakes.h"
+#include "memory/residency/zeroBackup.h"
 #include "memory/runtime/ledger.h"
-#include "memory/runtime/ownStream.h"
 #include "tensorhold/core/byteSize.h"
-#include "tensorhold/memory/sleep.h"
 
 namespace tensorhold
 {
 
-using detail::pool::Pool;
 using detail::pool::Reservation;
 
 std::atomic<int> detail::gSleepingTags{0};
+
+void holdBack(StreamRef stream, Fences const& fences)
+{
+    for (auto const& fence : fences)
+    {
+        // The default streams are those of the current device.
+        DeviceGuard const guard{stream.getDevice() >= 0 ? stream.getDevice() : ensureContext()};
+        fence->holdBack(stream.get());
+    }
+}
 
 SleepingTag::SleepingTag(TagId tag)
     : mTag{tag}
@@ -26,25 +36,28 @@ SleepingTag::SleepingTag(TagId tag)
 
 SleepingTag::~SleepingTag()
 {
-    detail::logFailure([this] { forEachReservation(&Reservation::wake); });
+    detail::logFailure(
+        [this]
+        {
+            auto const inPools = listPages();
+            std::ranges::for_each(inPools.pages, &SleepingPages::markAwake);
+        });
     tagOf(mTag).isAsleep = false;
     --detail::gSleepingTags;
 }
 
-void SleepingTag::forEachPool(std::function<void(Pool&, InPool&)> const& visit)
+SleepingTag::InPools SleepingTag::listPages()
 {
-    for (auto& each : mPools)
+    InPools inPools;
+    for (auto& pages : mPages)
     {
-        if (auto const pool = each.pool.lock())
+        if (auto pool = pages.keepPool())
         {
-            visit(*pool, each);
+            inPools.pools.push_back(std::move(pool));
+            inPools.pages.push_back(&pages);
         }
     }
-}
-
-void SleepingTag::forEachReservation(void (Reservation::*step)())
-{
-    forEachPool([step](Pool& /*pool*/, InPool& each) { std::ranges::for_each(each.reservations, step); });
+    return inPools;
 }
 
 std::size_t SleepingTag::countPageBytes() const
@@ -52,18 +65,19 @@ std::size_t SleepingTag::countPageBytes() const
     return getTagStats()[mTag - 1].gpu.reservedBytes;
 }
 
-std::size_t SleepingTag::prepare(BackingStore const& store)
+std::size_t SleepingTag::prepareSleep(BackingStore const& store, char const* operation)
 {
     TagStats outside;
     addLedgerUsage(mTag, std::nullopt, outside);
     if (outside.gpu.liveBytes != 0)
     {
-        fail("sleep: the tag {} has {} of GPU memory that is not from a DevicePool, such as shareable, multicast "
+        fail("{}: the tag {} has {} of GPU memory that is not from a DevicePool, such as shareable, multicast "
              "and gpuSync tensors; allocate those outside the tag",
-            describeTag(mTag), formatByteSize(outside.gpu.liveBytes));
+            operation, describeTag(mTag), formatByteSize(outside.gpu.liveBytes));
     }
     auto* const checker = Checker::get();
-    for (auto const& pool : detail::pool::listPools())
+    auto const pools = detail::pool::listPools();
+    for (auto const& pool : pools)
     {
         if (pool->getDevice() < 0)
         {
@@ -75,129 +89,123 @@ std::size_t SleepingTag::prepare(BackingStore const& store)
         }
         if (auto reservations = Reservation::putToSleep(*pool, mTag); !reservations.empty())
         {
-            mPools.push_back({pool, std::move(reservations)});
+            mPages.emplace_back(*pool, mTag, std::move(reservations));
         }
     }
     auto const pageBytes = countPageBytes();
     AwakeScope::awaitAll(mTag);
-    findContents("sleep");
+    if (!mPages.empty())
+    {
+        awaitAllDevices(operation);
+    }
+    finishQueuedWakes(mTag);
     if (checker != nullptr)
     {
         checker->checkGuardsOf(mTag);
     }
-    if (store)
+    for (auto& pages : mPages)
     {
-        forEachPool(
-            [&](Pool& pool, InPool& each)
-            {
-                auto kept = takeKeptBackup(mTag, pool.getDevice());
-                each.backup = kept ? std::move(kept) : store(pool.getDevice(), mTag);
-                each.backup->save(each.contents);
-            });
+        pages.survey(operation);
+        auto const device = pages.getPool().getDevice();
+        auto backup = store ? takeKeptBackup(mTag, device) : makeZeroBackup(device);
+        pages.setBackup(backup ? std::move(backup) : store(device, mTag));
     }
     dropKeptBackups(mTag);
     return pageBytes;
 }
 
-void SleepingTag::findContents(char const* operation)
+void SleepingTag::completeSleep() noexcept
 {
-    if (!mPools.empty())
+    for (auto& pages : mPages)
     {
-        awaitAllDevices(operation);
-    }
-    forEachPool(
-        [operation](Pool& pool, InPool& each)
-        {
-            pool.settle(operation);
-            // An alias that is found to be unused now need not come back at the wake.
-            DeviceFences deviceFences;
-            pool.lock(operation).parts.pages.pollAliases(deviceFences);
-            std::vector<Range> ranges;
-            for (auto const& reservation : each.reservations)
-            {
-                std::ranges::copy(reservation->listContents(), std::back_inserter(ranges));
-            }
-            each.contents = joinAdjacent(std::move(ranges));
-        });
-}
-
-void SleepingTag::evict()
-{
-    forEachReservation(&Reservation::evict);
-}
-
-void SleepingTag::restore()
-{
-    forEachReservation(&Reservation::restore);
-}
-
-void SleepingTag::release(bool keepsContents)
-{
-    mIsReleased = true;
-    forEachPool(
-        [keepsContents](Pool& /*pool*/, InPool& each)
-        {
-            if (!keepsContents)
-            {
-                each.backup.reset();
-            }
-            for (auto const& reservation : each.reservations)
-            {
-                detail::logFailure([&] { reservation->releaseEvicted(); });
-            }
-        });
-}
-
-void SleepingTag::wake()
-{
-    auto const fill = [](Pool const& pool, InPool const& each)
-    {
-        if (each.backup)
-        {
-            each.backup->restore(each.contents);
-            return;
-        }
-        OwnStream const stream{pool.getDevice()};
-        for (auto const range : each.contents)
-        {
-            check(driver().memsetD8Async(range.begin, 0, range.size(), stream.get()), "cuMemsetD8Async");
-        }
-        stream.finish();
-    };
-    try
-    {
-        findContents("wake");
-        restore();
-        if (mIsReleased)
-        {
-            forEachPool(fill);
-            if (auto* const checker = Checker::get())
-            {
-                checker->renewGuardsOf(mTag);
-            }
-        }
-    }
-    catch (...)
-    {
-        if (mIsReleased)
+        if (auto const pool = pages.keepPool())
         {
             detail::logFailure(
-                [this]
+                [&]
                 {
-                    evict();
-                    release(true);
+                    pages.releaseEvicted();
+                    pages.returnToDriver();
                 });
         }
-        throw;
     }
-    forEachPool(
-        [this](Pool& pool, InPool& each)
+}
+
+std::size_t SleepingTag::resumeSleep(bool keepsContents, char const* operation)
+{
+    auto const pageBytes = countPageBytes();
+    auto const inPools = listPages();
+    for (auto* const pages : inPools.pages)
+    {
+        pages->evictAgain();
+        pages->survey(operation, std::chrono::steady_clock::now());
+        if (!keepsContents)
         {
-            if (each.backup)
+            pages->setBackup(makeZeroBackup(pages->getPool().getDevice()));
+        }
+    }
+    return pageBytes;
+}
+
+void SleepingTag::completeWake(
+    InPools const& inPools, std::vector<std::unique_ptr<Backup::Restore>> restores, std::optional<StreamRef> stream)
+{
+    auto* const checker = Checker::get();
+    std::vector<Fences> queued(restores.size());
+    for (std::size_t index = 0; index < restores.size(); ++index)
+    {
+        auto& restore = restores[index];
+        if (restore && stream && checker == nullptr)
+        {
+            queued[index] = restore->placeFences();
+            if (inPools.pages[index]->protectContents(queued[index]))
             {
-                detail::logFailure([&] { keepBackup(mTag, pool.getDevice(), std::move(each.backup)); });
+                holdBack(*stream, queued[index]);
+                continue;
             }
-        });
+        }
+        if (restore)
+        {
+            restore->finish();
+            restore.reset();
+        }
+    }
+    if (checker != nullptr)
+    {
+        checker->renewGuardsOf(mTag);
+    }
+
+    for (std::size_t index = 0; index < restores.size(); ++index)
+    {
+        auto const device = inPools.pages[index]->getPool().getDevice();
+        auto backup = inPools.pages[index]->takeBackup();
+        // If either fails, the restore's end waits for it, and the backup is dropped.
+        detail::logFailure(
+            [&]
+            {
+                if (restores[index])
+                {
+                    addQueuedWake(
+                        {mTag, device, std::move(queued[index]), std::move(backup), std::move(restores[index])});
+                }
+                else
+                {
+                    keepBackup(mTag, device, std::move(backup));
+                }
+            });
+    }
+}
+
+void SleepingTag::evictAgain()
+{
+    auto const inPools = listPages();
+    std::ranges::for_each(inPools.pages, &SleepingPages::evictAgain);
+}
+
+void SleepingTag::validate()
+{
+    require(tagOf(mTag).isAsleep && detail::isAnyTagAsleep(), "a sleeping tag is marked as such");
+    auto const inPools = listPages();
+    std::ranges::for_each(inPools.pages, &SleepingPages::validate);
 }
 
 } // namespace tensorhold

@@ -1,65 +1,63 @@
 #pragma once
 
-#include "memory/residency/backup.h"
-#include "memory/residency/reservation.h"
+#include "memory/residency/sleepingPages.h"
+
+#include <deque>
 
 namespace tensorhold
 {
 
-//! A tag's reservations in all pools, from the start of its sleep to the end of its wake. Not thread-safe.
-//! Invariant: the tag is marked as asleep exactly as long as this lives. Every step can be repeated after a failure,
-//! and none loses contents that are to be kept.
+//! A tag's pages in all pools, from the start of its sleep to the end of its wake. Not thread-safe.
+//! Invariant: the tag is marked as asleep exactly as long as this lives. No step loses contents that are to be kept, so
+//! after any failure the tag can be woken, or put wholly to sleep.
 class SleepingTag
 {
 public:
+    //! The pages in the pools that still exist, which it keeps from being destroyed.
+    struct InPools
+    {
+        std::vector<SleepingPages*> pages;
+        std::vector<std::shared_ptr<detail::pool::Pool>> pools;
+    };
+
     explicit SleepingTag(TagId tag);
     SleepingTag(SleepingTag const&) = delete;
     SleepingTag& operator=(SleepingTag const&) = delete;
     //! The pages must be in place.
     ~SleepingTag();
 
-    //! Waits for all work, and saves the contents to `store` unless that is empty. Changes no page that has contents.
-    //! Returns the bytes of the pages that the tag had.
-    [[nodiscard]] std::size_t prepare(BackingStore const& store);
+    //! Waits for all work, and gives the pages a backup from `store`, or one of zeros if that is empty. Changes no page
+    //! that has contents. Returns the bytes of the pages that the tag had.
+    [[nodiscard]] std::size_t prepareSleep(BackingStore const& store, char const* operation);
 
-    //! Can be undone by `restore`, since the pages still exist.
-    void evict();
-    void restore();
+    //! For pages that have all been evicted. It is the point of no return, so it does not fail. A page that the driver
+    //! does not take goes at the next try or trim.
+    void completeSleep() noexcept;
 
-    //! The point of no return, so it does not fail. A page that the driver does not take goes at the next try or trim.
-    void release(bool keepsContents);
+    //! For a tag that is put to sleep again, which may have stopped half-way. Returns the bytes of the pages that it
+    //! had.
+    [[nodiscard]] std::size_t resumeSleep(bool keepsContents, char const* operation);
 
-    [[nodiscard]] bool isReleased() const noexcept
-    {
-        return mIsReleased;
-    }
+    //! Takes the results of runPaging. Without a `stream`, it waits for them. Keeps the backups for the next sleep.
+    void completeWake(InPools const& inPools, std::vector<std::unique_ptr<Backup::Restore>> restores,
+        std::optional<StreamRef> stream);
 
-    //! Puts pages back, with the contents or zeros. After a failure the tag is as it was. Otherwise its
-    //! backups are kept for its next sleep.
-    void wake();
+    //! Gives up the memory that a failed wake has taken.
+    void evictAgain();
+
+    [[nodiscard]] InPools listPages();
 
     //! The bytes of the GPU pages that the tag has to itself.
     [[nodiscard]] std::size_t countPageBytes() const;
 
+    void validate();
+
 private:
-    struct InPool
-    {
-        std::weak_ptr<detail::pool::Pool> pool;
-        std::vector<std::shared_ptr<detail::pool::Reservation>> reservations;
-        std::unique_ptr<Backup> backup{};
-        std::vector<Range> contents{};
-    };
-
-    //! These two skip the pools that have been destroyed.
-    void forEachPool(std::function<void(detail::pool::Pool&, InPool&)> const& visit);
-    void forEachReservation(void (detail::pool::Reservation::*step)());
-
-    //! Waits for all devices, and finds what memory has contents.
-    void findContents(char const* operation);
-
     TagId mTag;
-    std::vector<InPool> mPools;
-    bool mIsReleased{};
+    std::deque<SleepingPages> mPages;
 };
+
+//! Makes the later work of `stream` wait for `fences`.
+void holdBack(StreamRef stream, Fences const& fences);
 
 } // namespace tensorhold

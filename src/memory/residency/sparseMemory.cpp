@@ -8,7 +8,6 @@
 #include "memory/residency/ownedReservation.h"
 #include "memory/residency/zeroer.h"
 #include "memory/runtime/addressMap.h"
-#include "memory/runtime/pinnedRange.h"
 #include "memory/runtime/pressure.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/memoryCounters.h"
@@ -133,10 +132,7 @@ public:
             }
         }
         std::scoped_lock const guard{mMutex};
-        if (reservation.getDevice() < 0)
-        {
-            std::ranges::for_each(pages, [this](Range each) { refuseIfPinned(each); });
-        }
+        std::ranges::for_each(pages, [this](Range each) { refuseIfPinned(each); });
         reservation->decommit(pages, Cause::kASKED);
         updateCounters();
     }
@@ -166,16 +162,12 @@ private:
         }
     }
 
-    //! The driver would go on using the old pages, and take new ones at these addresses for them.
     void refuseIfPinned(Range pages) const
     {
-        for (auto const run : reservation->listCommittedIn(pages))
+        if (auto const run = reservation.findPinned(pages); !run.empty())
         {
-            if (hasPinnedPart(run))
-            {
-                fail("decommit: bytes {} to {} of the sparse tensor at {:#x} have pinned memory; unpin it first",
-                    run.begin - reservation.getBase(), run.end - reservation.getBase(), reservation.getBase());
-            }
+            fail("decommit: bytes {} to {} of the sparse tensor at {:#x} have pinned memory; unpin it first",
+                run.begin - reservation.getBase(), run.end - reservation.getBase(), reservation.getBase());
         }
     }
 

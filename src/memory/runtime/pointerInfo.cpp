@@ -61,9 +61,9 @@ pid_t const kLoadingProcess = getpid();
 bool hasAnyoneStartedDriver()
 {
     // A forked child must not call a driver that another library started in its parent.
-    if (getpid() != kLoadingProcess)
+    if (bool const isUsed = !listUsedDevices().empty(); isUsed || getpid() != kLoadingProcess)
     {
-        return !listUsedDevices().empty();
+        return isUsed;
     }
     std::unique_ptr<void, int (*)(void*)> const library{dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), dlclose};
     auto* const getCount = library ? dlsym(library.get(), "cuDeviceGetCount") : nullptr;

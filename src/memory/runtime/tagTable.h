@@ -91,7 +91,7 @@ inline std::atomic<bool> gHasSleepableTag{false};
 enum class Purpose : std::uint8_t
 {
     kUSER,
-    kPIECE,    //!< Another allocator will place blocks in it. It is counted, but neither sleeps nor gets a guard.
+    kPIECE,    //!< Another allocator will place blocks in it. It gets no guard, and may be of a hidden arena.
     kINTERNAL, //!< The library's own, which no tag counts.
 };
 

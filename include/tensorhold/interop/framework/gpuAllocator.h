@@ -2,6 +2,7 @@
 
 #include "tensorhold/interop/framework/types.h"
 #include "tensorhold/memory/devicePool.h"
+#include "tensorhold/memory/tags.h"
 
 #include <functional>
 #include <optional>
@@ -80,8 +81,11 @@ public:
     //! memory.
     [[nodiscard]] static std::shared_ptr<void> hold(void const* address);
 
-    //! Adds a user to the pool, which is made if it is new.
+    //! Adds a user to the pool, which is made if it is new. A sleepable tag that is open then becomes its home tag.
     void retainPool(int device, PoolId pool, std::shared_ptr<SegmentSource> source = nullptr);
+    //! The home tag of the pool that a request on `stream` would go to, for the caller to allocate under. 0 if there is
+    //! none, or if the thread has a tag of its own.
+    [[nodiscard]] TagId findHomeTag(Stream stream) const;
     void releasePool(int device, PoolId pool);
     [[nodiscard]] int getUserCount(int device, PoolId pool) const;
     //! Lets ordinary requests use the pool's free memory as a last resort.

@@ -1,7 +1,6 @@
 // Allocations, limits and devices.
 
 #include "allocator.h"
-#include "processState.h"
 #include "tensorhold/core/error.h"
 #include "tensorhold/core/log.h"
 
@@ -90,18 +89,20 @@ inline bool Allocator::isObserved() const
     return mHistory.isWatched() || c10::memoryProfilingEnabled() || c10::impl::GPUTrace::get_trace() != nullptr;
 }
 
-inline void* Allocator::allocateOn(std::size_t bytes, framework::Stream stream)
+inline void* Allocator::allocateOn(std::size_t bytes, framework::Stream stream, ProcessStateTest isProcessState)
 {
+    auto const awake = TagOverride::keepAwake(isProcessState);
     auto* const hit = isObserved() ? nullptr : mGpu.allocateIfHit(bytes, stream);
-    return hit != nullptr ? hit : allocateAndReport(bytes, stream);
+    return hit != nullptr ? hit : allocateAndReport(bytes, stream, isProcessState);
 }
 
-void* Allocator::allocateAndReport(std::size_t bytes, framework::Stream stream)
+void* Allocator::allocateAndReport(std::size_t bytes, framework::Stream stream, ProcessStateTest isProcessState)
 {
     if (bytes == 0)
     {
         return nullptr;
     }
+    auto const withItsPool = TagOverride::sleepWith(mGpu.findHomeTag(stream), isProcessState);
     auto const context = mHistory.gather(caching::RecordContext::STATE);
     std::string cause;
     try
@@ -169,24 +170,23 @@ void Allocator::announce(framework::Allocation const& allocation, bool isFreed)
 
 c10::DataPtr Allocator::allocate(std::size_t bytes)
 {
-    ProcessStateScope const awake{&isAllocatingProcessState};
     auto const device = getCurrentDevice();
-    auto* const address = allocateOn(bytes, currentStream(device));
+    auto* const address = allocateOn(bytes, currentStream(device), &isAllocatingProcessState);
     return {address, address, &freeAllocation, cudaDevice(device)};
 }
 
 void* Allocator::raw_alloc(std::size_t bytes)
 {
     // No tensor comes from here, but the lasting pointer tables of symmetric memory and NVSHMEM do.
-    ProcessStateScope const awake{[] { return true; }};
-    return allocateOn(bytes, currentStream(getCurrentDevice()));
+    return allocateOn(bytes, currentStream(getCurrentDevice()), [] { return true; });
 }
 
 void* Allocator::raw_alloc_with_stream(std::size_t bytes, cudaStream_t stream)
 {
     auto const current = currentStream(getCurrentDevice());
-    return allocateOn(
-        bytes, stream == current.handle ? current : framework::Stream{stream, current.device, stream == nullptr});
+    return allocateOn(bytes,
+        stream == current.handle ? current : framework::Stream{stream, current.device, stream == nullptr},
+        [] { return false; });
 }
 
 void Allocator::raw_delete(void* address)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "history.h"
+#include "processState.h"
 #include "tensorhold/interop/framework/gpuAllocator.h"
 
 namespace tensorhold::shim
@@ -92,8 +93,9 @@ private:
     [[nodiscard]] int getCurrentDevice() const;
     //! Whether the history, the profiler or the stream sanitizer has to hear of each allocation and free.
     [[nodiscard]] bool isObserved() const;
-    [[nodiscard]] void* allocateOn(std::size_t bytes, framework::Stream stream);
-    [[nodiscard, gnu::noinline]] void* allocateAndReport(std::size_t bytes, framework::Stream stream);
+    [[nodiscard]] void* allocateOn(std::size_t bytes, framework::Stream stream, ProcessStateTest isProcessState);
+    [[nodiscard, gnu::noinline]] void* allocateAndReport(
+        std::size_t bytes, framework::Stream stream, ProcessStateTest isProcessState);
     [[gnu::noinline]] void freeAndReport(void* address);
     [[nodiscard]] framework::Allocation freeAndRecord(void* address);
     [[noreturn]] void failOutOfMemory(

@@ -14,32 +14,47 @@ namespace tensorhold::shim
 //! microseconds. Throws std::runtime_error if this PyTorch lacks one of those functions.
 [[nodiscard]] bool isAllocatingProcessState();
 
-//! Takes a sleepable tag off this thread for one allocation, if `isProcessState` returns true. That is called only
-//! while such a tag is open.
-class ProcessStateScope
+//! Tells whether the allocation in progress is of such memory.
+using ProcessStateTest = bool (*)();
+
+//! Gives this thread another tag for one allocation, or leaves it as it is.
+class TagOverride
 {
 public:
-    explicit ProcessStateScope(bool (*isProcessState)())
+    //! Takes a sleepable tag off, if `isProcessState` returns true. That is called only while such a tag is open.
+    [[nodiscard]] static TagOverride keepAwake(ProcessStateTest isProcessState)
     {
-        if (detail::isUnderSleepableTag() && isProcessState())
-        {
-            mTag = detail::exchangeTag(0);
-        }
+        return TagOverride{
+            detail::isUnderSleepableTag() && isProcessState() ? std::optional<detail::TagId>{0} : std::nullopt};
     }
 
-    ProcessStateScope(ProcessStateScope const&) = delete;
-    ProcessStateScope& operator=(ProcessStateScope const&) = delete;
-
-    ~ProcessStateScope()
+    //! Puts on `tag`, unless that is 0 or `isProcessState` returns true.
+    [[nodiscard]] static TagOverride sleepWith(detail::TagId tag, ProcessStateTest isProcessState)
     {
-        if (mTag)
+        return TagOverride{tag != 0 && !isProcessState() ? std::optional{tag} : std::nullopt};
+    }
+
+    TagOverride(TagOverride const&) = delete;
+    TagOverride& operator=(TagOverride const&) = delete;
+
+    ~TagOverride()
+    {
+        if (mOuter)
         {
-            detail::exchangeTag(*mTag);
+            detail::exchangeTag(*mOuter);
         }
     }
 
 private:
-    std::optional<detail::TagId> mTag;
+    explicit TagOverride(std::optional<detail::TagId> tag) noexcept
+    {
+        if (tag)
+        {
+            mOuter = detail::exchangeTag(*tag);
+        }
+    }
+
+    std::optional<detail::TagId> mOuter;
 };
 
 } // namespace tensorhold::shim

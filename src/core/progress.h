@@ -1,12 +1,13 @@
 #pragma once
 
-#include "tensorhold/io/checkpoint.h"
+#include "tensorhold/core/transferOptions.h"
 
 #include <atomic>
 #include <chrono>
+#include <string>
 #include <thread>
 
-namespace tensorhold::io
+namespace tensorhold
 {
 
 //! Counts a transfer's bytes from any thread. It calls the user's callback only on the thread that made this object.
@@ -50,4 +51,4 @@ private:
     Clock::time_point mDue{};
 };
 
-} // namespace tensorhold::io
+} // namespace tensorhold

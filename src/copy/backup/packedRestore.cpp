@@ -1,0 +1,108 @@
+#include "copy/backup/packedRestore.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <system_error>
+
+namespace tensorhold
+{
+namespace
+{
+
+void drawKey(std::span<std::byte> key)
+{
+    constexpr std::size_t kMostAtOnce = 256;
+    for (std::size_t offset = 0; offset < key.size(); offset += kMostAtOnce)
+    {
+        if (getentropy(&key[offset], kMostAtOnce) != 0)
+        {
+            fail("wake: getentropy: {}", std::generic_category().message(errno));
+        }
+    }
+}
+
+} // namespace
+
+PackedRestore::PackedRestore(SavedPieces& saved, std::vector<Range> ranges, std::size_t spareBytes)
+    : mSaved{saved}
+    , mPipeline{saved.device}
+    , mRanges{std::move(ranges)}
+    , mNext{saved.byEnd.begin()}
+{
+    std::size_t largest = 0;
+    for (auto& [end, piece] : mSaved.byEnd)
+    {
+        piece.hasFingerprints = false;
+        largest = std::max(largest, piece.isPacked ? piece.getBytes().size() : 0);
+    }
+    if (!mSaved.control.empty())
+    {
+        drawKey(mSaved.control.first(kernels::kKeyBytes));
+        mPipeline.prepareKernels(mSaved.control, largest, spareBytes);
+    }
+}
+
+std::vector<Range> PackedRestore::listWantedParts(Range piece) const
+{
+    std::vector<Range> parts;
+    for (auto next = std::ranges::upper_bound(mRanges, piece.begin, {}, &Range::end);
+         next != mRanges.end() && next->begin < piece.end; ++next)
+    {
+        parts.push_back(next->clippedTo(piece));
+    }
+    return parts;
+}
+
+void PackedRestore::queueBelow(Address limit)
+{
+    for (; mNext != mSaved.byEnd.end(); ++mNext)
+    {
+        if (auto const parts = listWantedParts(mNext->second.range); !parts.empty())
+        {
+            if (parts.back().end > limit)
+            {
+                return;
+            }
+            queue(mNext->second, parts);
+        }
+    }
+}
+
+void PackedRestore::queue(SavedPiece& piece, std::span<Range const> parts)
+{
+    auto& track = mPipeline.nextTrack();
+    auto const saved = piece.getBytes();
+    auto const offsetOf = [&](Address address) { return static_cast<std::uint32_t>(address - piece.range.begin); };
+    // Without a slot the kernel reads the pinned memory itself, which is slower.
+    auto* const packed = track.getSlot() != nullptr ? track.getSlot() : saved.data();
+    if (piece.isPacked && track.getSlot() != nullptr)
+    {
+        track.getStream().copy(saved.data(), packed, saved.size());
+    }
+    for (auto const part : parts)
+    {
+        if (!piece.isPacked)
+        {
+            track.getStream().copy(&saved[offsetOf(part.begin)], toPointer(part.begin), part.size());
+            continue;
+        }
+        kernels::UnpackArguments const arguments{packed, static_cast<std::uint32_t>(saved.size()),
+            static_cast<std::byte*>(toPointer(piece.range.begin)), offsetOf(piece.range.end), offsetOf(part.begin),
+            offsetOf(part.end)};
+        track.launch(arguments, arguments.countBlocks());
+    }
+    if (piece.noteBytes != 0 && parts.front() == piece.range)
+    {
+        mPipeline.queueFingerprints(piece, false, track);
+        mFingerprinted.push_back(&piece);
+    }
+}
+
+void PackedRestore::finish()
+{
+    mPipeline.finish();
+    std::ranges::for_each(mFingerprinted, [](SavedPiece* piece) { piece->hasFingerprints = true; });
+}
+
+} // namespace tensorhold
