@@ -91,21 +91,29 @@ _COPIES = [
     Bound("Microseconds for one contiguous copy", _CONTIGUOUS, at_most=1.05, of=["cudaMemcpyAsync"], or_plus=0.2),
 ]
 
-_SLEEP = "Growth and sleep"
-_PINNED = ["A pinned copy"]
+_GROWTH = [Bound("Growth", ["Growing 16 GiB by 1 GiB while a kernel runs, ms"], at_most=5)]
 
-_RESIDENCY = [
-    Bound(_SLEEP, ["Growing 16 GiB by 1 GiB while a kernel runs, ms"], at_most=5),
-    Bound(_SLEEP, ["Wake of changed weights, GB/s"], at_least=1.3, of=_PINNED),
-    Bound(_SLEEP, ["Sleep of changed weights, GB/s"], at_least=1.2, of=_PINNED),
-    Bound(_SLEEP, ["Sleep of unchanged weights, ms"], at_most=40),
-    Bound(_SLEEP, ["Sleep of weights with 1% changed, ms"], at_most=50),
-    Bound(_SLEEP, ["Sleep of random bytes, GB/s", "Wake of random bytes, GB/s"], at_least=0.92, of=_PINNED),
-    Bound(_SLEEP, ["Pinned bytes over the weights'"], at_most=0.73),
-    Bound(_SLEEP, ["The first sleep, with pinning, s"], at_most=1 / 4, of=["PyTorch"]),
-    Bound(_SLEEP, ["Still held while asleep, contents kept, MiB"], at_most=0.002 * 16 * 1024),
-    Bound(_SLEEP, ["Still held while asleep, contents dropped, MiB"], at_most=16),
+_SLEEP_TIMES = "Milliseconds for a model of 16 GB"
+_SLEEP_RATES = "GB/s of the model's bytes"
+_ASLEEP = "Memory of that model asleep"
+_PINNED = ["A pinned copy"]
+_SAVER = ["torch_memory_saver"]
+
+_SLEEP = [
+    Bound(_SLEEP_RATES, ["Wake of changed weights"], at_least=1.3, of=_PINNED),
+    Bound(_SLEEP_RATES, ["Sleep of changed weights"], at_least=1.2, of=_PINNED),
+    Bound(_SLEEP_RATES, ["Sleep of random bytes", "Wake of random bytes"], at_least=0.92, of=_PINNED),
+    Bound(_SLEEP_TIMES, ["Sleep, weights unchanged"], at_most=40),
+    Bound(_SLEEP_TIMES, ["Sleep, 1% changed"], at_most=50),
+    Bound(_SLEEP_TIMES, ["The first sleep, with pinning"], at_most=1 / 6, of=_SAVER),
+    Bound(_SLEEP_TIMES, ["Swap, weights unchanged"], at_most=1 / 2.5, of=_SAVER),
+    Bound(_SLEEP_TIMES, ["Swap, all changed", "Wake beside a kernel of a second"], at_most=1.25, of_row="Wake"),
+    Bound(_ASLEEP, ["Pinned bytes over the weights'"], at_most=0.73),
+    Bound(_ASLEEP, ["GPU MiB, with a graph, by the driver's count"], at_most=0.002 * 16.06e9 / 2**20),
+    Bound(_ASLEEP, ["The same with the contents dropped"], at_most=16),
 ]
+
+_PACKING = [Bound("Pinned bytes over the weights', in bf16", ["HuggingFaceTB/SmolLM2-135M-Instruct"], at_most=0.73)]
 
 _TAGS = [Bound(_HIT, ["Under a tag", "Under a sleepable tag"], at_most=1, of_row="Without a tag", or_plus=10)]
 
@@ -148,7 +156,9 @@ BOUNDS = {
     "exchange": _EXCHANGE,
     "views": _VIEWS,
     "copies": _COPIES,
-    "residency": _RESIDENCY,
+    "sleep": _SLEEP,
+    "packing": _PACKING,
+    "growth": _GROWTH,
     "tags": _TAGS,
     "sparse": _SPARSE,
     "groups": _GROUPS,

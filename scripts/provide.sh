@@ -22,6 +22,7 @@ python_wheels=(nanobind==3.1.0 apache-tvm-ffi==0.1.9 pytest==9.2.0 iniconfig==2.
     {exceptiongroup==1.3.0,typing-extensions==4.16.0}'; python_version < "3.11"')
 # The benchmarks' peers and models, and then what they and PyTorch import beyond the two lists above.
 peer_wheels=(librmm-cu13==26.10.0 fastsafetensors==0.5.0 runai-model-streamer==0.18.0 transformers==5.17.0 timm==1.0.29
+    torch-memory-saver==0.0.10
     annotated-doc==0.0.6 annotated-types==0.8.0 anyio==4.16.0 certifi==2026.10.19.post1 click==8.5.1 filelock==4.1.0
     fsspec==2026.9.0 h11==0.16.0 hf-xet==1.8.2 httpcore==1.0.9 httpx==0.29.0 huggingface-hub==1.33.0 humanize==4.16.0
     idna==3.22 jinja2==3.1.6 markdown-it-py==4.4.0 markupsafe==3.0.4 mdurl==0.1.2 mpmath==1.3.0 networkx==3.4.2

@@ -5,7 +5,7 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 OURS = "Tensorhold"
 
@@ -22,6 +22,12 @@ def report_samples(table: str, row: str, column: str, samples: Sequence[float]) 
 def report_version(library: str, version: str) -> None:
     """Adds to what run.py itself finds out about the machine and the libraries."""
     print(json.dumps({"versions": {library: version}}), flush=True)
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
 def note(text: str) -> None:

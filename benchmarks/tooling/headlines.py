@@ -44,6 +44,9 @@ HEADLINES = (
     Headline("PyTorch, vision on four streams", _FOOTPRINT, "models", "Footprint", ("vision-streams",), TORCH_MODES,
         "Each of PyTorch's streams keeps its own peak, so vision models on four reserve {ours} times their live bytes, "
         "and that mode {peer}"),
+    Headline("Swapping two models of 16 GB", "ms", "sleep", "Milliseconds for a model of 16 GB",
+        ("Swap, weights unchanged",), ("torch_memory_saver",),
+        "One model of 16 GB takes another's place on the GPU in {ours} ms, and with torch_memory_saver in {peer}"),
     Headline("Pageable memory to the GPU", "GB/s", "copies", "Pageable memory, GB/s", ("Pageable to GPU",),
         ("cudaMemcpy",), "Pageable memory reaches the GPU at {ours} GB/s, and with `cudaMemcpy` at {peer}"),
     Headline("Loading a cached checkpoint", "GB/s", "loading", CACHED, ("GB/s",), LOADERS,

@@ -24,8 +24,10 @@ SECTIONS = {
     "exchange": Section("PyTorch", ("benchmarks/python/exchange.py",), _TORCH),
     "views": Section("Views", ("{build}/benchmarks/viewBenchmark",)),
     "copies": Section("Copies", ("{build}/benchmarks/copyBenchmark",), _TORCH),
-    "residency": Section("Growth, tags and sleep", ("benchmarks/python/residency.py",), _TORCH),
-    "tags": Section("Growth, tags and sleep", ("{build}/benchmarks/tagBenchmark",)),
+    "sleep": Section("Sleep and swap", ("benchmarks/python/sleep.py",), _TORCH),
+    "packing": Section("Sleep and swap", ("benchmarks/python/packing.py",)),
+    "growth": Section("Growth and tags", ("benchmarks/python/growth.py",), _TORCH),
+    "tags": Section("Growth and tags", ("{build}/benchmarks/tagBenchmark",)),
     "sparse": Section("Sparse tensors", ("{build}/benchmarks/sparseBenchmark",)),
     "groups": Section("Tensors across ranks", ("{build}/benchmarks/groupBenchmark",)),
     "loading": Section(
