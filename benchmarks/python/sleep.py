@@ -30,6 +30,7 @@ MIB, GIB = 1 << 20, 1 << 30
 RATES = "GB/s of the model's bytes"
 MEMORY = "Memory of that model asleep"
 KERNEL_CYCLES = 2_000_000_000  # About a second.
+PRODUCTS = 700  # About a second.
 PREFILL_TOKENS = 8192
 
 
@@ -109,7 +110,7 @@ def measure_rates(torch: Any, model: Model, title: str) -> None:
 
 
 def measure_later_sleeps(torch: Any, model: Model) -> None:
-    unchanged, changed, wakes, queued, beside_kernel = [], [], [], [], []
+    unchanged, changed, wakes, queued, beside_kernel, beside_products = [], [], [], [], [], []
     for _ in range(ROUNDS):
         unchanged.append(milliseconds(th.sleep, model.tag))
         wakes.append(milliseconds(th.wake, model.tag))
@@ -121,12 +122,32 @@ def measure_later_sleeps(torch: Any, model: Model) -> None:
         th.sleep(model.tag)
         torch.cuda._sleep(KERNEL_CYCLES)
         beside_kernel.append(milliseconds(th.wake, model.tag))
+    matrix = torch.randn(8192, 8192, dtype=torch.bfloat16, device="cuda")
+    for _ in range(ROUNDS // 2):
+        th.sleep(model.tag)
+        for _ in range(PRODUCTS):
+            matrix @ matrix
+        beside_products.append(milliseconds(th.wake, model.tag))
     model.check()
     report_samples(TIMES, UNCHANGED_SLEEP, OURS, unchanged)
     report_samples(TIMES, "Sleep, 1% changed", OURS, changed)
     report_samples(TIMES, WAKE, OURS, wakes)
     report_samples(TIMES, "Wake beside a kernel of a second", OURS, beside_kernel)
+    report_samples(TIMES, "Wake beside a second of matrix products", OURS, beside_products)
     report_samples(TIMES, "Wake on a stream, until it returns", OURS, queued)
+
+
+def measure_link_both_ways(torch: Any) -> None:
+    ends = [th.zeros(GIB, "uint8", memory) for memory in ("pinned", "gpu", "gpu", "pinned")]
+    streams = th.Stream(), th.Stream()
+
+    def transfer() -> None:
+        th.copy(ends[0], ends[1], stream=streams[0])
+        th.copy(ends[2], ends[3], stream=streams[1])
+        torch.cuda.synchronize()
+
+    rates = [GIB / seconds(transfer) / 1e9 for _ in range(ROUNDS)]
+    report_samples(RATES, "Each way, with both at once", "A pinned copy", rates)
 
 
 def measure_swaps(torch: Any, asleep: Model) -> list[Model]:
@@ -159,6 +180,7 @@ def main() -> int:
     model = measure_first_sleep_and_memory(torch)
     measure_rates(torch, model, "changed weights")
     measure_later_sleeps(torch, model)
+    measure_link_both_ways(torch)
     for each in measure_swaps(torch, model):
         th.sleep(each.tag, keep=False)
     measure_rates(torch, load(torch, "noise", lambda tensor: tensor.view(torch.uint8).random_()), "random bytes")

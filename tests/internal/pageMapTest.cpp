@@ -33,6 +33,19 @@ TEST_F(PageMapTest, ChangesNothingIfOnePageOfAPlacementCannotBeMade)
     parts.pages.validate();
 }
 
+TEST_F(PageMapTest, MergesOnlyTheReleasedPagesThatLieWhollyInTheRange)
+{
+    auto const range = addPages(8);
+    parts.pages.evict(range);
+    parts.pages.releaseEvicted({range.begin, range.end - kPage});
+    parts.pages.mergeReleased({range.begin + 1, range.end}, 4 * kPage);
+    parts.pages.restore(range);
+    parts.pages.validate();
+    std::vector<std::size_t> sizes;
+    std::ranges::transform(parts.pages.listPages(), std::back_inserter(sizes), &Page::size);
+    EXPECT_EQ(sizes, (std::vector{kPage, 4 * kPage, 2 * kPage, kPage}));
+}
+
 TEST_F(PageMapTest, RestoresEvictedPagesWhereTheyWere)
 {
     auto const range = addPages(2);

@@ -115,6 +115,28 @@ TEST_F(Backups, KeepMixedTypesOfOddSizesWhileBlocksComeAndGo)
     }
 }
 
+TEST_F(Backups, KeepManyPiecesThatComeBackSideBySide)
+{
+    std::vector<std::pair<Span, Bytes>> pieces;
+    std::vector<Span> gaps;
+    for (int count = 0; count < 40; ++count)
+    {
+        auto contents = gaussian(256 * kKiB, kBf16, mRandom);
+        pieces.emplace_back(upload(contents), contents);
+        gaps.push_back(upload(Bytes(kKiB)));
+    }
+    freeAll(mPool, gaps);
+    for (auto const changed : {20, 0})
+    {
+        sleepAndWake();
+        auto& [block, contents] = pieces[changed];
+        ++contents.back();
+        writeDevice(block.data, contents);
+    }
+    sleepAndWake();
+    EXPECT_TRUE(std::ranges::all_of(pieces, [](auto const& piece) { return has(piece.first, piece.second); }));
+}
+
 TEST_F(Backups, NoticeOneFlippedBitAnywhere)
 {
     // Its last tile is short, and its last block of the kernel has fewer tiles.

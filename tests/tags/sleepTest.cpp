@@ -61,6 +61,25 @@ TEST_F(Sleep, GivesTheMemoryToTheDriverAndRestoresEveryByte)
     mPool.validate();
 }
 
+TEST_F(Sleep, ALargeTagOfSmallBlocksWakesWithFewerPagesThatStillReturn)
+{
+    std::vector<Span> blocks;
+    std::generate_n(std::back_inserter(blocks), 256, [&] { return takeUnder(mTag, kSleepable, mPool, 2 * kMiB); });
+    auto const countPages = [&] { return mPool.getStats().pagesCreated - mPool.getStats().pagesReleased; };
+    auto const before = countPages();
+    auto const bytes = sleepTag(mTag, SleepContents::kDROP);
+    wakeTag(mTag);
+    EXPECT_LE(countPages(), before / 2);
+    EXPECT_LE(mPool.getStats().reservedBytes, bytes);
+    EXPECT_TRUE(holds(blocks.front(), 0) && holds(blocks.back(), 0));
+    mPool.validate();
+    freeAll(mPool, blocks);
+    EXPECT_TRUE(holds(filled(take(mPool, 30 * kMiB), 1, mStream), 1));
+    mPool.trim();
+    mPool.validate();
+    EXPECT_LE(mPool.getStats().reservedBytes, 40 * kMiB);
+}
+
 TEST_F(Sleep, DroppedContentsNeedNoPinnedMemoryAndWakeAsZeros)
 {
     auto const block = takeFilled(kLarge, 1);

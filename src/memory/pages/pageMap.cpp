@@ -5,6 +5,7 @@
 #include "lifetime/useLog.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace tensorhold::detail::pool
 {
@@ -261,6 +262,47 @@ void PageMap::releaseEvicted(Range addresses)
             mSupply.takeBack(*page->handle, page->size);
             page->handle.reset();
         }
+    }
+}
+
+void PageMap::mergeReleased(Range addresses, std::size_t pageBytes)
+{
+    std::vector<Range> pages;
+    for (auto const* const page : listPagesIn(addresses))
+    {
+        if (Range const own{page->at, page->at + page->size};
+            !page->handle && page->mappings.size() == 1 && page->size < pageBytes && addresses.contains(own))
+        {
+            pages.push_back(own);
+        }
+    }
+    for (auto const run : joinAdjacent(std::move(pages)))
+    {
+        if (run.size() / pageBytes + std::popcount(run.size() % pageBytes) < listPagesIn(run).size())
+        {
+            replaceReleased(run, pageBytes);
+        }
+    }
+}
+
+void PageMap::replaceReleased(Range addresses, std::size_t pageBytes)
+{
+    for (auto* const page : listPagesIn(addresses))
+    {
+        mMappings.unmapAt(page->at);
+        setDisplaced(*page, false);
+        mPages.erase(std::uint64_t{page->serial});
+    }
+    ++mRuns;
+    for (auto rest = addresses; !rest.empty();)
+    {
+        auto const size = std::min(pageBytes, std::bit_floor(rest.size()));
+        ++mLastSerial;
+        auto& page
+            = mPages.emplace(mLastSerial, Page{mLastSerial, std::nullopt, size, rest.begin, rest.begin}).first->second;
+        rest.begin += size;
+        mMappings.add({page.at, rest.begin}, page, mRuns);
+        mMappings.at(page.at).isEvicted = true;
     }
 }
 

@@ -67,6 +67,9 @@ public:
     void releaseEvicted(Range addresses);
     //! Gives them memory where they have none, and maps them as they were.
     void restore(Range addresses);
+    //! Replaces the released pages that lie wholly in `addresses`, which are all live, with fewer of up to `pageBytes`.
+    //! That is a power of two. Pages with an alias stay as they are.
+    void mergeReleased(Range addresses, std::size_t pageBytes);
     //! The memory that `restore` has to find.
     [[nodiscard]] std::size_t countReleasedBytes(Range addresses) const;
 
@@ -127,6 +130,8 @@ private:
     void insertRegion(Zone& zone, Range addresses);
     [[nodiscard]] std::vector<Page*> listPagesIn(Range addresses) const;
     void mapEvicted(Range addresses);
+    //! The addresses have only released pages.
+    void replaceReleased(Range addresses, std::size_t pageBytes);
     Page& adopt(PageHandle handle, std::size_t size);
     void setDisplaced(Page& page, bool isDisplaced);
 

@@ -273,6 +273,19 @@ std::vector<Range> Reservation::listContents()
     return ranges;
 }
 
+void Reservation::mergeReleased(std::span<Range const> contents, std::size_t pageBytes)
+{
+    auto const locked = mPool.lock("wake");
+    for (auto const range : contents)
+    {
+        // Growable and sparse memory have chosen their own sizes.
+        if (auto const& zone = locked.parts.pages.zoneOf(range.begin); &zone == &getZone() && !zone.isReserved)
+        {
+            locked.parts.pages.mergeReleased(range, pageBytes);
+        }
+    }
+}
+
 std::vector<Range> Reservation::listPageRuns(std::size_t mostBytes) const
 {
     auto const locked = mPool.lock("sleep");

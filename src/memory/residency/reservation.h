@@ -69,6 +69,9 @@ public:
 
     //! Releases the idle pages, and lists the memory that has contents. No queued work uses the reservation.
     [[nodiscard]] std::vector<Range> listContents();
+    //! Has the released pages under a tag's blocks come back as fewer, of up to `pageBytes`, if `contents` fill them.
+    //! A sleep and a wake pay the driver for each page, whatever its size.
+    void mergeReleased(std::span<Range const> contents, std::size_t pageBytes);
     //! The addresses that have pages, in runs of whole pages. A run of several has at most `mostBytes`.
     [[nodiscard]] std::vector<Range> listPageRuns(std::size_t mostBytes) const;
     //! Unmaps a run. Until releaseEvicted, `restore` undoes that with the contents intact.

@@ -4,6 +4,7 @@
 #include "core/sizeMath.h"
 #include "tensorhold/core/byteSize.h"
 
+#include <bit>
 #include <numeric>
 
 namespace tensorhold
@@ -13,6 +14,9 @@ namespace
 
 //! About half a millisecond of the link, which is also about as long as a run keeps the pool's lock.
 constexpr std::size_t kMostBytesInARun = 32 * kMiB;
+
+//! A page leaves an arena only when all of it is free, so merged ones stay a small part of the whole.
+constexpr std::size_t kFewestPages = 64;
 
 Address beginOfRun(SleepingPages::Run const& run) noexcept
 {
@@ -43,7 +47,10 @@ void SleepingPages::survey(char const* operation, std::optional<std::chrono::ste
     std::vector<Run> runs;
     for (auto const& reservation : mReservations)
     {
-        std::ranges::copy(reservation->listContents(), std::back_inserter(contents));
+        auto const own = joinAdjacent(reservation->listContents());
+        std::ranges::copy(own, std::back_inserter(contents));
+        reservation->mergeReleased(
+            own, std::bit_floor(std::clamp<std::size_t>(sumSizes(own) / kFewestPages, 1, detail::pool::kLargestPage)));
         for (auto const addresses : reservation->listPageRuns(kMostBytesInARun))
         {
             runs.push_back({addresses, reservation.get()});

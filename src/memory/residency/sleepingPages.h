@@ -35,8 +35,8 @@ public:
         return *mPool;
     }
 
-    //! Finds what memory has contents, and releases the pages that have none. Freed memory whose work is not done by a
-    //! `deadline` counts as contents.
+    //! Finds what memory has contents, releases the pages that have none, and merges released ones. Freed memory whose
+    //! work is not done by a `deadline` counts as contents.
     void survey(char const* operation, std::optional<std::chrono::steady_clock::time_point> deadline = {});
 
     //! As of the last survey, in address order.
