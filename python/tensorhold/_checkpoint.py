@@ -1,13 +1,12 @@
 """Loading and saving safetensors and .npy files."""
 
-import contextlib
 import functools
 import math
 import operator
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from types import EllipsisType
 from typing import Any, Literal, NamedTuple
 

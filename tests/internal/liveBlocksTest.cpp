@@ -16,7 +16,7 @@ protected:
         return blocks.allocate(bytes, timeline, ArenaId::kDEFAULT, {}, wait);
     }
 
-    Timeline const timeline;
+    Timeline const timeline{};
     LiveBlocks blocks{parts, grower, reclaimer};
 };
 

@@ -115,7 +115,7 @@ TEST_F(Backups, KeepMixedTypesOfOddSizesWhileBlocksComeAndGo)
     }
 }
 
-TEST_F(Backups, KeepManyPiecesThatComeBackSideBySide)
+TEST_F(Backups, NoticeAChangeAfterManyUnchangedPiecesAndBeforeThem)
 {
     std::vector<std::pair<Span, Bytes>> pieces;
     std::vector<Span> gaps;

@@ -22,23 +22,11 @@ void drawKey(std::span<std::byte> key)
     }
 }
 
-//! Two tracks fill the link of an idle GPU. Beside kernels that fill every SM, each of ours waits for one of those to
-//! end, so more pieces have to be on their way.
-std::size_t chooseTrackCount(SavedPieces const& saved, std::size_t spareBytes)
-{
-    constexpr std::size_t kMany = 8;
-    constexpr std::size_t kLeastPiecesForMany = 4 * kMany;
-    constexpr std::size_t kRoomForMany = 4 * kMany * BackupPipeline::kLargestPiece;
-    return saved.byEnd.size() >= kLeastPiecesForMany && findFreeBytesOn(saved.device) >= spareBytes + kRoomForMany
-        ? kMany
-        : 2;
-}
-
 } // namespace
 
 PackedRestore::PackedRestore(SavedPieces& saved, std::vector<Range> ranges, std::size_t spareBytes)
     : mSaved{saved}
-    , mPipeline{saved.device, chooseTrackCount(saved, spareBytes)}
+    , mPipeline{saved.device}
     , mRanges{std::move(ranges)}
     , mNext{saved.byEnd.begin()}
 {

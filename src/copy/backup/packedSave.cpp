@@ -63,7 +63,7 @@ void dropPiecesIf(SavedPieces& saved, Address address, Predicate const& predicat
 PackedSave::PackedSave(SavedPieces& saved, std::vector<Range> const& ranges, Address savedBelow)
     : mSaved{saved}
     , mSavedEarlierBelow{savedBelow}
-    , mPipeline{saved.device, 2}
+    , mPipeline{saved.device}
 {
     setUnsaved(cutIntoPieces(ranges));
     mLargestPiece = mUnsaved.empty() ? 0 : std::ranges::max(mUnsaved, {}, &Range::size).size();
@@ -129,7 +129,7 @@ Address PackedSave::advance()
     }
     else if (mNext < mUnsaved.size())
     {
-        mIsShortOfRoom = !mPipeline.hasSlots() && findFreeBytesOn(mSaved.device) < boundPageTables(kMostBytesForAChunk);
+        mIsShortOfRoom = !mPipeline.hasSlots() && mPipeline.findFreeBytes() < boundPageTables(kMostBytesForAChunk);
         if (mIsShortOfRoom)
         {
             sendNextUnpinned();
@@ -185,7 +185,7 @@ void PackedSave::sendNext()
     {
         mIsShortOfRoom = !prepareKernels();
     }
-    // The two tracks take turns, so the piece before the last is now in the backup.
+    // The tracks take turns, so the piece before the last is now in the backup.
     auto& track = mPipeline.nextTrack();
     track.getStream().finish();
     mSavedCount = std::max(mSavedCount, subtractOrZero(mNext, 1));

@@ -8,21 +8,12 @@
 namespace tensorhold
 {
 
-std::size_t findFreeBytesOn(int device)
+std::size_t BackupPipeline::findFreeBytes() const
 {
     std::size_t available{};
     std::size_t total{};
-    callOn(device, "cuMemGetInfo", driver().memGetInfo, &available, &total);
+    callOn(mDevice, "cuMemGetInfo", driver().memGetInfo, &available, &total);
     return available;
-}
-
-BackupPipeline::BackupPipeline(int device, std::size_t tracks)
-    : mDevice{device}
-{
-    while (mTracks.size() < tracks)
-    {
-        mTracks.emplace_back(device);
-    }
 }
 
 bool BackupPipeline::prepareKernels(std::span<std::byte> control, std::size_t largestPiece, std::size_t spareBytes)
@@ -36,7 +27,7 @@ bool BackupPipeline::prepareKernels(std::span<std::byte> control, std::size_t la
     auto const trackBytes
         = kCursorBytes + roundUp(kernels::countTableBytes(kLargestPiece) + largestPiece, kCursorBytes);
     auto const stagingBytes = kernels::kKeyBytes + mTracks.size() * trackBytes;
-    if (findFreeBytesOn(mDevice) < stagingBytes + spareBytes)
+    if (findFreeBytes() < stagingBytes + spareBytes)
     {
         return false;
     }
@@ -60,8 +51,7 @@ bool BackupPipeline::prepareKernels(std::span<std::byte> control, std::size_t la
         track.mStream.zero({toAddress(next), toAddress(next) + kCursorBytes});
         next += trackBytes;
     }
-    std::for_each(
-        mTracks.begin() + 1, mTracks.end(), [this](Track& track) { track.mStream.follow(mTracks[0].mStream); });
+    mTracks[1].mStream.follow(mTracks[0].mStream);
     return true;
 }
 

@@ -6,18 +6,14 @@
 #include "core/range.h"
 #include "memory/runtime/ownStream.h"
 
-#include <deque>
 #include <optional>
 #include <span>
 
 namespace tensorhold
 {
 
-//! By the driver's count.
-[[nodiscard]] std::size_t findFreeBytesOn(int device);
-
-//! The streams and the GPU memory of one save or restore. Tracks take the pieces in turn, so that the link carries
-//! one's piece while a kernel works on another's. Its end waits for all of them.
+//! The streams and the GPU memory of one save or restore. Two tracks take the pieces in turn, so that the link carries
+//! one's piece while a kernel works on the other's. Its end waits for both.
 class BackupPipeline
 {
 public:
@@ -68,7 +64,11 @@ public:
         = kernels::kKeyBytes + kernels::countTiles(kLargestPiece) * sizeof(std::uint32_t);
 
     //! At first it can only copy.
-    BackupPipeline(int device, std::size_t tracks);
+    explicit BackupPipeline(int device)
+        : mDevice{device}
+        , mTracks{Track{device}, Track{device}}
+    {
+    }
 
     //! Lets it take fingerprints. The tracks get slots too, if the card has `spareBytes` free beside those. True if
     //! they have them now.
@@ -78,6 +78,9 @@ public:
     {
         return mStaging.has_value();
     }
+
+    //! Those of the card.
+    [[nodiscard]] std::size_t findFreeBytes() const;
 
     [[nodiscard]] Track& nextTrack() noexcept
     {
@@ -94,7 +97,7 @@ public:
 private:
     int mDevice;
     std::optional<TemporaryPage> mStaging; //!< Before the tracks, so that it ends after their work.
-    std::deque<Track> mTracks;
+    std::array<Track, 2> mTracks;
     std::size_t mTurns{};
     std::byte const* mKey{}; //!< Where kernels read it: on the GPU if that has room.
 };
