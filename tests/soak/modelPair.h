@@ -19,6 +19,17 @@ public:
     {
     }
 
+    //! A tag keeps the addresses of its first small and large block for good, which would look like a leak later on.
+    void reserveAddresses() const
+    {
+        auto& pool = DevicePool::forDevice(0);
+        for (auto const& model : mModels)
+        {
+            pool.free(takeUnder(model.tag, kSleepable, pool, kSmall).data);
+            pool.free(takeUnder(model.tag, kSleepable, pool, 2 * kMiB).data);
+        }
+    }
+
     //! Brings in the other model, by a swap or by a sleep and a wake on `stream`. Checks it, and may change it.
     void takeTurn(CudaStream const& stream)
     {

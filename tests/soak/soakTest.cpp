@@ -118,6 +118,10 @@ TEST(Soak, LosesNoByteAndGrowsInNothing)
     Worker::writeCheckpoint(folder.path("model.safetensors"));
     auto& pool = DevicePool::forDevice(0);
     pool.setLimit(Worker::kLimit);
+    for (int index = 0; index < kSoakThreads; ++index)
+    {
+        Worker{index, seed, {}}.getModels().reserveAddresses();
+    }
 
     Worker::Counts counts;
     // Values alone, since what is kept here shows in the heap's gauge.

@@ -42,6 +42,11 @@ public:
     //! `index` names its tag, which no other live worker may have.
     Worker(int index, unsigned seed, std::string checkpoint);
 
+    [[nodiscard]] ModelPair const& getModels() const noexcept
+    {
+        return mModels;
+    }
+
     //! Counts a full pool and a refusal for another thread's capture. Throws any other Error, and std::runtime_error
     //! for a wrong byte.
     void runStep();

@@ -1,6 +1,7 @@
 // A swap, and what it shares with a sleep and a wake: progress, cancelling, and several tags at once.
 
 #include "support/blockedStream.h"
+#include "support/sanitizer.h"
 #include "support/standIn.h"
 #include "tags/contents.h"
 
@@ -285,11 +286,11 @@ TEST_F(Swap, LosesAndLeaksNothingWhicheverDriverCallFails)
 {
     SKIP_UNLESS_STAND_IN("it injects faults");
     setLogLevel(LogLevel::kOFF);
-    // Small and large blocks have pages apart. Short pieces keep the many runs of this test quick.
+    // Small and large blocks have pages apart. A large one would take minutes under a sanitizer.
     for (auto* const model : {&mSecond, &mFirst})
     {
         load(*model, mPool, 1, 4 * kKiB);
-        load(*model, mPool, 1, kMiB + 4 * kKiB);
+        load(*model, mPool, 1, kIsSanitized ? kKiB : kMiB + 4 * kKiB);
         std::ranges::for_each(model->blocks,
             [](auto& block)
             {
