@@ -345,7 +345,7 @@ TEST_F(Swap, LosesAndLeaksNothingWhicheverDriverCallFails)
                         && after.streams == before.streams && after.reservations == before.reservations))
                     << fault.function() << after << before;
             });
-        EXPECT_GT(faults, 100);
+        EXPECT_GT(faults, kIsSanitized ? 50 : 100);
     }
     setLogLevel(LogLevel::kWARNING);
 }
