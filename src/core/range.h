@@ -96,6 +96,18 @@ inline constexpr Range kAllAddresses{0, UINTPTR_MAX};
     return runs;
 }
 
+//! The parts of `sorted`, whose ranges do not overlap, that lie in `bounds`.
+[[nodiscard]] inline std::vector<Range> clipSorted(std::span<Range const> sorted, Range bounds)
+{
+    std::vector<Range> parts;
+    for (auto next = std::ranges::upper_bound(sorted, bounds.begin, {}, &Range::end);
+         next != sorted.end() && next->begin < bounds.end; ++next)
+    {
+        parts.push_back(next->clippedTo(bounds));
+    }
+    return parts;
+}
+
 [[nodiscard]] inline std::size_t sumSizes(std::span<Range const> ranges) noexcept
 {
     std::size_t sum = 0;

@@ -100,6 +100,7 @@ Worker::Counts runRound(unsigned seed, int steps, std::string const& checkpoint)
 //! The exporter lets go of shared blocks on a thread of its own, and the driver tells of a graph's end on another.
 testing::AssertionResult settles(DevicePool& pool)
 {
+    ModelPair::dropPrivatePools();
     for (int attempt = 0; attempt < 500 && !trimsToNothing(pool); ++attempt)
     {
         std::this_thread::sleep_for(std::chrono::milliseconds{10});
@@ -108,6 +109,19 @@ testing::AssertionResult settles(DevicePool& pool)
     // An idle stream of the stand-in keeps its thread for a moment.
     std::this_thread::sleep_for(std::chrono::milliseconds{onStandIn() ? 100 : 0});
     return trimsToNothing(pool);
+}
+
+void expectEachKindOfTurn(Worker::Counts& counts)
+{
+    for (auto const& change : ModelPair::kChanges)
+    {
+        EXPECT_GT(counts[change.name], 0) << change.name;
+    }
+    // A sanitizer's few turns may all miss their faults.
+    if (!kIsSanitized)
+    {
+        EXPECT_EQ(counts[ModelPair::kInjectedFault] > 0, onStandIn());
+    }
 }
 
 TEST(Soak, LosesNoByteAndGrowsInNothing)
@@ -138,7 +152,7 @@ TEST(Soak, LosesNoByteAndGrowsInNothing)
             counts[name] += count;
         }
         ASSERT_TRUE(settles(pool));
-        gauges = readGauges(counts["capture"]);
+        gauges = readGauges(counts["capture"] + counts["written by a graph"]);
         for (auto const& [name, gauge] : gauges)
         {
             history[name].push_back(gauge.value);
@@ -158,6 +172,10 @@ TEST(Soak, LosesNoByteAndGrowsInNothing)
         if (std::string_view{step.name} == "sleep")
         {
             EXPECT_EQ(counts[Worker::kWokeWithContents] == 0, step.isLeftOut());
+        }
+        if (std::string_view{step.name} == "swap" && !step.isLeftOut())
+        {
+            expectEachKindOfTurn(counts);
         }
     }
     EXPECT_GT(counts["out of memory"], 0) << "the limit is not tight";

@@ -1,11 +1,10 @@
 #include "soak/worker.h"
 
-#include "support/graph.h"
+#include "soak/guardedCapture.h"
 #include "tags/fixtures.h"
 #include "tensorhold/interop/handover.h"
 
 #include <numeric>
-#include <optional>
 #include <stdexcept>
 #include <thread>
 
@@ -216,35 +215,21 @@ void Worker::captureAndReplay()
     auto const input = allocateFilled(nextSize(), 0);
     auto const output = allocateFilled(input->getSize(), 0);
     mStream.synchronize();
-    std::optional<CaptureGuard> guard{mStream};
-    // Other threads' own driver calls would break the rules of the global mode.
-    CapturedGraph graph{mStream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL};
-    guard.reset();
-    auto const endCapture = [&]
-    {
-        CaptureGuard const ending{mStream};
-        graph.end();
-    };
-    try
-    {
-        auto const scratch = mManager.gpu(input->getShape(), DataType::kUINT8);
-        mManager.copy(*input, *scratch);
-        mManager.copy(*scratch, *output);
-    }
-    catch (Error const&)
-    {
-        endCapture();
-        throw;
-    }
-    endCapture();
+    auto const graph = captureGuarded(mStream,
+        [&]
+        {
+            auto const scratch = mManager.gpu(input->getShape(), DataType::kUINT8);
+            mManager.copy(*input, *scratch);
+            mManager.copy(*scratch, *output);
+        });
     for (int replay = 0; replay < 3; ++replay)
     {
         auto const byte = nextByte();
         mManager.setMem(*input, byte);
-        graph.launch(mStream);
+        graph->launch(mStream);
         expect(spanOf(*output), byte, "a graph's output");
     }
-    graph.launch(mStream);
+    graph->launch(mStream);
 }
 
 void Worker::resizeCache()
@@ -295,7 +280,7 @@ void Worker::sleepOrWake()
 
 void Worker::swapModels()
 {
-    mModels.takeTurn(mStream);
+    mModels.takeTurn(mStream, mCounts);
 }
 
 void Worker::share()

@@ -5,7 +5,6 @@
 #include "tensorhold/tensorhold.h"
 
 #include <deque>
-#include <map>
 #include <random>
 
 namespace tensorhold::test
@@ -18,8 +17,8 @@ inline constexpr unsigned kHangSeconds = 120;
 class Worker
 {
 public:
-    //! By the name of a step or of a refusal, or kWokeWithContents.
-    using Counts = std::map<std::string, std::size_t>;
+    //! By the name of a step, a refusal or a model's change, or kWokeWithContents.
+    using Counts = ModelPair::Counts;
 
     struct Step
     {

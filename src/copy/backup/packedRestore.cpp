@@ -43,22 +43,12 @@ PackedRestore::PackedRestore(SavedPieces& saved, std::vector<Range> ranges, std:
     }
 }
 
-std::vector<Range> PackedRestore::listWantedParts(Range piece) const
-{
-    std::vector<Range> parts;
-    for (auto next = std::ranges::upper_bound(mRanges, piece.begin, {}, &Range::end);
-         next != mRanges.end() && next->begin < piece.end; ++next)
-    {
-        parts.push_back(next->clippedTo(piece));
-    }
-    return parts;
-}
-
 void PackedRestore::queueBelow(Address limit)
 {
     for (; mNext != mSaved.byEnd.end(); ++mNext)
     {
-        if (auto const parts = listWantedParts(mNext->second.range); !parts.empty())
+        // Blocks that were freed during the sleep leave gaps, which may have no pages.
+        if (auto const parts = clipSorted(mRanges, mNext->second.range); !parts.empty())
         {
             if (parts.back().end > limit)
             {

@@ -22,8 +22,6 @@ public:
     void finish() override;
 
 private:
-    //! Blocks that were freed during the sleep leave gaps, which may have no pages.
-    [[nodiscard]] std::vector<Range> listWantedParts(Range piece) const;
     void queue(SavedPiece& piece, std::span<Range const> parts);
 
     SavedPieces& mSaved;

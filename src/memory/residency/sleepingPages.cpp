@@ -111,12 +111,7 @@ std::unique_ptr<Backup::Save> SleepingPages::beginSave() const
     {
         return nullptr;
     }
-    std::vector<Range> ranges{std::ranges::upper_bound(mContents, mSavedBelow, {}, &Range::end), mContents.end()};
-    if (!ranges.empty())
-    {
-        ranges.front() = ranges.front().clippedTo({mSavedBelow, kAllAddresses.end});
-    }
-    return mBackup->beginSave(ranges, mSavedBelow);
+    return mBackup->beginSave(clipSorted(mContents, {mSavedBelow, kAllAddresses.end}), mSavedBelow);
 }
 
 std::unique_ptr<Backup::Restore> SleepingPages::beginRestore(std::size_t spareBytes) const
@@ -125,13 +120,7 @@ std::unique_ptr<Backup::Restore> SleepingPages::beginRestore(std::size_t spareBy
     {
         return nullptr;
     }
-    std::vector<Range> ranges{
-        mContents.begin(), std::ranges::lower_bound(mContents, mReleasedBelow, {}, &Range::begin)};
-    if (!ranges.empty())
-    {
-        ranges.back() = ranges.back().clippedTo({0, mReleasedBelow});
-    }
-    return mBackup->beginRestore(std::move(ranges), spareBytes);
+    return mBackup->beginRestore(clipSorted(mContents, {0, mReleasedBelow}), spareBytes);
 }
 
 void SleepingPages::evict(Run run)

@@ -2,6 +2,7 @@
 
 #include "device/barriers.h"
 #include "device/context.h"
+#include "memory/runtime/ownStream.h"
 
 #include <chrono>
 #include <cstring>
@@ -15,9 +16,6 @@ namespace
 // How long the host watches the zeros being written, which is enough unless kernels occupy the whole GPU.
 constexpr std::chrono::microseconds kLaunchTime{40};
 constexpr std::size_t kBytesPerMicrosecond = 2'000'000;
-
-//! The driver lowers this to the highest priority that the device has.
-constexpr int kUrgent = -100;
 
 } // namespace
 
@@ -36,7 +34,7 @@ void Zeroer::zero(detail::pool::Commit& commit)
     RelaxedCapture const relaxed;
     if (!mStream)
     {
-        mStream.emplace(CU_STREAM_NON_BLOCKING, kUrgent);
+        mStream.emplace(createUrgentStream(mDevice));
     }
     follow(commit.earlierUses);
     std::size_t bytes = 0;

@@ -8,13 +8,29 @@
 namespace tensorhold
 {
 
-//! A new stream of the highest priority, whose work waits for no other and harms no capture. Its methods work whatever
-//! the current device is. On a card that is too full for a new stream it is the legacy one, which does wait for others.
+//! A new stream of the highest priority, whose work waits for no other and harms no capture. On a card that is too full
+//! for a new stream it is the legacy one, which does wait for others.
+[[nodiscard]] inline CudaStream createUrgentStream(int device)
+{
+    constexpr int kUrgent = -100; // The driver lowers this to the highest priority that the device has.
+    DeviceGuard const guard{device};
+    RelaxedCapture const relaxed;
+    try
+    {
+        return CudaStream{CU_STREAM_NON_BLOCKING, kUrgent};
+    }
+    catch (OutOfMemory const&)
+    {
+        return CudaStream::vouchFor(nullptr, device);
+    }
+}
+
+//! An urgent stream that knows whether it has unfinished work. Its methods work whatever the current device is.
 class OwnStream
 {
 public:
     explicit OwnStream(int device)
-        : mStream{create(device)}
+        : mStream{createUrgentStream(device)}
     {
     }
 
@@ -85,21 +101,6 @@ public:
     }
 
 private:
-    [[nodiscard]] static CudaStream create(int device)
-    {
-        constexpr int kUrgent = -100; // The driver lowers this to the highest priority that the device has.
-        DeviceGuard const guard{device};
-        RelaxedCapture const relaxed;
-        try
-        {
-            return CudaStream{CU_STREAM_NON_BLOCKING, kUrgent};
-        }
-        catch (OutOfMemory const&)
-        {
-            return CudaStream::vouchFor(nullptr, device);
-        }
-    }
-
     CudaStream mStream;
     bool mIsBusy{};
 };
