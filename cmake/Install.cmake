@@ -2,7 +2,7 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 install(TARGETS tensorhold EXPORT tensorholdTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-# Only the wheel's PyTorch shim needs interop/framework.
+# Only the wheel's PyTorch shim needs detail/interop/framework.
 install(DIRECTORY include/ TYPE INCLUDE PATTERN framework EXCLUDE)
 install(FILES LICENSE TYPE DOC)
 
@@ -23,7 +23,8 @@ set(package ${CMAKE_INSTALL_LIBDIR}/cmake/tensorhold)
 set(generated ${PROJECT_BINARY_DIR}/package)
 configure_package_config_file(cmake/tensorholdConfig.cmake.in ${generated}/tensorholdConfig.cmake
     INSTALL_DESTINATION ${package})
-write_basic_package_version_file(${generated}/tensorholdConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+# Before 1.0, a minor release may change the interface.
+write_basic_package_version_file(${generated}/tensorholdConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(EXPORT tensorholdTargets NAMESPACE tensorhold:: DESTINATION ${package})
 install(FILES ${generated}/tensorholdConfig.cmake ${generated}/tensorholdConfigVersion.cmake cmake/CudaToolkit.cmake
     cmake/Torch.cmake DESTINATION ${package})

@@ -32,7 +32,9 @@ awk -v layers="$layers" -v folders="$memory_folders" -v doors=" $pool_doors " '
 
     FNR == 1 {
         public = FILENAME ~ /^include/
-        split(FILENAME, parts, "/")
+        file = FILENAME
+        sub(/^include\/tensorhold\/detail\//, "include/tensorhold/", file) # detail/ repeats the layers.
+        split(file, parts, "/")
         layer = parts[public ? 3 : 2]
         if (layer == "tensorhold.h") layer = "interop" # It may include every layer.
         if (!(layer in rank)) report(FILENAME, "is in none of the layers: " layers)
@@ -44,7 +46,7 @@ awk -v layers="$layers" -v folders="$memory_folders" -v doors=" $pool_doors " '
         place = FILENAME ":" FNR
         split($0, parts, /["<>]/)
         header = path = parts[2]
-        installed = sub(/^tensorhold\//, "", path)
+        installed = sub(/^tensorhold\/(detail\/)?/, "", path)
         split(path, parts, "/")
         used = path ~ /\// ? parts[1] : "" # <memory> is not the layer
         if (header ~ /(^|\/)\.\.?\//)

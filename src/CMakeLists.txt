@@ -58,6 +58,8 @@ add_library(tensorhold::tensorhold ALIAS tensorhold)
 target_compile_features(tensorhold PUBLIC cxx_std_20)
 target_include_directories(tensorhold INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tensorhold PUBLIC tensorhold_cuda_headers PRIVATE tensorhold_objects)
-set_target_properties(tensorhold PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# Before 1.0, a minor release may change the binary interface.
+set_target_properties(tensorhold PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_link_options(tensorhold PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(tensorhold PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)

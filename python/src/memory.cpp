@@ -1,7 +1,7 @@
 //! `stats`, `trim` and `hold`.
 
 #include "bindings.h"
-#include "tensorhold/interop/framework/gpuAllocator.h"
+#include "tensorhold/detail/interop/framework/gpuAllocator.h"
 #include "tensorhold/memory/devicePool.h"
 #include "tensorhold/memory/memoryCounters.h"
 #include "tensorhold/memory/pinned.h"

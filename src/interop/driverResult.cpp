@@ -1,4 +1,4 @@
-#include "tensorhold/interop/driverResult.h"
+#include "tensorhold/detail/interop/driverResult.h"
 
 #include "core/fail.h"
 #include "device/driver.h"

@@ -11,7 +11,6 @@ import tensorhold
 API = PAGES["docs/api.md"]
 INCLUDE = ROOT / "include/tensorhold"
 HEADERS = sorted(str(file.relative_to(INCLUDE)) for file in INCLUDE.rglob("*.h"))
-NOT_PUBLIC = tuple(spans(API.section("## C++").partition("\nNot public")[2]))
 
 # Formatting puts a namespace's own declarations, and no others, at the start of a line.
 _DECLARATION = re.compile(
@@ -54,9 +53,7 @@ def test_no_private_name_can_clash_with_a_program_that_uses_the_namespace():
 
 
 def test_every_header_is_listed():
-    listed = {*CPP_ROWS, "tensorhold.h", *(header for header in HEADERS if header.startswith(NOT_PUBLIC))}
-    assert listed == set(HEADERS)
-    assert [path for path in NOT_PUBLIC if "/" in path and not (INCLUDE / path).exists()] == []
+    assert {*CPP_ROWS, "tensorhold.h"} == {header for header in HEADERS if not header.startswith("detail/")}
 
 
 @pytest.mark.parametrize("header", CPP_ROWS)

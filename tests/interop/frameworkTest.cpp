@@ -5,9 +5,9 @@
 #include "support/expect.h"
 #include "support/graph.h"
 #include "support/standIn.h"
+#include "tensorhold/detail/interop/framework/gpuAllocator.h"
+#include "tensorhold/detail/interop/framework/pinnedCache.h"
 #include "tensorhold/device/device.h"
-#include "tensorhold/interop/framework/gpuAllocator.h"
-#include "tensorhold/interop/framework/pinnedCache.h"
 #include "tensorhold/interop/handover.h"
 
 #include <numeric>

@@ -3,7 +3,7 @@
 
 #include "support/gpu.h"
 #include "tensorhold/core/byteSize.h"
-#include "tensorhold/interop/framework/pinnedCache.h"
+#include "tensorhold/detail/interop/framework/pinnedCache.h"
 #include "tensorhold/interop/handover.h"
 #include "tensorhold/memory/memoryPool.h"
 #include "tensorhold/memory/pinned.h"

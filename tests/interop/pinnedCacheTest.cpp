@@ -1,6 +1,6 @@
 // How the framework's pinned cache gives way to other users of pinned memory.
 
-#include "tensorhold/interop/framework/pinnedCache.h"
+#include "tensorhold/detail/interop/framework/pinnedCache.h"
 
 #include "support/blockedStream.h"
 #include "support/standIn.h"

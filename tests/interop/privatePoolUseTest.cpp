@@ -4,7 +4,7 @@
 #include "support/blockedStream.h"
 #include "support/graph.h"
 #include "tensorhold/copy/copy.h"
-#include "tensorhold/interop/framework/gpuAllocator.h"
+#include "tensorhold/detail/interop/framework/gpuAllocator.h"
 #include "tensorhold/interop/handover.h"
 
 #include <functional>

@@ -34,6 +34,8 @@ expect 0 'in order' src/core/a.cpp '// #include "tensorhold/io/b.h"'
 
 expect 1 'core/a.h:2: core may not include tensorhold/device/b.h' include/tensorhold/core/a.h \
     '#include "tensorhold/device/b.h"'
+expect 1 'core may not include tensorhold/detail/tensor/b.h' include/tensorhold/detail/core/a.h \
+    '#include "tensorhold/detail/tensor/b.h"'
 expect 1 'memory may not include tensor/b.h' src/memory/pool/a.cpp '#include "tensor/b.h"'
 expect 1 'io may not include tensorhold/interop/b.h' src/io/a.inc ' #  include <tensorhold/interop/b.h>'
 expect 1 'lifetime may not include memory/pool/b.h' src/lifetime/a.cpp '#include "memory/pool/b.h"'

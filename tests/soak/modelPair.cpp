@@ -3,7 +3,7 @@
 #include "soak/guardedCapture.h"
 #include "support/sanitizer.h"
 #include "support/standIn.h"
-#include "tensorhold/interop/framework/gpuAllocator.h"
+#include "tensorhold/detail/interop/framework/gpuAllocator.h"
 
 #include <stdexcept>
 

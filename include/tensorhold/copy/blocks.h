@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tensorhold/copy/copy.h"
-#include "tensorhold/core/export.h"
+#include "tensorhold/detail/core/export.h"
 #include "tensorhold/device/cudaStream.h"
 #include "tensorhold/tensor/tensorRef.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tensorhold/core/error.h"
-#include "tensorhold/core/export.h"
+#include "tensorhold/detail/core/export.h"
 
 #include <cstddef>
 #include <cstdint>

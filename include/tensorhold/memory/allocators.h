@@ -1,8 +1,8 @@
 #pragma once
 
 #include "tensorhold/core/error.h"
-#include "tensorhold/core/export.h"
 #include "tensorhold/core/memoryType.h"
+#include "tensorhold/detail/core/export.h"
 #include "tensorhold/device/cudaStream.h"
 #include "tensorhold/device/device.h"
 #include "tensorhold/memory/cudaMemPool.h"

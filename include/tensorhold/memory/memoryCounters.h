@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tensorhold/core/export.h"
 #include "tensorhold/core/memoryType.h"
+#include "tensorhold/detail/core/export.h"
 
 #include <array>
 #include <atomic>

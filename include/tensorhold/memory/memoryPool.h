@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensorhold/core/export.h"
+#include "tensorhold/detail/core/export.h"
 #include "tensorhold/memory/allocators.h"
 
 #include <cstddef>

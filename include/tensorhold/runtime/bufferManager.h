@@ -1,9 +1,9 @@
 #pragma once
 
 #include "tensorhold/core/dataTypeTraits.h"
-#include "tensorhold/core/export.h"
 #include "tensorhold/core/memoryType.h"
 #include "tensorhold/core/shape.h"
+#include "tensorhold/detail/core/export.h"
 #include "tensorhold/device/cudaStream.h"
 #include "tensorhold/group/group.h"
 #include "tensorhold/tensor/iBuffer.h"

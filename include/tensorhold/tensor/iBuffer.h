@@ -3,12 +3,12 @@
 #include "tensorhold/core/dataType.h"
 #include "tensorhold/core/dataTypeTraits.h"
 #include "tensorhold/core/error.h"
-#include "tensorhold/core/export.h"
 #include "tensorhold/core/memoryType.h"
 #include "tensorhold/core/types.h"
+#include "tensorhold/detail/core/export.h"
+#include "tensorhold/detail/tensor/viewParent.h"
 #include "tensorhold/memory/sleep.h"
 #include "tensorhold/tensor/bufferCast.h"
-#include "tensorhold/tensor/viewParent.h"
 
 #include <cstddef>
 #include <iosfwd>

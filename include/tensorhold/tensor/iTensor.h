@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tensorhold/core/export.h"
 #include "tensorhold/core/shape.h"
 #include "tensorhold/core/types.h"
+#include "tensorhold/detail/core/export.h"
 #include "tensorhold/tensor/iBuffer.h"
 
 #include <algorithm>

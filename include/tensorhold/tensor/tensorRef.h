@@ -1,9 +1,9 @@
 #pragma once
 
 #include "tensorhold/core/dataType.h"
-#include "tensorhold/core/export.h"
 #include "tensorhold/core/memoryType.h"
 #include "tensorhold/core/shape.h"
+#include "tensorhold/detail/core/export.h"
 
 #include <cstddef>
 #include <cstdint>

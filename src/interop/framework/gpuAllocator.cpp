@@ -1,4 +1,4 @@
-#include "tensorhold/interop/framework/gpuAllocator.h"
+#include "tensorhold/detail/interop/framework/gpuAllocator.h"
 
 #include "core/sizeMath.h"
 #include "interop/framework/allocatorState.h"

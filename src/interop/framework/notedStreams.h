@@ -2,7 +2,7 @@
 
 #include "core/sizeMath.h"
 #include "memory/pool/access.h"
-#include "tensorhold/interop/framework/types.h"
+#include "tensorhold/detail/interop/framework/types.h"
 
 #include <array>
 #include <atomic>

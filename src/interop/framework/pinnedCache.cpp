@@ -1,4 +1,4 @@
-#include "tensorhold/interop/framework/pinnedCache.h"
+#include "tensorhold/detail/interop/framework/pinnedCache.h"
 
 #include "core/fail.h"
 #include "core/sizeMath.h"

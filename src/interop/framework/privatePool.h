@@ -4,7 +4,7 @@
 #include "lifetime/retireList.h"
 #include "lifetime/useLog.h"
 #include "memory/runtime/sizeClass.h"
-#include "tensorhold/interop/framework/gpuAllocator.h"
+#include "tensorhold/detail/interop/framework/gpuAllocator.h"
 #include "tensorhold/memory/tags.h"
 
 #include <list>

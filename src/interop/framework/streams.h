@@ -4,7 +4,7 @@
 #include "device/capture.h"
 #include "device/driver.h"
 #include "lifetime/timeline.h"
-#include "tensorhold/interop/framework/types.h"
+#include "tensorhold/detail/interop/framework/types.h"
 
 #include <map>
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "tensorhold/detail/interop/driverResult.h"
 #include "tensorhold/device/device.h"
-#include "tensorhold/interop/driverResult.h"
 #include "tensorrt_llm/common/assert.h"
 #include "tensorrt_llm/common/logger.h"
 

@@ -2,7 +2,7 @@
 
 #include "history.h"
 #include "processState.h"
-#include "tensorhold/interop/framework/gpuAllocator.h"
+#include "tensorhold/detail/interop/framework/gpuAllocator.h"
 
 namespace tensorhold::shim
 {

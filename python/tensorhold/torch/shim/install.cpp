@@ -1,6 +1,6 @@
 #include "shim.h"
 
-#include "tensorhold/interop/framework/gpuAllocator.h"
+#include "tensorhold/detail/interop/framework/gpuAllocator.h"
 
 #include <string>
 

@@ -3,7 +3,7 @@
 #include "shim.h"
 #include "tensorhold/core/error.h"
 #include "tensorhold/core/log.h"
-#include "tensorhold/interop/framework/pinnedCache.h"
+#include "tensorhold/detail/interop/framework/pinnedCache.h"
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/cuda/CUDAGuard.h>

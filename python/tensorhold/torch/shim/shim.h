@@ -1,9 +1,9 @@
 #pragma once
 
-// Translates between PyTorch's allocator interfaces and tensorhold/interop/framework. It is compiled on the user's
-// machine, against their PyTorch.
+// Translates between PyTorch's allocator interfaces and tensorhold/detail/interop/framework. It is compiled on the
+// user's machine, against their PyTorch.
 
-#include "tensorhold/interop/framework/types.h"
+#include "tensorhold/detail/interop/framework/types.h"
 
 #include <c10/cuda/CUDACachingAllocator.h>
 

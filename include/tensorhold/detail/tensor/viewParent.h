@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tensorhold/core/export.h"
 #include "tensorhold/core/types.h"
+#include "tensorhold/detail/core/export.h"
 
 #include <concepts>
 #include <memory>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensorhold/interop/framework/types.h"
+#include "tensorhold/detail/interop/framework/types.h"
 #include "tensorhold/memory/devicePool.h"
 #include "tensorhold/memory/tags.h"
 

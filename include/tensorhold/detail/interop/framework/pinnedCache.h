@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tensorhold/core/export.h"
-#include "tensorhold/interop/framework/types.h"
+#include "tensorhold/detail/core/export.h"
+#include "tensorhold/detail/interop/framework/types.h"
 
 #include <chrono>
 
