@@ -53,6 +53,10 @@ _MODELS = [
     Bound("Pinning 5 buffers of 1.2 GiB", ["Seconds"], at_most=1 / 5, of=["PyTorch"]),
 ]
 
+_CUPY_ROWS = [f"CuPy, {size}, {place} stream" for place in ("default", "own") for size in ("4 KiB", "32 MiB")]
+
+_ARRAYS = [Bound("Microseconds to make and drop an array", _CUPY_ROWS, at_most=1, of=["The library's own"])]
+
 _FROM_PYTHON = "Microseconds from Python, on the GPU"
 
 _EXCHANGE = [
@@ -154,6 +158,7 @@ BOUNDS = {
     "torch-pool": _TORCH_POOL,
     "models": _MODELS,
     "exchange": _EXCHANGE,
+    "arrays": _ARRAYS,
     "views": _VIEWS,
     "copies": _COPIES,
     "sleep": _SLEEP,

@@ -28,3 +28,10 @@ write_basic_package_version_file(${generated}/tensorholdConfigVersion.cmake COMP
 install(EXPORT tensorholdTargets NAMESPACE tensorhold:: DESTINATION ${package})
 install(FILES ${generated}/tensorholdConfig.cmake ${generated}/tensorholdConfigVersion.cmake cmake/CudaToolkit.cmake
     cmake/Torch.cmake DESTINATION ${package})
+
+# Its paths are relative, so that the prefix can be moved.
+file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+file(RELATIVE_PATH prefix_to_lib ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH prefix_to_include ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/tensorhold.pc.in ${generated}/tensorhold.pc @ONLY)
+install(FILES ${generated}/tensorhold.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,6 +1,11 @@
 add_executable(quickstart quickstart/quickstart.cpp)
 target_link_libraries(quickstart PRIVATE tensorhold::tensorhold)
 
+enable_language(C)
+add_executable(sleep_from_c c/sleep.c)
+target_link_libraries(sleep_from_c PRIVATE tensorhold::tensorhold)
+set_target_properties(sleep_from_c PROPERTIES UNITY_BUILD OFF)
+
 if(NOT CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()

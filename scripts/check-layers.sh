@@ -36,7 +36,7 @@ awk -v layers="$layers" -v folders="$memory_folders" -v doors=" $pool_doors " '
         sub(/^include\/tensorhold\/detail\//, "include/tensorhold/", file) # detail/ repeats the layers.
         split(file, parts, "/")
         layer = parts[public ? 3 : 2]
-        if (layer == "tensorhold.h") layer = "interop" # It may include every layer.
+        if (layer == "tensorhold.h" || layer == "c.h") layer = "interop" # They stand for every layer.
         if (!(layer in rank)) report(FILENAME, "is in none of the layers: " layers)
         own_depth = layer == "memory" && !public ? depth(substr(FILENAME, 5)) : top
         if (!own_depth) report(FILENAME, "is in none of the folders of memory: " folders)

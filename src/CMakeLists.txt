@@ -9,6 +9,7 @@ target_link_libraries(tensorhold_objects
     PRIVATE nlohmann_json::nlohmann_json)
 target_precompile_headers(tensorhold_objects PRIVATE ${TENSORHOLD_COMMON_HEADERS} <cudaTypedefs.h> <fmt/core.h>)
 target_compile_options(tensorhold_objects PRIVATE -fno-semantic-interposition)
+target_compile_definitions(tensorhold_objects PRIVATE TENSORHOLD_VERSION="${PROJECT_VERSION}")
 set_target_properties(tensorhold_objects PROPERTIES
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden

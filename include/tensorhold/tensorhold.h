@@ -30,6 +30,7 @@
 #include "tensorhold/group/teamPointer.h"
 #include "tensorhold/io/checkpoint.h"
 #include "tensorhold/io/npy.h"
+#include "tensorhold/io/rawFile.h"
 #include "tensorhold/io/save.h"
 #include "tensorhold/memory/allocators.h"
 #include "tensorhold/memory/cudaMemPool.h"

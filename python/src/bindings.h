@@ -35,6 +35,7 @@ void bindDiagnosis(nb::module_& module);
 void bindGroup(nb::module_& module);
 void bindShare(nb::module_& module);
 void bindCheckpoint(nb::module_& module);
+void bindArrayLibraries(nb::module_& module);
 
 //! Raises a Python exception. `format` is that of `PyErr_Format`.
 template <typename... Args>

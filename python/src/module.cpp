@@ -50,4 +50,5 @@ NB_MODULE(_core, module)
     bindGroup(module);
     bindShare(module);
     bindCheckpoint(module);
+    bindArrayLibraries(module);
 }

@@ -11,6 +11,7 @@
 #include "memory/runtime/pressure.h"
 #include "tensorhold/memory/sleep.h"
 
+#include <bit>
 #include <utility>
 #include <vector>
 
@@ -24,6 +25,16 @@ static_assert(DevicePool::kAlignment == detail::pool::kBlockAlignment);
 [[noreturn]] void failNoBlock(char const* operation, void const* address)
 {
     fail("DevicePool::{}: no live block of this pool contains {:#x}", operation, toAddress(address));
+}
+
+std::size_t checkAlignment(char const* operation, std::size_t alignment)
+{
+    if (alignment > DevicePool::kLargestAlignment || (alignment != 0 && !std::has_single_bit(alignment)))
+    {
+        fail("DevicePool::{}: the alignment {} is not a power of two up to {}", operation, alignment,
+            DevicePool::kLargestAlignment);
+    }
+    return std::max(alignment, DevicePool::kAlignment);
 }
 
 } // namespace
@@ -65,6 +76,22 @@ void* DevicePool::allocate(std::size_t bytes, StreamRef stream, ArenaId arena)
     return toPointer(mPool->allocate(bytes, stream, arena));
 }
 
+void* DevicePool::allocateAligned(std::size_t bytes, std::size_t alignment, StreamRef stream, ArenaId arena)
+{
+    alignment = checkAlignment("allocateAligned", alignment);
+    return alignment == kAlignment || bytes == 0
+        ? allocate(bytes, stream, arena)
+        : toPointer(mPool->allocateSlowly(bytes, stream, arena, UsedBy::kOWN_STREAM, alignment));
+}
+
+void* DevicePool::allocateForAnyStream(std::size_t bytes, std::size_t alignment)
+{
+    alignment = checkAlignment("allocateForAnyStream", alignment);
+    return bytes == 0 ? nullptr
+                      : toPointer(mPool->allocateSlowly(
+                          bytes, mPool->getQuietStream(), ArenaId::kDEFAULT, UsedBy::kANY_STREAM, alignment));
+}
+
 void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)
 {
     std::size_t total = 0;
@@ -89,6 +116,15 @@ void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)
 void DevicePool::free(void* block, StreamRef stream)
 {
     mPool->free(toAddress(block), stream);
+}
+
+void DevicePool::freeAfterDevice(void* block)
+{
+    if (auto const device = getDevice(); device >= 0 && block != nullptr && !mPool->isInherited())
+    {
+        mPool->addUse(toAddress(block), {Milestone::ofDevice(device), Timeline::Key::ofDevice(device), true});
+    }
+    mPool->free(toAddress(block), StreamRef{});
 }
 
 void DevicePool::recordStream(void const* address, StreamRef stream)

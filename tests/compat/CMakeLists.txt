@@ -1,4 +1,4 @@
-tensorhold_add_test(compatTests SOURCES macrosTest.cpp namesTest.cpp LIBRARIES tensorhold::compat)
+tensorhold_add_test(compatTests SOURCES engineCodeTest.cpp macrosTest.cpp namesTest.cpp LIBRARIES tensorhold::compat)
 
 if(TENSORHOLD_LIBRARY_UNITY_BUILD)
     return()

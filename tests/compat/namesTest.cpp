@@ -77,7 +77,9 @@ namespace
 {
 
 static_assert(std::is_same_v<nvinfer1::DataType, tensorrt_llm::DataType> && std::is_same_v<nvinfer1::Dims, tc::Dims>);
+#ifndef TENSORHOLD_BESIDE_TENSORRT
 static_assert(std::is_same_v<tc::DataType, IBuffer::DataType> && std::is_same_v<tensorrt_llm::Dims, ITensor::Shape>);
+#endif
 static_assert(std::is_same_v<DataTypeTraits<nvinfer1::DataType::kBF16>::type, __nv_bfloat16>);
 static_assert(TRTDataType<__nv_fp8_e4m3>::value == nvinfer1::DataType::kFP8 && sizeof(__nv_fp8_e4m3) == 1);
 static_assert(BufferDataType{nvinfer1::DataType::kFLOAT, false, true} == nvinfer1::DataType::kINT64);

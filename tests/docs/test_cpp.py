@@ -1,4 +1,4 @@
-"""Builds the C++ examples against an installation, with the manual's own CMake lines, and runs them."""
+"""Builds the C and C++ examples against an installation, with the manual's own CMake lines, and runs them."""
 
 import functools
 import re
@@ -112,6 +112,16 @@ def test_an_example_with_kernels_compiles(block, prefix, folder):
     compiler = [CACHE["CUDAToolkit_NVCC_EXECUTABLE"], "-std=c++20", "-ccbin", CACHE["CMAKE_CXX_COMPILER"]]
     # The front end checks host and device code alike, in a fraction of a whole compilation's time.
     run(*compiler, "--ptx", "--fdevice-syntax-only", *(f"-I{each}" for each in headers), "example.cu", folder=folder)
+
+
+@pytest.mark.parametrize("block", blocks("c"), ids=str)
+def test_an_example_in_c_runs(block, prefix, folder):
+    (folder / "example.c").write_text(block.text)
+    library = next(prefix.rglob("libtensorhold.so"))
+    headers = [f"-I{prefix / 'include'}", f"-isystem{BUILD / 'dlpack'}"]
+    flags = ["-std=c99", "-Wall", "-Werror", "-pedantic-errors", f"-Wl,-rpath,{library.parent}"]
+    run("cc", *flags, *headers, "example.c", library, "-o", "example", folder=folder)
+    run(folder / "example", folder=folder)
 
 
 @pytest.mark.parametrize("block", blocks("text"), ids=str)

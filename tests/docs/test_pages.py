@@ -6,7 +6,7 @@ import pytest
 from context import CONTEXTS
 from manual import BLOCKS, PAGES, ROOT, Page, blocks
 
-CHECKED_LANGUAGES = ("cpp", "cmake", "text", "python", "sh", "csv")
+CHECKED_LANGUAGES = ("c", "cpp", "cmake", "text", "python", "sh", "csv")
 
 
 def test_every_block_is_in_a_language_that_is_checked():

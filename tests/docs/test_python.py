@@ -1,11 +1,12 @@
 """Runs each Python example in a process of its own."""
 
 import sys
+from importlib.util import find_spec
 
 import pytest
 from context import surround
 from manual import blocks
-from support import WITH_RUNTIME, need_torch, run
+from support import ON_STAND_IN, WITH_RUNTIME, need_torch, run
 
 
 @pytest.mark.parametrize("block", blocks("python"), ids=str)
@@ -13,5 +14,7 @@ def test_an_example_runs(block, folder):
     source = surround(block, block.text)
     if "torch" in source:
         need_torch()
+    if "import cupy" in source and (ON_STAND_IN or not (find_spec("cupy") and find_spec("numba"))):
+        pytest.skip("needs CuPy and Numba, which do not run on the stand-in driver")
     (folder / "example.py").write_text(source)
     run(sys.executable, "example.py", folder=folder, variables=WITH_RUNTIME)

@@ -53,7 +53,7 @@ def test_no_private_name_can_clash_with_a_program_that_uses_the_namespace():
 
 
 def test_every_header_is_listed():
-    assert {*CPP_ROWS, "tensorhold.h"} == {header for header in HEADERS if not header.startswith("detail/")}
+    assert {*CPP_ROWS, "tensorhold.h", "c.h"} == {header for header in HEADERS if not header.startswith("detail/")}
 
 
 @pytest.mark.parametrize("header", CPP_ROWS)
@@ -69,6 +69,11 @@ def test_headers_outside_the_umbrella_are_marked():
         included.add(header := pending.pop())
         pending |= set(re.findall(r'#include "tensorhold/(.*)"', (INCLUDE / header).read_text())) - included
     assert {header for header, row in CPP_ROWS.items() if "*" in row[0]} == set(CPP_ROWS) - included
+
+
+def test_every_c_function_is_listed():
+    listed = [name for row in rows_of(PAGES["docs/c.md"].prose) for name in spans(row[1])]
+    assert sorted(listed) == sorted(re.findall(r"(?m)^\w[\w *]+ tensorhold_(\w+)\(", read("c.h")))
 
 
 def test_every_compatible_header_is_listed():

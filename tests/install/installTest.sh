@@ -28,8 +28,20 @@ expect_output '24 bytes' "$scratch/installed/plain"
 expect_output '24 bytes, CUDA 13' "$scratch/installed/compat"
 expect_no_cuda "$scratch/installed/plain"
 
+# The C interface needs only pkg-config's flags, and no header of CUDA's.
+eval "c_flags=($(PKG_CONFIG_PATH=$(dirname "$(find "$prefix" -name tensorhold.pc)") pkg-config --cflags --libs tensorhold))"
+strict=(-Wall -Wextra -Werror -pedantic-errors "$source/examples/c/sleep.c")
+# shellcheck disable=SC2154 # eval has set it
+cc -std=c99 "${strict[@]}" "${c_flags[@]}" -o "$scratch/fromC"
+"${CXX:-c++}" -std=c++11 -x c++ -fsyntax-only "${strict[@]}" "${c_flags[@]}"
+expect_output 'sees 0 GPUs' env LD_LIBRARY_PATH="$(dirname "$(find "$prefix" -name libtensorhold.so)")" "$scratch/fromC"
+
+# Before 1.0, only the same minor version will do.
+! "$cmake" -S "$consumer" -B "$scratch/installed" -DWANTED_VERSION=0.0 &>"$scratch/log" || fail "it passed for 0.0"
+expect_output 'requested version "0.0"' cat "$scratch/log"
+
 # The component is refused, with the reason, where there is no PyTorch, and works where the build found one.
-with_torch=("$cmake" -S "$consumer" -B "$scratch/installed" -DCOMPONENTS=torch)
+with_torch=("$cmake" -S "$consumer" -B "$scratch/installed" -UWANTED_VERSION -DCOMPONENTS=torch)
 ! "${with_torch[@]}" -DTENSORHOLD_TORCH_ROOT="$scratch" &>"$scratch/log" || fail "an empty folder passed for PyTorch"
 expect_output TENSORHOLD_TORCH_ROOT cat "$scratch/log"
 if [[ -n ${TORCH_ROOT:-} ]]; then

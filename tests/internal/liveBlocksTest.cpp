@@ -13,7 +13,7 @@ protected:
     Address allocate(std::size_t bytes)
     {
         HostWait wait;
-        return blocks.allocate(bytes, timeline, ArenaId::kDEFAULT, {}, wait);
+        return blocks.allocate(bytes, kBlockAlignment, timeline, ArenaId::kDEFAULT, {}, wait);
     }
 
     Timeline const timeline{};

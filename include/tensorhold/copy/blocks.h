@@ -57,7 +57,7 @@ public:
         return static_cast<std::int64_t>(mBlockBytes * 8 / common::getDTypeSizeInBits(mType));
     }
 
-    [[nodiscard]] DataType getDataType() const noexcept
+    [[nodiscard]] DataTypeEnum getDataType() const noexcept
     {
         return mType;
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorhold/detail/core/besideTensorRt.h"
 #include "tensorhold/detail/core/export.h"
 
 #include <array>
@@ -10,6 +11,7 @@
 namespace tensorhold
 {
 
+#ifndef TENSORHOLD_BESIDE_TENSORRT
 //! An element type. Values below 64 are TensorRT's; the rest complete the sets of safetensors and NumPy.
 enum class DataType : std::int32_t
 {
@@ -41,6 +43,10 @@ enum class DataType : std::int32_t
     kLONG_DOUBLE = 76, //!< The host's `long double`, which is NumPy's float128.
     kCOMPLEX_LONG_DOUBLE = 77
 };
+
+//! What `getDataType` returns. Beside TensorRT's headers DataType is a class, and this is `nvinfer1::DataType`.
+using DataTypeEnum = DataType;
+#endif
 
 struct DataTypeInfo
 {
@@ -132,7 +138,7 @@ namespace common
 class BufferDataType
 {
 public:
-    static constexpr DataType kTrtPointerType = DataType::kINT64;
+    static constexpr DataTypeEnum kTrtPointerType = DataType::kINT64;
 
     constexpr BufferDataType(DataType type, bool isUnsigned = false, bool isPointer = false) noexcept
         : mType{type}
@@ -141,14 +147,21 @@ public:
     {
     }
 
+#ifdef TENSORHOLD_BESIDE_TENSORRT
+    constexpr BufferDataType(DataTypeEnum type, bool isUnsigned = false, bool isPointer = false) noexcept
+        : BufferDataType{DataType{type}, isUnsigned, isPointer}
+    {
+    }
+#endif
+
     //! The type that a buffer of such elements reports.
-    constexpr operator DataType() const noexcept
+    constexpr operator DataTypeEnum() const noexcept
     {
         return mPointer ? kTrtPointerType : mType;
     }
 
     //! For a pointer, the type that it points to.
-    [[nodiscard]] constexpr DataType getDataType() const noexcept
+    [[nodiscard]] constexpr DataTypeEnum getDataType() const noexcept
     {
         return mType;
     }
@@ -175,7 +188,7 @@ public:
     }
 
 private:
-    DataType mType;
+    DataTypeEnum mType;
     bool mUnsigned;
     bool mPointer;
 };

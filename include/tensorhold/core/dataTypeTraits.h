@@ -23,7 +23,7 @@ namespace tensorhold
 {
 
 //! From a DataType to C++: `type`, `name` and `size` in bytes. No members where C++ has no counterpart.
-template <DataType kType, bool kIsUnsigned = false, bool kIsPointer = false>
+template <DataTypeEnum kType, bool kIsUnsigned = false, bool kIsPointer = false>
 struct DataTypeTraits
 {
 };
@@ -37,11 +37,11 @@ struct TRTDataType
 namespace detail
 {
 
-template <typename T, DataType kType,
+template <typename T, DataTypeEnum kType,
     typename = std::make_index_sequence<std::char_traits<char>::length(getDataTypeInfo(kType).name)>>
 struct TraitsFromTable;
 
-template <typename T, DataType kType, std::size_t... kLetters>
+template <typename T, DataTypeEnum kType, std::size_t... kLetters>
 struct TraitsFromTable<T, kType, std::index_sequence<kLetters...>>
 {
     using type = T;
@@ -117,7 +117,7 @@ struct DataTypeTraits<DataType::kINT64, true> : DataTypeTraits<DataType::kUINT64
 {
 };
 
-template <DataType kType, bool kIsUnsigned>
+template <DataTypeEnum kType, bool kIsUnsigned>
 requires requires
 {
     typename DataTypeTraits<kType, kIsUnsigned>::type;
@@ -139,7 +139,7 @@ struct TRTDataType<T*>
 template <>
 struct TRTDataType<void*>
 {
-    static constexpr DataType value = BufferDataType::kTrtPointerType;
+    static constexpr DataTypeEnum value = BufferDataType::kTrtPointerType;
 };
 
 } // namespace tensorhold

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <string_view>
 
 namespace tensorhold
@@ -25,7 +26,15 @@ enum class LogLevel : std::int32_t
 [[nodiscard]] TENSORHOLD_API LogLevel getLogLevel() noexcept;
 TENSORHOLD_API void setLogLevel(LogLevel level) noexcept;
 
-//! Writes one line to standard error.
+//! Gets each message of at least that level, from one thread at a time. It may be called with the library's locks held,
+//! so it must not call Tensorhold. What it throws is dropped.
+using LogHandler = std::function<void(LogLevel level, std::string_view message)>;
+
+//! An empty one restores standard error. Once this returns, the former handler is not running and is never called
+//! again.
+TENSORHOLD_API void setLogHandler(LogHandler handler);
+
+//! Writes one line to standard error, or to the handler.
 TENSORHOLD_API void logMessage(LogLevel level, std::string_view message) noexcept;
 
 namespace detail

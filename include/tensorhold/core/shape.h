@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorhold/detail/core/besideTensorRt.h"
 #include "tensorhold/detail/core/export.h"
 
 #include <cstdint>
@@ -8,6 +9,7 @@
 namespace tensorhold
 {
 
+#ifndef TENSORHOLD_BESIDE_TENSORRT
 //! A rank and its extents, laid out like TensorRT's: `Dims{3, 16, 8, 4}` is the shape (16, 8, 4). A negative rank
 //! means "invalid". ITensor has the functions that work on shapes.
 struct Dims
@@ -17,6 +19,7 @@ struct Dims
     std::int32_t nbDims;
     std::int64_t d[MAX_DIMS]; // NOLINT(modernize-avoid-c-arrays)
 };
+#endif
 
 using Shape = Dims;
 

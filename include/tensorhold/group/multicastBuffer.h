@@ -67,7 +67,7 @@ public:
     [[nodiscard]] std::size_t getSize() const override;
     //! What was granted, which may be more than was asked for.
     [[nodiscard]] std::size_t getCapacity() const override;
-    [[nodiscard]] DataType getDataType() const override;
+    [[nodiscard]] DataTypeEnum getDataType() const override;
     //! The group's.
     [[nodiscard]] MemoryType getMemoryType() const override;
     [[nodiscard]] int getDevice() const override;

@@ -49,7 +49,7 @@ public:
         return std::min(mCapacity, countBacked());
     }
 
-    [[nodiscard]] DataType getDataType() const override
+    [[nodiscard]] DataTypeEnum getDataType() const override
     {
         return mType;
     }

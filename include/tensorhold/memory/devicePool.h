@@ -78,6 +78,7 @@ class TENSORHOLD_API DevicePool
 {
 public:
     static constexpr std::size_t kAlignment = 256;
+    static constexpr std::size_t kLargestAlignment = std::size_t{2} << 20;
 
     //! Keeps a block's address and pages from reuse, even after the block is freed.
     class Hold
@@ -119,6 +120,14 @@ public:
     //! the pool's or the tag's limit or when the device is full, and Error while the tag sleeps.
     [[nodiscard]] void* allocate(std::size_t bytes, StreamRef stream = {}, ArenaId arena = ArenaId::kDEFAULT);
 
+    //! The same at a multiple of `alignment`, which is 0 or a power of two up to kLargestAlignment. The padding stays
+    //! free. A block that would not fit in 1 MiB with its padding counts as larger than that.
+    [[nodiscard]] void* allocateAligned(
+        std::size_t bytes, std::size_t alignment, StreamRef stream = {}, ArenaId arena = ArenaId::kDEFAULT);
+
+    //! For a library that names no stream, in place of cudaMalloc: no queued work uses the block, so any stream may.
+    [[nodiscard]] void* allocateForAnyStream(std::size_t bytes, std::size_t alignment = kAlignment);
+
     //! Grows, in a few large pages, for blocks of these sizes that `stream` is about to allocate. That is quicker than
     //! growing for each. Does nothing if there is no room.
     void prepare(std::span<std::size_t const> sizes, StreamRef stream = {});
@@ -126,6 +135,9 @@ public:
     //! Null does nothing. Throws Error unless `block` is what allocate returned and is still live. If the driver fails,
     //! the block is freed all the same, and the error is thrown.
     void free(void* block, StreamRef stream = {});
+
+    //! The same in place of cudaFree, but without blocking: reuse waits for all work queued on the device so far.
+    void freeAfterDevice(void* block);
 
     //! Says that `stream` uses the live block that contains `address`. Once freed, the block is not reused until the
     //! work queued on `stream` by then is done. If `stream` is capturing, the block is kept until the graph is gone.

@@ -27,7 +27,7 @@ public:
     using ITensorPtr = ITensor::UniquePtr;
     using CudaStreamPtr = std::shared_ptr<CudaStream>;
 
-    static constexpr DataType kBYTE_TYPE = DataType::kUINT8;
+    static constexpr DataTypeEnum kBYTE_TYPE = DataType::kUINT8;
 
     //! Makes a stream at its first use of a GPU, on the device that is current then. Host work needs no driver.
     BufferManager();

@@ -35,7 +35,7 @@ public:
 
     //! What the root has from this view's first element on.
     [[nodiscard]] std::size_t getCapacity() const final;
-    [[nodiscard]] DataType getDataType() const final;
+    [[nodiscard]] DataTypeEnum getDataType() const final;
     [[nodiscard]] MemoryType getMemoryType() const final;
     [[nodiscard]] int getDevice() const final;
 

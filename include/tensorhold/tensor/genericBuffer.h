@@ -84,7 +84,7 @@ public:
         return mStorage.capacity;
     }
 
-    [[nodiscard]] DataType getDataType() const final
+    [[nodiscard]] DataTypeEnum getDataType() const final
     {
         return mType;
     }

@@ -34,7 +34,7 @@ public:
     [[nodiscard]] Shape const& getShape() const override;
     [[nodiscard]] std::size_t getSize() const override;
     [[nodiscard]] std::size_t getCapacity() const override;
-    [[nodiscard]] DataType getDataType() const override;
+    [[nodiscard]] DataTypeEnum getDataType() const override;
     [[nodiscard]] MemoryType getMemoryType() const override;
     [[nodiscard]] int getDevice() const override;
 

@@ -79,7 +79,7 @@ public:
     //! The size that `resize` reaches without reallocating.
     [[nodiscard]] virtual std::size_t getCapacity() const = 0;
 
-    [[nodiscard]] virtual DataType getDataType() const = 0;
+    [[nodiscard]] virtual DataTypeEnum getDataType() const = 0;
     [[nodiscard]] virtual char const* getDataTypeName() const;
     [[nodiscard]] static char const* getDataTypeName(DataType type);
 

@@ -103,6 +103,11 @@ void fenceFreedMemory(DevicePool& pool)
     locked.parts.pages.pollAliases(deviceFences);
 }
 
+void collectIdleMemory(DevicePool& pool)
+{
+    Pool::of(pool).lock("allocate").trimmer.collectIdle();
+}
+
 bool addUse(DevicePool& pool, Address address, Use const& use)
 {
     return Pool::of(pool).addUse(address, use);

@@ -108,6 +108,9 @@ void resetFrameworkPeaks(DevicePool& pool);
 //! a capture in progress: as it synchronises the device, or is about to begin one.
 void fenceFreedMemory(DevicePool& pool);
 
+//! Places those fences too, and takes from every stream the free memory that earlier fences have shown to be idle.
+void collectIdleMemory(DevicePool& pool);
+
 //! False, and nothing is done, unless `address` is in live memory of the pool.
 bool addUse(DevicePool& pool, Address address, Use const& use);
 

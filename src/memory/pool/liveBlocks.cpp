@@ -29,9 +29,14 @@ namespace
 
 } // namespace
 
-Address LiveBlocks::allocate(
-    std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note, HostWait& wait)
+Address LiveBlocks::allocate(std::size_t bytes, std::size_t alignment, Timeline const& timeline, ArenaId arena,
+    FrameworkNote note, HostWait& wait)
 {
+    auto const padding = alignment - kBlockAlignment;
+    if (classOf(bytes) == kSMALL && classOf(roundUp(bytes, kBlockAlignment) + padding) == kLARGE)
+    {
+        bytes = kLargestSmallBlock + 1; // It will lie among the large blocks, whose table can list no small one.
+    }
     auto const label = currentTagLabel();
     Request const request{"DevicePool::allocate", label.tag, bytes, &timeline};
     if (label.purpose != Purpose::kPIECE)
@@ -51,12 +56,19 @@ Address LiveBlocks::allocate(
     {
         tendAtAllocation(lane);
     }
+    auto const size = roundUp(bytes, kBlockAlignment);
     auto guard = lane.lock();
-    auto address = lane.take(roundUp(bytes, kBlockAlignment));
+    auto address = lane.take(size + padding);
     guard.unlock();
     if (address == 0)
     {
-        address = mReclaimer.refill(lane, request, wait);
+        address = mReclaimer.refill(lane, {request.operation, request.tag, bytes + padding, &timeline}, wait);
+    }
+    if (address != 0 && padding != 0)
+    {
+        // The refill may have struck the lane off the list of those with free memory.
+        auto& listed = mParts.freeSpace.getLanes().findOrAdd(timeline, home);
+        address = cutPadding(listed, {address, address + size + padding}, size, alignment);
     }
     if (address != 0)
     {
@@ -70,6 +82,21 @@ Address LiveBlocks::allocate(
         mParts.notify({PoolEvent::Kind::kALLOCATE, address, bytes, label.tag, timeline.getStream()});
     }
     return address;
+}
+
+Address LiveBlocks::cutPadding(Lane& lane, Range taken, std::size_t size, std::size_t alignment)
+{
+    auto const begin = roundUp(taken.begin, alignment);
+    auto const guard = lane.lock();
+    for (auto const spare : {Range{taken.begin, begin}, Range{begin + size, taken.end}})
+    {
+        if (!spare.empty())
+        {
+            lane.markBusy(classOf(size), spare);
+            lane.stock(classOf(size)).give(spare);
+        }
+    }
+    return begin;
 }
 
 void LiveBlocks::free(Address address, Timeline const* timeline, int device)

@@ -18,8 +18,8 @@ public:
     }
 
     //! One try at any allocation. 0 if the host has to wait and try again.
-    [[nodiscard]] Address allocate(
-        std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note, HostWait& wait);
+    [[nodiscard]] Address allocate(std::size_t bytes, std::size_t alignment, Timeline const& timeline, ArenaId arena,
+        FrameworkNote note, HostWait& wait);
 
     //! Any free. Without a timeline, the block waits for all work on `device`. Throws Error unless a block is there.
     void free(Address address, Timeline const* timeline, int device);
@@ -35,6 +35,9 @@ public:
     void addUse(Address owner, Use use);
 
 private:
+    //! Keeps `size` bytes at the first multiple of `alignment` in `taken`, and gives the rest back to the lane.
+    [[nodiscard]] static Address cutPadding(Lane& lane, Range taken, std::size_t size, std::size_t alignment);
+
     PoolParts& mParts;
     Grower& mGrower;
     Reclaimer& mReclaimer;

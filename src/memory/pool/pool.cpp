@@ -166,10 +166,28 @@ Address Pool::allocate(std::size_t bytes, StreamRef const& stream, ArenaId arena
     return address != 0 || bytes == 0 ? address : allocateSlowly(bytes, stream, arena);
 }
 
-[[gnu::noinline]] Address Pool::allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena)
+[[gnu::noinline]] Address Pool::allocateSlowly(
+    std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy, std::size_t alignment)
 {
     return Pressure::retryIfShort(
-        shortageOn(getDevice()), [&] { return allocate(bytes, timelineOf(stream, UsedBy::kOWN_STREAM), arena); });
+        shortageOn(getDevice()), [&] { return allocate(bytes, timelineOf(stream, usedBy), arena, {}, alignment); });
+}
+
+StreamRef Pool::getQuietStream()
+{
+    // The allocation that follows needs no stream on the host, and is refused in a forked child.
+    if (getDevice() < 0 || isInherited())
+    {
+        return {};
+    }
+    std::scoped_lock const guard{mQuietStreamMutex};
+    if (!mQuietStream)
+    {
+        DeviceGuard const onDevice{getDevice()};
+        RelaxedCapture const relaxed;
+        mQuietStream.emplace();
+    }
+    return *mQuietStream;
 }
 
 Address Pool::allocateIfHit(std::size_t bytes, StreamRef const& stream, ArenaId arena, FrameworkNote note)
@@ -182,9 +200,11 @@ Address Pool::allocateForFramework(std::size_t bytes, StreamRef stream, ArenaId 
     return allocate(bytes, timelineOf(stream, UsedBy::kANY_STREAM), arena, note);
 }
 
-Address Pool::allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note)
+Address Pool::allocate(
+    std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note, std::size_t alignment)
 {
-    auto const hit = isInherited() ? Hits::Result{} : mHits.allocate(timeline.getLaneKey(), bytes, arena, note);
+    bool const mayHit = !isInherited() && alignment == kBlockAlignment;
+    auto const hit = mayHit ? mHits.allocate(timeline.getLaneKey(), bytes, arena, note) : Hits::Result{};
     if (hit.needsUpkeep)
     {
         logFailure([&] { tend(&LiveBlocks::tendAtAllocation, timeline, hit.arena); });
@@ -193,22 +213,22 @@ Address Pool::allocate(std::size_t bytes, Timeline const& timeline, ArenaId aren
     {
         return hit.address;
     }
+    auto const allocateBlock = [&](std::size_t blockBytes)
+    {
+        return retry("allocate",
+            [&](Locked const& /*locked*/, HostWait& wait)
+            { return mBlocks.allocate(blockBytes, alignment, timeline, arena, note, wait); });
+    };
     // A capture would get a node for the guard, and another allocator's pieces have to follow each other.
     if (mChecker == nullptr || timeline.is(Timeline::Kind::kCAPTURE) || gLabel.purpose == Purpose::kPIECE
         || bytes > kLargestBlock)
     {
-        return allocateBlock(bytes, timeline, arena, note);
+        return allocateBlock(bytes);
     }
-    auto const address = allocateBlock(bytes + Checker::kGuardBytes, timeline, arena, note);
+    auto const address = allocateBlock(bytes + Checker::kGuardBytes);
     GuardedBlock const guarded{toPointer(address), bytes, getDevice(), currentTagLabel().tag, this};
     logFailure([&] { mChecker->guard(guarded, timeline.getStream()); });
     return address;
-}
-
-Address Pool::allocateBlock(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note)
-{
-    return retry("allocate",
-        [&](Locked const& /*locked*/, HostWait& wait) { return mBlocks.allocate(bytes, timeline, arena, note, wait); });
 }
 
 [[gnu::always_inline]] inline bool Pool::tryFree(

@@ -38,12 +38,21 @@ public:
     [[nodiscard]] Address allocate(std::size_t bytes, StreamRef const& stream, ArenaId arena);
     void free(Address address, StreamRef const& stream);
 
-    //! The same for memory that any stream may use. `bytes` is not 0. Pressure is not asked.
+    //! Asks Pressure for room if need be. `bytes` is not 0, and `alignment` is a power of two, at least that of a
+    //! block.
+    [[nodiscard]] Address allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena,
+        UsedBy usedBy = UsedBy::kOWN_STREAM, std::size_t alignment = kBlockAlignment);
+
+    //! A stream on which nothing is ever queued or freed. What it gets with UsedBy::kANY_STREAM is therefore idle.
+    [[nodiscard]] StreamRef getQuietStream();
+
+    //! As allocate and free, for memory that any stream may use. `bytes` is not 0. Pressure is not asked.
     [[nodiscard]] Address allocateForFramework(std::size_t bytes, StreamRef stream, ArenaId arena, FrameworkNote note);
     void freeForFramework(Address address, StreamRef stream);
 
     //! For a caller that has the timeline. `bytes` is not 0. Pressure is not asked.
-    [[nodiscard]] Address allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note = {});
+    [[nodiscard]] Address allocate(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note = {},
+        std::size_t alignment = kBlockAlignment);
     void free(Address address, Timeline const& timeline);
 
     //! The live block that begins at `address`, found as a hit finds it: without a lock, and not at every address.
@@ -142,8 +151,6 @@ private:
     void tend(Upkeep upkeep, Timeline const& timeline, ArenaId arena);
     void tend(Upkeep upkeep, StreamRef stream, UsedBy usedBy, ArenaId arena);
 
-    [[nodiscard]] Address allocateSlowly(std::size_t bytes, StreamRef stream, ArenaId arena);
-    [[nodiscard]] Address allocateBlock(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note);
     void freeSlowly(Address address, StreamRef stream, UsedBy usedBy);
     //! Without a timeline, the block waits for all work on `device`.
     void freeChecked(Address address, Timeline const* timeline, int device);
@@ -164,6 +171,8 @@ private:
     Checker* const mChecker = Checker::get();
     std::optional<LaneTable::Pause> mWatchersPause;
     bool mMayBeObserved = true;
+    std::mutex mQuietStreamMutex;
+    std::optional<CudaStream> mQuietStream;
 };
 
 } // namespace tensorhold::detail::pool

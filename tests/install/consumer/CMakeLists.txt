@@ -5,7 +5,8 @@ project(consumer LANGUAGES CXX)
 if(TENSORHOLD_SOURCE)
     add_subdirectory(${TENSORHOLD_SOURCE} tensorhold EXCLUDE_FROM_ALL)
 else()
-    find_package(tensorhold 0.1 REQUIRED ${COMPONENTS})
+    set(WANTED_VERSION 0.1 CACHE STRING "The version to ask for")
+    find_package(tensorhold ${WANTED_VERSION} REQUIRED ${COMPONENTS})
 endif()
 
 # Keeps every library that the targets pass on, used or not, where the test can see it.

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "tensorhold/detail/core/export.h"
+
+#include <driver_types.h>
+
+#include <cstddef>
+#include <memory>
+
+namespace tensorhold::detail
+{
+
+//! The process's pools for an array library that knows its stream when it allocates, and not when it frees, as CuPy
+//! does. Its blocks follow the rule of PyTorch's, but do not count among those: the allocating stream may reuse one at
+//! once, and all else waits for the whole device. A stream may be destroyed before its blocks are freed. Thread-safe.
+class TENSORHOLD_API ArrayAllocator
+{
+public:
+    ArrayAllocator();
+    ArrayAllocator(ArrayAllocator const&) = delete;
+    ArrayAllocator& operator=(ArrayAllocator const&) = delete;
+    ~ArrayAllocator();
+
+    //! `bytes` is not 0. It may block the host at the limit.
+    [[nodiscard]] void* allocate(std::size_t bytes, int device, cudaStream_t stream);
+    //! The usual case, which never blocks. Otherwise null.
+    [[nodiscard]] static void* allocateIfHit(std::size_t bytes, int device, cudaStream_t stream);
+
+    //! False for a block of the legacy stream, whose free does not look at `current`.
+    [[nodiscard]] bool needsCurrentStream(void const* block) const;
+    //! `current` is the library's present stream, and so known to be alive.
+    void free(void* block, int device, cudaStream_t current);
+
+private:
+    struct State;
+
+    std::unique_ptr<State> mState;
+};
+
+} // namespace tensorhold::detail

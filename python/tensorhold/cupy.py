@@ -1,0 +1,61 @@
+"""Runs an unchanged CuPy program on Tensorhold's GPU pool."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from tensorhold._core import Error, _make_cupy_hooks, stats
+from tensorhold._imports import after_import
+
+__all__ = ["install"]
+
+_OLDEST = 14
+
+
+def install() -> None:
+    """Makes CuPy take its GPU arrays from the pool, under its limit and the open tag. Again, it does nothing.
+
+    Arrays from before the call stay in CuPy's own pool, so call it first. It needs no compiler, and does not start
+    CUDA, so the process may still fork.
+    """
+    try:
+        import cupy
+    except ModuleNotFoundError as error:
+        raise Error(f"tensorhold.cupy needs CuPy: run `pip install cupy-cuda13x` ({error})") from None
+    if int(cupy.__version__.split(".")[0]) < _OLDEST:
+        raise Error(f"tensorhold.cupy needs CuPy {_OLDEST} or later, but this is {cupy.__version__}")
+    cupy.cuda.set_allocator(_prepare(cupy))
+
+
+@functools.cache
+def _prepare(cupy: ModuleType) -> Callable[[int], Any]:
+    """Returns the allocator for arrays."""
+
+    def make_out_of_memory(size: int, device: int, cause: str) -> Any:
+        error = cupy.cuda.memory.OutOfMemoryError(size, stats(device)["gpu_reserved_bytes"])
+        error.args = (f"{error} Tensorhold: {cause}",)
+        return error
+
+    def make_allocator(keeps_awake: bool) -> Any:
+        hooks = _make_cupy_hooks(cupy.cuda.get_current_stream, make_out_of_memory, keeps_awake)
+        return cupy.cuda.memory.CFunctionAllocator(*hooks, None).malloc
+
+    for_arrays, for_plans = make_allocator(False), make_allocator(True)
+
+    def keep_awake(plan_type: Any) -> type:
+        def initialize(self: object, *args: object, **kwargs: object) -> None:
+            present = cupy.cuda.get_allocator()
+            with cupy.cuda.using_allocator(for_plans if present is for_arrays else present):
+                plan_type.__init__(self, *args, **kwargs)
+
+        return type(plan_type.__name__, (plan_type,), {"__init__": initialize, "__doc__": plan_type.__doc__})
+
+    def keep_plans_awake(cufft: ModuleType) -> None:
+        # CuPy caches its FFT plans. If their work areas slept with the tag that happened to be open, an unrelated
+        # transform would fault.
+        for name in ("Plan1d", "PlanNd"):
+            setattr(cufft, name, keep_awake(getattr(cufft, name)))
+
+    after_import("cupy.cuda.cufft", keep_plans_awake)
+    return for_arrays  # type: ignore[no-any-return]

@@ -1,0 +1,81 @@
+#include "tensorhold/detail/interop/arrayAllocator.h"
+
+#include "memory/pool/fixtures.h"
+#include "support/blockedStream.h"
+#include "support/graph.h"
+
+namespace tensorhold::test
+{
+namespace
+{
+
+class ArrayLibrary : public testing::Test
+{
+protected:
+    void TearDown() override
+    {
+        EXPECT_TRUE(trimsToNothing(DevicePool::forDevice(0)));
+    }
+
+    [[nodiscard]] Span allocate(cudaStream_t stream)
+    {
+        return {allocator.allocate(kLarge, 0, stream), kLarge};
+    }
+
+    detail::ArrayAllocator allocator;
+};
+
+TEST_F(ArrayLibrary, ABlockReturnsToItsStreamAtOnceAndToOthersBehindTheWholeDevice)
+{
+    CudaStream const first;
+    CudaStream const second;
+    for (auto* const own : {first.get(), cudaStream_t{}})
+    {
+        auto const block = allocate(own);
+        BlockedStream unannounced;
+        fill(block, 1, unannounced);
+        allocator.free(block.data, 0, second.get());
+        auto const others = allocate(second.get());
+        EXPECT_FALSE(block.overlaps(others));
+        auto const again = allocate(own);
+        EXPECT_EQ(again.data, block.data);
+        allocator.free(others.data, 0, nullptr);
+        allocator.free(again.data, 0, nullptr);
+    }
+}
+
+TEST_F(ArrayLibrary, AStreamForEachJobDoesNotFillTheCard)
+{
+    DevicePool::forDevice(0).resetPeaks();
+    for (int job = 0; job < 200; ++job)
+    {
+        std::optional<CudaStream> stream{std::in_place};
+        auto const block = allocate(stream->get());
+        fill(block, 1, *stream);
+        stream->synchronize();
+        stream.reset();
+        allocator.free(block.data, 0, nullptr);
+    }
+    EXPECT_LE(DevicePool::forDevice(0).getStats().peakReservedBytes, 32 * kLarge);
+}
+
+TEST_F(ArrayLibrary, ACaptureReusesItsOwnBlocksAndKeepsThemFromOthers)
+{
+    CudaStream const stream;
+    CapturedGraph graph{stream};
+    auto const scratch = allocate(stream.get());
+    fill(scratch, 1, stream);
+    allocator.free(scratch.data, 0, stream.get());
+    auto const output = allocate(stream.get());
+    EXPECT_EQ(output.data, scratch.data);
+    graph.end();
+    allocator.free(output.data, 0, nullptr);
+    require(cuCtxSynchronize());
+    auto const later = allocate(stream.get());
+    EXPECT_FALSE(later.overlaps(output));
+    allocator.free(later.data, 0, nullptr);
+    graph.reset();
+}
+
+} // namespace
+} // namespace tensorhold::test
