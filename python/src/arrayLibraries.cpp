@@ -16,49 +16,37 @@ namespace
 //! The `param` of CuPy's `CFunctionAllocator`. Never destroyed, since arrays may outlive the interpreter's modules.
 struct CupyHooks
 {
-    nb::object getCurrentStream; //!< From a device's number to a `cupy.cuda.Stream`.
-    nb::object makeOutOfMemory;  //!< From a size, a device's number and our message to CuPy's exception.
-    bool keepsAwake;             //!< No sleepable tag reaches these allocations.
-    nb::str handleName{"ptr"};
-    detail::ArrayAllocator allocator{};
+    //! Gives the handle of CuPy's current stream on a device, or -1 with a Python exception. It needs the GIL.
+    using FindStream = std::intptr_t (*)(int device);
 
-    [[nodiscard]] cudaStream_t findStream(int device) const
-    {
-        return reinterpret_cast<cudaStream_t>(nb::cast<std::uintptr_t>(getCurrentStream(device).attr(handleName)));
-    }
+    FindStream findStream;
+    nb::object makeOutOfMemory; //!< From a size, a device's number and our message to CuPy's exception.
+    bool keepsAwake;            //!< No sleepable tag reaches these allocations.
+    detail::ArrayAllocator allocator{[this](int device)
+        {
+            // An array may be dropped while an exception unwinds. A failure here only makes the stream match no other.
+            nb::error_scope const pending;
+            return reinterpret_cast<cudaStream_t>(findStream(device));
+        }};
 
     [[nodiscard]] void* allocate(std::size_t bytes, int device)
     {
-        auto* const stream = findStream(device);
+        auto const handle = findStream(device);
+        if (handle == -1 && PyErr_Occurred() != nullptr)
+        {
+            throw nb::python_error{};
+        }
+        auto* const stream = reinterpret_cast<cudaStream_t>(handle);
         auto const restoreTag = [](detail::TagId const* outer) { detail::exchangeTag(*outer); };
         bool const dropsTag = keepsAwake && detail::isUnderSleepableTag();
         auto const outer = dropsTag ? detail::exchangeTag(0) : detail::TagId{};
         std::unique_ptr<detail::TagId const, decltype(restoreTag)> const atEnd{dropsTag ? &outer : nullptr};
-        if (auto* const hit = detail::ArrayAllocator::allocateIfHit(bytes, device, stream))
+        if (auto* const hit = allocator.allocateIfHit(bytes, device, stream))
         {
             return hit;
         }
         Unlocked const unlocked;
         return allocator.allocate(bytes, device, stream);
-    }
-
-    void free(void* block, int device)
-    {
-        cudaStream_t current = nullptr;
-        if (allocator.needsCurrentStream(block))
-        {
-            nb::error_scope const pending; // An array may be dropped while an exception unwinds.
-            try
-            {
-                current = findStream(device);
-            }
-            catch (nb::python_error const&)
-            {
-                // CuPy's modules are gone at the interpreter's end, and nothing is being captured then.
-            }
-        }
-        Unlocked const unlocked;
-        allocator.free(block, device, current);
     }
 };
 
@@ -97,13 +85,14 @@ void* allocateForCupy(void* hooks, std::size_t bytes, int device) noexcept
 
 void freeForCupy(void* hooks, void* block, int device) noexcept
 {
-    detail::logFailure([=] { static_cast<CupyHooks*>(hooks)->free(block, device); });
+    detail::logFailure([=] { static_cast<CupyHooks*>(hooks)->allocator.free(block, device); });
 }
 
 std::tuple<std::uintptr_t, std::uintptr_t, std::uintptr_t> makeCupyHooks(
-    nb::object getCurrentStream, nb::object makeOutOfMemory, bool keepsAwake)
+    std::uintptr_t findStream, nb::object makeOutOfMemory, bool keepsAwake)
 {
-    auto* const hooks = new CupyHooks{std::move(getCurrentStream), std::move(makeOutOfMemory), keepsAwake};
+    auto* const hooks
+        = new CupyHooks{reinterpret_cast<CupyHooks::FindStream>(findStream), std::move(makeOutOfMemory), keepsAwake};
     return {reinterpret_cast<std::uintptr_t>(hooks), reinterpret_cast<std::uintptr_t>(&allocateForCupy),
         reinterpret_cast<std::uintptr_t>(&freeForCupy)};
 }

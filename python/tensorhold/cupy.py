@@ -1,5 +1,6 @@
 """Runs an unchanged CuPy program on Tensorhold's GPU pool."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from types import ModuleType
@@ -28,6 +29,25 @@ def install() -> None:
     cupy.cuda.set_allocator(_prepare(cupy))
 
 
+def _locate_stream_function() -> int:
+    """The address of the C function by which CuPy's own pool finds the current stream.
+
+    `cupy.cuda.get_current_stream` would make an allocation slower than CuPy's own.
+    """
+    from cupy_backends.cuda import stream
+
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    try:
+        # Cython names a capsule by the function's signature, so this checks that too.
+        return int(
+            open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(
+                stream.__pyx_capi__["get_stream_ptr"], b"intptr_t (int)"
+            )
+        )
+    except (AttributeError, KeyError, ValueError) as error:
+        raise Error(f"this CuPy keeps its streams in a new way: use CuPy 14, or upgrade Tensorhold ({error})") from None
+
+
 @functools.cache
 def _prepare(cupy: ModuleType) -> Callable[[int], Any]:
     """Returns the allocator for arrays."""
@@ -38,7 +58,7 @@ def _prepare(cupy: ModuleType) -> Callable[[int], Any]:
         return error
 
     def make_allocator(keeps_awake: bool) -> Any:
-        hooks = _make_cupy_hooks(cupy.cuda.get_current_stream, make_out_of_memory, keeps_awake)
+        hooks = _make_cupy_hooks(_locate_stream_function(), make_out_of_memory, keeps_awake)
         return cupy.cuda.memory.CFunctionAllocator(*hooks, None).malloc
 
     for_arrays, for_plans = make_allocator(False), make_allocator(True)

@@ -21,13 +21,26 @@ constexpr int kNewStreamsBetweenFences = 8;
 
 } // namespace
 
-//! Under the fork-safe mutex of ArrayAllocator.
 struct ArrayAllocator::State
 {
+    CurrentStream currentStream;
+
+    // The rest is under the fork-safe mutex of ArrayAllocator.
+
     //! Of the blocks that are not the legacy stream's. A timeline stays valid after its stream is gone.
-    std::unordered_map<void const*, Timeline> timelines;
+    std::unordered_map<void const*, Timeline> timelines{};
     std::uint64_t newestStreamId{};
     int newStreams{};
+
+    void* record(Address block, Timeline timeline)
+    {
+        if (block != 0 && !isLegacyStream(timeline.getStream()))
+        {
+            std::scoped_lock const guard{forkSafeMutex<ArrayAllocator>()};
+            timelines.emplace(toPointer(block), std::move(timeline));
+        }
+        return toPointer(block);
+    }
 
     [[nodiscard]] bool isFenceDue(Timeline const& timeline)
     {
@@ -42,8 +55,8 @@ struct ArrayAllocator::State
     }
 };
 
-ArrayAllocator::ArrayAllocator()
-    : mState{std::make_unique<State>()}
+ArrayAllocator::ArrayAllocator(CurrentStream currentStream)
+    : mState{std::make_unique<State>(State{std::move(currentStream)})}
 {
 }
 
@@ -51,9 +64,18 @@ ArrayAllocator::~ArrayAllocator() = default;
 
 void* ArrayAllocator::allocateIfHit(std::size_t bytes, int device, cudaStream_t stream)
 {
-    return isLegacyStream(stream) && pool::hasProcessPool(device)
-        ? toPointer(pool::allocateIfHit(DevicePool::forDevice(device), bytes, stream, ArenaId::kDEFAULT, {}))
-        : nullptr;
+    if (!pool::hasProcessPool(device))
+    {
+        return nullptr;
+    }
+    auto& devicePool = DevicePool::forDevice(device);
+    if (isLegacyStream(stream))
+    {
+        return toPointer(pool::allocateIfHit(devicePool, bytes, stream, ArenaId::kDEFAULT, {}));
+    }
+    Timeline timeline{stream, device, UsedBy::kANY_STREAM};
+    auto const block = pool::allocateIfHit(devicePool, bytes, timeline);
+    return mState->record(block, std::move(timeline));
 }
 
 void* ArrayAllocator::allocate(std::size_t bytes, int device, cudaStream_t stream)
@@ -64,23 +86,12 @@ void* ArrayAllocator::allocate(std::size_t bytes, int device, cudaStream_t strea
     {
         logFailure([&] { pool::collectIdleMemory(devicePool); });
     }
-    auto* const block = toPointer(Pressure::retryIfShort(shortageOn(device),
-        [&] { return pool::allocateForFramework(devicePool, bytes, timeline, ArenaId::kDEFAULT); }));
-    if (!isLegacyStream(stream))
-    {
-        std::scoped_lock const guard{forkSafeMutex<ArrayAllocator>()};
-        mState->timelines.emplace(block, std::move(timeline));
-    }
-    return block;
+    auto const block = Pressure::retryIfShort(
+        shortageOn(device), [&] { return pool::allocateForFramework(devicePool, bytes, timeline, ArenaId::kDEFAULT); });
+    return mState->record(block, std::move(timeline));
 }
 
-bool ArrayAllocator::needsCurrentStream(void const* block) const
-{
-    std::scoped_lock const guard{forkSafeMutex<ArrayAllocator>()};
-    return mState->timelines.contains(block);
-}
-
-void ArrayAllocator::free(void* block, int device, cudaStream_t current)
+void ArrayAllocator::free(void* block, int device)
 {
     if (isDriverInherited())
     {
@@ -95,7 +106,8 @@ void ArrayAllocator::free(void* block, int device, cudaStream_t current)
         return pool::freeForFramework(devicePool, toAddress(block), StreamRef{});
     }
     auto const& timeline = record.mapped();
-    if (timeline.getStream() == current && !isSurelyNotCapturing(current))
+    if (auto* const current = mState->currentStream(device);
+        timeline.getStream() == current && !isSurelyNotCapturing(current))
     {
         // The graph may reuse it, and keeps it from all else.
         pool::freeForFramework(devicePool, toAddress(block), StreamRef{current});

@@ -19,10 +19,18 @@ protected:
 
     [[nodiscard]] Span allocate(cudaStream_t stream)
     {
-        return {allocator.allocate(kLarge, 0, stream), kLarge};
+        auto* const hit = allocator.allocateIfHit(kLarge, 0, stream);
+        return {hit != nullptr ? hit : allocator.allocate(kLarge, 0, stream), kLarge};
     }
 
-    detail::ArrayAllocator allocator;
+    void free(Span block, cudaStream_t whileCurrent)
+    {
+        current = whileCurrent;
+        allocator.free(block.data, 0);
+    }
+
+    cudaStream_t current{};
+    detail::ArrayAllocator allocator{[this](int /*device*/) { return current; }};
 };
 
 TEST_F(ArrayLibrary, ABlockReturnsToItsStreamAtOnceAndToOthersBehindTheWholeDevice)
@@ -34,13 +42,13 @@ TEST_F(ArrayLibrary, ABlockReturnsToItsStreamAtOnceAndToOthersBehindTheWholeDevi
         auto const block = allocate(own);
         BlockedStream unannounced;
         fill(block, 1, unannounced);
-        allocator.free(block.data, 0, second.get());
+        free(block, second.get());
         auto const others = allocate(second.get());
         EXPECT_FALSE(block.overlaps(others));
         auto const again = allocate(own);
         EXPECT_EQ(again.data, block.data);
-        allocator.free(others.data, 0, nullptr);
-        allocator.free(again.data, 0, nullptr);
+        free(others, nullptr);
+        free(again, nullptr);
     }
 }
 
@@ -54,7 +62,7 @@ TEST_F(ArrayLibrary, AStreamForEachJobDoesNotFillTheCard)
         fill(block, 1, *stream);
         stream->synchronize();
         stream.reset();
-        allocator.free(block.data, 0, nullptr);
+        free(block, nullptr);
     }
     EXPECT_LE(DevicePool::forDevice(0).getStats().peakReservedBytes, 32 * kLarge);
 }
@@ -65,15 +73,15 @@ TEST_F(ArrayLibrary, ACaptureReusesItsOwnBlocksAndKeepsThemFromOthers)
     CapturedGraph graph{stream};
     auto const scratch = allocate(stream.get());
     fill(scratch, 1, stream);
-    allocator.free(scratch.data, 0, stream.get());
+    free(scratch, stream.get());
     auto const output = allocate(stream.get());
     EXPECT_EQ(output.data, scratch.data);
     graph.end();
-    allocator.free(output.data, 0, nullptr);
+    free(output, nullptr);
     require(cuCtxSynchronize());
     auto const later = allocate(stream.get());
     EXPECT_FALSE(later.overlaps(output));
-    allocator.free(later.data, 0, nullptr);
+    free(later, nullptr);
     graph.reset();
 }
 

@@ -3,7 +3,6 @@
 import ctypes
 import importlib.util
 import textwrap
-import types
 
 import pytest
 from support import blocked, call_driver, run_python
@@ -23,22 +22,24 @@ class CupyHooks:
     """Calls the two C functions as CuPy does, which itself cannot run on the stand-in driver."""
 
     def __init__(self, keeps_awake=False):
-        self.stream = types.SimpleNamespace(ptr=0)
-        hooks = _core._make_cupy_hooks(lambda _device: self.stream, lambda *args: LookupError(*args), keeps_awake)
         word, number = ctypes.c_size_t, ctypes.c_int
+        self.stream = 0
+        self.find_stream = ctypes.PYFUNCTYPE(word, number)(lambda _device: self.stream)
+        address = ctypes.cast(self.find_stream, ctypes.c_void_p).value
+        hooks = _core._make_cupy_hooks(address, lambda *args: LookupError(*args), keeps_awake)
         self.allocate = lambda size: ctypes.PYFUNCTYPE(word, word, word, number)(hooks[1])(hooks[0], size, 0)
         self.free = lambda block: ctypes.PYFUNCTYPE(None, word, word, number)(hooks[2])(hooks[0], block, 0)
 
 
 def test_a_block_stays_with_the_stream_that_was_current(driver):
     hooks, own, other = CupyHooks(), th.Stream(), th.Stream()
-    hooks.stream.ptr = own.handle
+    hooks.stream = own.handle
     block = hooks.allocate(4 * MIB)
     with blocked(own):
-        hooks.stream.ptr = other.handle
+        hooks.stream = other.handle
         hooks.free(block)
         others = hooks.allocate(4 * MIB)
-        hooks.stream.ptr = own.handle
+        hooks.stream = own.handle
         again = hooks.allocate(4 * MIB)
     assert (again, others != block) == (block, True)
     hooks.free(others)
@@ -49,9 +50,6 @@ def test_failures_reach_cupy_as_exceptions(driver):
     hooks = CupyHooks()
     with th.tag("small cupy", limit=MIB), pytest.raises(LookupError, match="small cupy"):
         hooks.allocate(2 * MIB)
-    hooks.stream = None
-    with pytest.raises(AttributeError, match="ptr"):
-        hooks.allocate(1)
 
 
 def test_only_the_hooks_for_plans_escape_a_sleepable_tag(driver):
@@ -143,6 +141,7 @@ def test_numba_computes_sleeps_and_keeps_views_alive(real_gpu):
     code = """
         from numba import cuda
         from support import delay
+        np.row_stack = np.vstack  # numba-cuda 0.30 needs this name, which NumPy 2.5 has dropped.
         @cuda.jit
         def add(values, amount):
             values[cuda.grid(1)] += amount

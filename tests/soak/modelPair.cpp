@@ -93,7 +93,21 @@ void ModelPair::takeTurn(CudaStream const& stream, Counts& counts)
 {
     auto& coming = mModels[(mTurns + 1) % 2];
     std::ranges::for_each(mModels, [&](Model& model) { loadIfAbsent(model, stream); });
-    exchange(mModels[mTurns % 2], coming, stream, counts);
+    try
+    {
+        exchange(mModels[mTurns % 2], coming, stream, counts);
+    }
+    catch (Error const& error)
+    {
+        // Another thread has taken the memory that a failed call needed to put its tag back. The next turn checks that
+        // nothing was lost.
+        if (std::string_view{error.what()}.find("stays asleep with nothing lost") != std::string_view::npos)
+        {
+            ++counts["left asleep"];
+            throw OutOfMemory{error.what()};
+        }
+        throw;
+    }
     ++mTurns;
     stream.synchronize();
     if (!has(coming.weights, coming.contents) || !has(coming.pooled, coming.pooledContents))

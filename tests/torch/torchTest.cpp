@@ -20,6 +20,12 @@ namespace tensorrt_llm::runtime
 namespace
 {
 
+// The compatible headers bring these in.
+static_assert(torch::kFloat32 == at::kFloat);
+#if __has_include(<cusolverDn.h>)
+static_assert(std::is_function_v<decltype(at::cuda::getCurrentDeviceProperties)>);
+#endif
+
 using nvinfer1::DataType;
 using tensorhold::DevicePool;
 using tensorhold::Error;

@@ -52,6 +52,11 @@ Address allocateIfHit(DevicePool& pool, std::size_t bytes, StreamRef const& stre
     return Pool::of(pool).allocateIfHit(bytes, stream, arena, note);
 }
 
+Address allocateIfHit(DevicePool& pool, std::size_t bytes, Timeline const& timeline)
+{
+    return Pool::of(pool).allocateIfHit(bytes, timeline, ArenaId::kDEFAULT, {});
+}
+
 bool freeIfHit(DevicePool& pool, Address block, std::span<StreamRef const> streams)
 {
     return Pool::of(pool).freeIfHit(block, streams);

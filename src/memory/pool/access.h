@@ -83,6 +83,7 @@ void freeForFramework(DevicePool& pool, Address block, Timeline const& timeline)
 //! freed on the stream that its note names: number 1 is the first of `streams`.
 [[nodiscard]] Address allocateIfHit(
     DevicePool& pool, std::size_t bytes, StreamRef const& stream, ArenaId arena, FrameworkNote note);
+[[nodiscard]] Address allocateIfHit(DevicePool& pool, std::size_t bytes, Timeline const& timeline);
 [[nodiscard]] bool freeIfHit(DevicePool& pool, Address block, std::span<StreamRef const> streams);
 
 struct NotedBlock

@@ -200,18 +200,22 @@ Address Pool::allocateForFramework(std::size_t bytes, StreamRef stream, ArenaId 
     return allocate(bytes, timelineOf(stream, UsedBy::kANY_STREAM), arena, note);
 }
 
-Address Pool::allocate(
-    std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note, std::size_t alignment)
+Address Pool::allocateIfHit(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note)
 {
-    bool const mayHit = !isInherited() && alignment == kBlockAlignment;
-    auto const hit = mayHit ? mHits.allocate(timeline.getLaneKey(), bytes, arena, note) : Hits::Result{};
+    auto const hit = isInherited() ? Hits::Result{} : mHits.allocate(timeline.getLaneKey(), bytes, arena, note);
     if (hit.needsUpkeep)
     {
         logFailure([&] { tend(&LiveBlocks::tendAtAllocation, timeline, hit.arena); });
     }
-    if (hit.address != 0)
+    return hit.address;
+}
+
+Address Pool::allocate(
+    std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note, std::size_t alignment)
+{
+    if (auto const hit = alignment == kBlockAlignment ? allocateIfHit(bytes, timeline, arena, note) : 0)
     {
-        return hit.address;
+        return hit;
     }
     auto const allocateBlock = [&](std::size_t blockBytes)
     {
@@ -266,7 +270,11 @@ bool Pool::freeIfHit(Address address, std::span<StreamRef const> streams)
 
 void Pool::freeForFramework(Address address, StreamRef stream)
 {
-    freeSlowly(address, stream, UsedBy::kANY_STREAM);
+    auto* const region = mHits.prepareFree(address);
+    if (region == nullptr || !tryFree(*region, address, stream, UsedBy::kANY_STREAM))
+    {
+        freeSlowly(address, stream, UsedBy::kANY_STREAM);
+    }
 }
 
 [[gnu::noinline]] void Pool::freeSlowly(Address address, StreamRef stream, UsedBy usedBy)

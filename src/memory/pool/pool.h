@@ -65,6 +65,7 @@ public:
 
     //! See access.h.
     [[nodiscard]] Address allocateIfHit(std::size_t bytes, StreamRef const& stream, ArenaId arena, FrameworkNote note);
+    [[nodiscard]] Address allocateIfHit(std::size_t bytes, Timeline const& timeline, ArenaId arena, FrameworkNote note);
     [[nodiscard]] bool freeIfHit(Address address, std::span<StreamRef const> streams);
 
     //! These have a lock of their own.

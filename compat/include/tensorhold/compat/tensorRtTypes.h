@@ -16,6 +16,8 @@
 namespace tensorhold
 {
 
+class BufferDataType;
+
 using DataTypeEnum = nvinfer1::DataType;
 
 //! Stands in for the enum of core/dataType.h. Its constants are values of TensorRT's enum.
@@ -50,11 +52,14 @@ struct DataType
 
     DataType() = default;
 
-    //! From TensorRT's enum, or a BufferDataType.
-    template <typename Source>
+    __host__ constexpr __device__ DataType(DataTypeEnum type) noexcept
+        : value{type}
+    {
+    }
 
-    requires(!std::same_as<Source, DataType> && std::convertible_to<Source, DataTypeEnum>) constexpr __host__ __device__
-        DataType(Source const& source) noexcept
+    //! From a BufferDataType, which would otherwise take two conversions.
+    template <std::same_as<BufferDataType> Source>
+    constexpr DataType(Source const& source) noexcept
         : value{source}
     {
     }

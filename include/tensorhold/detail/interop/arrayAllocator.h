@@ -5,6 +5,7 @@
 #include <driver_types.h>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 
 namespace tensorhold::detail
@@ -16,7 +17,11 @@ namespace tensorhold::detail
 class TENSORHOLD_API ArrayAllocator
 {
 public:
-    ArrayAllocator();
+    //! Gives the library's present stream on a device, which is therefore alive. Only `free` calls it, with no lock
+    //! held.
+    using CurrentStream = std::function<cudaStream_t(int device)>;
+
+    explicit ArrayAllocator(CurrentStream currentStream);
     ArrayAllocator(ArrayAllocator const&) = delete;
     ArrayAllocator& operator=(ArrayAllocator const&) = delete;
     ~ArrayAllocator();
@@ -24,12 +29,8 @@ public:
     //! `bytes` is not 0. It may block the host at the limit.
     [[nodiscard]] void* allocate(std::size_t bytes, int device, cudaStream_t stream);
     //! The usual case, which never blocks. Otherwise null.
-    [[nodiscard]] static void* allocateIfHit(std::size_t bytes, int device, cudaStream_t stream);
-
-    //! False for a block of the legacy stream, whose free does not look at `current`.
-    [[nodiscard]] bool needsCurrentStream(void const* block) const;
-    //! `current` is the library's present stream, and so known to be alive.
-    void free(void* block, int device, cudaStream_t current);
+    [[nodiscard]] void* allocateIfHit(std::size_t bytes, int device, cudaStream_t stream);
+    void free(void* block, int device);
 
 private:
     struct State;
