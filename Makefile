@@ -15,7 +15,7 @@ $(TOOLS) cmake --preset $(1) --log-level=WARNING
 $(TOOLS) cmake --build --preset $(1) --parallel $(JOBS) --target all $(3)
 endef
 
-.PHONY: all examples run test test-gpu test-asan test-tsan test-install soak fuzz bench check-torch lint format clean help
+.PHONY: all examples run test test-gpu test-asan test-tsan test-install soak fuzz bench check-torch wheel lint format clean help
 .NOTPARALLEL:
 
 all: ## Build the library and the command into build/release
@@ -70,12 +70,17 @@ check-torch: ## Compile the PyTorch shim against the newest PyTorch (TORCH=2.12.
 	$(call build,test,test)
 	$(TOOLS) scripts/check-torch.sh $(TORCH)
 
-lint: ## Check layers, formatting, Python and scripts, and run clang-tidy (FILES=... for only some sources)
+wheel: ## Build and check the manylinux wheels, into dist/ (PYTHONS=cp312 for only that of the stable ABI)
+	@scripts/provide.sh wheel
+	JOBS=$(JOBS) scripts/build-wheels.sh $(PYTHONS)
+
+lint: ## Check layers, formatting, Python, scripts and workflows, and run clang-tidy (FILES=... for only some sources)
 	@scripts/provide.sh test bench format lint
 	scripts/check-layers.sh
 	$(TOOLS) scripts/format.sh --check
 	$(TOOLS) scripts/lint-python.sh
 	$(TOOLS) shellcheck --external-sources .ci/run scripts/*.sh tests/*/*.sh
+	scripts/lint-workflows.sh
 	$(TOOLS) cmake --preset lint --log-level=WARNING
 	JOBS=$(JOBS) $(TOOLS) scripts/tidy.sh $(FILES)
 

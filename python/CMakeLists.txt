@@ -7,7 +7,7 @@ if(NOT EXISTS ${headers}/Python.h AND EXISTS ${unpacked}${headers}/Python.h)
     set(Python_INCLUDE_DIR ${unpacked}${headers})
     include_directories(SYSTEM ${unpacked}/usr/include)
 endif()
-find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 if(NOT Python_FOUND)
     message(FATAL_ERROR "The Python package needs Python 3.10 or later with its headers: Debian's python3-dev.")
 endif()
@@ -19,7 +19,8 @@ if(NOT nanobind_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(tensorhold_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tensorhold ${sources})
+# STABLE_ABI takes effect only where scikit-build-core is told to build such a wheel, and so asks for its component above.
+nanobind_add_module(tensorhold_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tensorhold ${sources})
 target_link_libraries(tensorhold_python PRIVATE tensorhold tensorhold_dlpack)
 target_compile_definitions(tensorhold_python PRIVATE TENSORHOLD_VERSION="${PROJECT_VERSION}")
 set_target_properties(tensorhold_python PROPERTIES

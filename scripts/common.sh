@@ -5,7 +5,10 @@ repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=$repository/.tools
 unpacked=$tools/packages # Debian packages, unpacked without root
 # shellcheck disable=SC2034 # the scripts that source this use them
-ruff=$tools/ruff mypy=$tools/mypy packaging=$tools/packaging
+ruff=$tools/ruff mypy=$tools/mypy packaging=$tools/packaging manylinux=$tools/manylinux
+# The Pythons that wheels are built for. The last wheel has the stable ABI, and so serves every later Python too.
+# shellcheck disable=SC2034
+wheel_tags=(cp310 cp311 cp312)
 
 say() {
     printf 'tensorhold: %s\n' "$*" >&2
@@ -31,6 +34,7 @@ use_tools() {
     prepend PATH "$unpacked/usr/bin"
     prepend PATH "$tools/compilers"
     prepend PATH "$tools/cmake/bin"
+    prepend PATH "$tools/actionlint/bin"
     prepend CMAKE_PREFIX_PATH "$unpacked/usr"
     prepend LD_LIBRARY_PATH "$unpacked/usr/lib/$(uname -m)-linux-gnu"
     prepend PYTHONPATH "$tools/torch"

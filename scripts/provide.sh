@@ -1,8 +1,8 @@
 #!/bin/bash
-# Usage: provide.sh [test] [torch] [bench] [peers] [format] [lint] [fuzz] [install]
+# Usage: provide.sh [test] [torch] [bench] [peers] [format] [lint] [fuzz] [install] [wheel]
 # Installs what the build, and each group named, needs and this machine lacks. Whatever is found is used, however it
-# was installed, except that ruff, mypy, the packaging tools and the benchmarks' peers are always the pinned ones. With
-# nothing lacking it prints nothing and uses no network.
+# was installed, except that ruff, mypy, the packaging tools, the wheels' toolchain and the benchmarks' peers are always
+# the pinned ones. With nothing lacking it prints nothing and uses no network.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -34,6 +34,16 @@ packaging_wheels=(pip==26.3.1 build==1.6.1 packaging==26.4 pyproject-hooks==1.3.
 ruff_wheels=(ruff==0.17.8)
 mypy_wheels=(mypy==2.5.0 ast-serialize==0.13.1 librt==0.17.0 mypy-extensions==1.2.0 pathspec==1.1.1
     typing-extensions==4.16.0 'tomli==2.2.1; python_version < "3.11"')
+# What pyproject.toml requires and what checks a wheel, and then what those import. Every Python from 3.10 on uses them.
+wheel_tool_wheels=(scikit-build-core==1.2.1 nanobind==3.1.0 apache-tvm-ffi==0.1.9 auditwheel==6.8.2 abi3audit==0.0.26
+    abi3info==2026.9.25 attrs==26.1.0 cattrs==26.2.1 certifi==2026.10.19.post1 charset-normalizer==3.5.3
+    exceptiongroup==1.3.0 idna==3.22 kaitaistruct==0.11 markdown-it-py==4.4.0 mdurl==0.1.2 packaging==26.4
+    pathspec==1.1.1 pefile==2024.8.26 platformdirs==4.16.0 pyelftools==0.33 pygments==2.21.1 requests==2.34.2
+    requests-cache==1.4.0 rich==15.0.0 tomli==2.2.1 typing-extensions==4.16.0 url-normalize==4.1.0 urllib3==2.8.1)
+# conda-forge's packages for the wheels: a compiler for glibc 2.28 with the libraries, and the C++ runtime of that time.
+toolchain_packages=(gxx_impl_linux-64=12.4.0 sysroot_linux-64=2.28 zlib=1.3.2 fmt=9.1.0 nlohmann_json=3.12.0 cli11=2.7.2
+    patchelf=0.19.2)
+baseline_packages=(libstdcxx-ng=8.5.0 libgcc-ng=8.5.0 --no-deps)
 
 # Each command, and each CMake package, with the Debian package that holds it.
 declare -A commands=(["${CXX:-g++}"]=g++ [cmake]=cmake [ninja]=ninja-build [make]=make)
@@ -47,7 +57,11 @@ for group in "$@"; do
     lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck [python3]=python3) ;;
     fuzz) commands+=([clang++-14]=clang-14) ;;
     install) commands+=([git]=git [python3]=python3) ;;
-    *) die "unknown group '$group': the groups are test, torch, bench, peers, format, lint, fuzz and install" ;;
+    wheel)
+        [[ $(uname -m) == x86_64 ]] || die "manylinux wheels are built only on x86-64. Here, run: pip wheel ."
+        commands+=([python3]=python3)
+        ;;
+    *) die "unknown group '$group': the groups are test, torch, bench, peers, format, lint, fuzz, install and wheel" ;;
     esac
 done
 
@@ -81,6 +95,38 @@ provide_pinned() {
         install_wheels "$scratch/wheels" "$@"
         printf '%s\n' "$pins" >"$scratch/wheels/pins.txt"
         publish "$scratch/wheels" "$folder"
+    fi
+}
+
+# provide_conda FOLDER PACKAGE...: installs from conda-forge, and again when a pin changes. The packages record their
+# folder, so they are installed in place, and again when it has moved.
+provide_conda() {
+    local folder pins
+    folder=$(realpath --canonicalize-missing "$1")
+    pins="${*:2} $folder"
+    [[ ! -f $folder/pins.txt || $(<"$folder/pins.txt") != "$pins" ]] || return 0
+    have micromamba || die "installing $2 from conda-forge needs micromamba: install that, and put it on PATH"
+    say "installing $2 into ${1#"$repository"/}"
+    rm -rf "$folder"
+    quietly micromamba create --yes --prefix "$folder" --override-channels --channel conda-forge "${@:2}" ||
+        die "could not install from conda-forge: ${*:2}"
+    printf '%s\n' "$pins" >"$folder/pins.txt"
+}
+
+provide_wheel_tools() {
+    provide_conda "$manylinux/toolchain" "${toolchain_packages[@]}"
+    provide_conda "$manylinux/baseline" "${baseline_packages[@]}"
+    local tag
+    for tag in "${wheel_tags[@]}"; do
+        provide_conda "$manylinux/$tag" "python=3.${tag#cp3}"
+    done
+    provide_pinned "$manylinux/python" "${wheel_tool_wheels[@]}"
+}
+
+# Debian 12 and Ubuntu have no package of it. scripts/lint-workflows.sh says so if it is still missing.
+provide_actionlint() {
+    if have micromamba && ! have actionlint; then
+        provide_conda "$tools/actionlint" actionlint=1.7.12
     fi
 }
 
@@ -181,7 +227,9 @@ provide_git
 [[ " $* " != *' torch '* ]] || provide_torch
 [[ " $* " != *' peers '* ]] || provide_pinned "$tools/peers" "${peer_wheels[@]}" --no-compile
 [[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
-[[ " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"
-[[ " $* " != *' install '* ]] || provide_pinned "$packaging" "${packaging_wheels[@]}"
+[[ " $* " != *' test '* && " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"
+[[ " $* " != *' lint '* ]] || provide_actionlint
+[[ " $* " != *' install '* && " $* " != *' wheel '* ]] || provide_pinned "$packaging" "${packaging_wheels[@]}"
+[[ " $* " != *' wheel '* ]] || provide_wheel_tools
 [[ " $* " != *' fuzz '* ]] || compgen -G "$(clang++-14 -print-resource-dir)/lib/linux/libclang_rt.fuzzer-*" >/dev/null ||
     install_packages libclang-rt-14-dev

@@ -21,6 +21,8 @@ namespace nb = nanobind;
 
 void bindStream(nb::module_& module);
 void bindTensor(nb::module_& module, nb::class_<Tensor>& type);
+//! The slots that the type Tensor must be made with.
+[[nodiscard]] PyType_Slot const* getIndexingSlots();
 void bindViews(nb::class_<Tensor>& type);
 void bindImport(nb::module_& module);
 void bindExport(nb::class_<Tensor>& type);
@@ -73,7 +75,8 @@ nb::object callBack(nb::handle callable, Args const&... args)
 //! `name` is an interned string, which makes this quicker than `attr`.
 inline nb::object callMethod(nb::handle object, PyObject* name)
 {
-    auto result = nb::steal(PyObject_CallMethodNoArgs(object.ptr(), name));
+    auto* const self = object.ptr();
+    auto result = nb::steal(PyObject_VectorcallMethod(name, &self, 1, nullptr));
     if (!result.is_valid())
     {
         throw nb::python_error{};

@@ -124,7 +124,7 @@ void prepare(std::vector<std::size_t> const& sizes, std::optional<int> device)
 
 void bindCheckpoint(nb::module_& module)
 {
-    nb::class_<Checkpoint>{module, "_Files"}
+    nb::class_<Checkpoint>{module, "_Files", nb::is_final()}
         .def("__init__",
             [](Checkpoint* self, nb::bytes const& file)
             {

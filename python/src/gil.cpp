@@ -1,5 +1,7 @@
 #include "gil.h"
 
+#include "interpreter.h"
+
 #include <unistd.h>
 
 namespace tensorhold::python
@@ -13,7 +15,7 @@ thread_local PyThreadState* released = nullptr;
 //! PyGILState_Check says yes to every thread once there has been a second interpreter.
 bool holdsGil() noexcept
 {
-    auto const* const running = _PyThreadState_UncheckedGet();
+    auto const* const running = findRunningState();
     return running != nullptr && running == PyGILState_GetThisThreadState();
 }
 

@@ -59,7 +59,7 @@ Tensor fromProtocol(nb::handle object)
     if (!nb::hasattr(object, "__dlpack__") || !nb::hasattr(object, "__dlpack_device__"))
     {
         raise(PyExc_TypeError, "a tensor needs __dlpack__ and __dlpack_device__, which '%s' lacks",
-            Py_TYPE(object.ptr())->tp_name);
+            nb::inst_name(object).c_str());
     }
     auto const place = object.attr("__dlpack_device__")();
     std::optional<Queue> queue;

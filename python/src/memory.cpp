@@ -89,7 +89,8 @@ void bindMemory(nb::module_& module)
         "\"tags\" maps each tag to its live, peak and reserved bytes in each kind of memory.");
     module.def("trim", &trim, "device"_a = nb::none(), nb::call_guard<Unlocked>(),
         "Waits for pending frees, and gives back idle pinned memory, and that of `device` or the current GPU.");
-    nb::class_<Hold>(module, "Hold", "Keeps a block of the GPU pool from reuse until it is released or dropped.")
+    nb::class_<Hold>(
+        module, "Hold", nb::is_final(), "Keeps a block of the GPU pool from reuse until it is released or dropped.")
         .def(
             "release", [](Hold& self) { self.token.reset(); }, "Lets go. Whatever needed the block must be done.");
     module.def("hold", &hold, "tensor"_a,

@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "interpreter.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming,performance-unnecessary-value-param): the macro's own code
 NB_MODULE(_core, module)
@@ -6,6 +7,7 @@ NB_MODULE(_core, module)
     using namespace tensorhold;
     using namespace tensorhold::python;
 
+    bindInterpreter(module);
     // Another library may hold a tensor until after the interpreter's end.
     nb::set_leak_warnings(false);
     module.attr("__version__") = TENSORHOLD_VERSION;
@@ -32,7 +34,7 @@ NB_MODULE(_core, module)
         },
         outOfMemory.ptr());
 
-    nb::class_<Tensor> type{module, "Tensor", nb::is_final(), nb::pooled(),
+    nb::class_<Tensor> type{module, "Tensor", nb::is_final(), nb::pooled(), nb::type_slots{getIndexingSlots()},
         "A strided view of memory that it keeps alive. Functions such as `empty`, `from_dlpack` and `load` make one."};
     bindStream(module);
     bindTensor(module, type);

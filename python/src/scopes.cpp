@@ -5,9 +5,9 @@
 // are running, and the current context of `contextvars`.
 
 #include "bindings.h"
+#include "interpreter.h"
 #include "tensorhold/memory/tags.h"
 
-#include <frameobject.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -51,11 +51,12 @@ public:
     [[nodiscard]] std::uint64_t count() noexcept
     {
         std::scoped_lock const lock{mMutex};
-        return mThread != nullptr ? std::atomic_ref{mThread->context_ver}.load() : 0;
+        return mThread != nullptr ? mLayout->countContextSwitches(mThread) : 0;
     }
 
 private:
     std::mutex mMutex;
+    StateLayout const* mLayout{&StateLayout::get()};
     PyThreadState* mThread{PyThreadState_Get()};
 };
 
@@ -102,26 +103,14 @@ struct Scope
     }
 };
 
-//! Where a generator or coroutine lies in memory. The address is only compared, never followed.
-struct Owner
-{
-    std::uintptr_t address{};
-    std::size_t bytes{};
-
-    //! Each link of a thread's chain of running generators and coroutines is a member of one of them.
-    [[nodiscard]] bool has(void const* link) const noexcept
-    {
-        return reinterpret_cast<std::uintptr_t>(link) - address < bytes;
-    }
-};
-
 //! asyncio's set of the eager tasks that are taking their first step, on any thread. Only Python 3.12 and 3.13 have it.
 PyObject* gEagerTasks{};
 
 //! An eager task takes its first step within the task that creates it, and looks just like a call of `Context.run`.
+//! PySet_Size only reads a count, so it does without the GIL.
 bool mayBeInEagerTask() noexcept
 {
-    return PY_VERSION_HEX >= 0x030C0000 && (gEagerTasks == nullptr || PySet_GET_SIZE(gEagerTasks) != 0);
+    return PY_VERSION_HEX >= 0x030C0000 && (gEagerTasks == nullptr || PySet_Size(gEagerTasks) != 0);
 }
 
 //! A scope as one thread has it.
@@ -132,9 +121,10 @@ struct ThreadScope
 
     Scope scope;
     bool isInherited{};
-    PyObject const* context{};   //!< That of the task which opened the scope, if any. It is only compared.
-    std::vector<Owner> owners{}; //!< If there are any, one of them must be running.
-    std::uintptr_t task{};       //!< The `id` of the asyncio task that opened the scope, if any.
+    void const* context{};           //!< That of the task which opened the scope, if any. It is only compared.
+    std::vector<Footprint> owners{}; //!< Generators and coroutines. If there are any, one of them must be running.
+    StateLayout const* layout{};     //!< Set if there are owners.
+    std::uintptr_t task{};           //!< The `id` of the asyncio task that opened the scope, if any.
     bool isHidden{};
     std::uintptr_t greenlet{}; //!< The `id` of the greenlet that has the scope, once that has switched to another.
     bool isSwitchedOut{};      //!< Whether another greenlet is running.
@@ -158,9 +148,10 @@ struct ThreadScope
             return std::nullopt;
         }
         int depth = 0;
-        for (auto const* link = state->exc_info; link != nullptr; link = link->previous_item, ++depth)
+        for (auto const* link = layout->getInnermostLink(state); link != nullptr;
+             link = layout->getOuterLink(link), ++depth)
         {
-            if (std::ranges::any_of(owners, [link](Owner owner) { return owner.has(link); }))
+            if (std::ranges::any_of(owners, [link](Footprint owner) { return owner.has(link); }))
             {
                 return depth;
             }
@@ -172,7 +163,7 @@ struct ThreadScope
     [[nodiscard]] bool isCutOff(int depth) const noexcept
     {
         return context != nullptr && depth != 0 && mayBeInEagerTask()
-            && context != PyGILState_GetThisThreadState()->context;
+            && context != layout->getContext(PyGILState_GetThisThreadState());
     }
 };
 
@@ -328,14 +319,11 @@ private:
 
 thread_local ThreadScopes gThreadScopes;
 
-PyObject const* currentContext()
+void const* currentContext()
 {
     // Python makes a thread's context at its first use.
-    if (!nb::steal(PyContext_CopyCurrent()).is_valid())
-    {
-        throw nb::python_error{};
-    }
-    return PyThreadState_Get()->context;
+    nb::module_::import_("contextvars").attr("copy_context")();
+    return StateLayout::get().getContext(PyThreadState_Get());
 }
 
 Scope openScope(detail::TagId tag, nb::list const& owners, std::uintptr_t task, bool isLoopSilent)
@@ -348,28 +336,14 @@ Scope openScope(detail::TagId tag, nb::list const& owners, std::uintptr_t task, 
     }
     for (auto const owner : owners)
     {
-        opened.context = PyGen_Check(owner.ptr()) == 0 ? currentContext() : nullptr;
-        opened.owners.push_back({reinterpret_cast<std::uintptr_t>(owner.ptr()),
-            static_cast<std::size_t>(Py_TYPE(owner.ptr())->tp_basicsize)});
+        bool const isGenerator = owner.type().is(nb::module_::import_("types").attr("GeneratorType"));
+        opened.layout = &StateLayout::get();
+        opened.context = isGenerator ? nullptr : currentContext();
+        opened.owners.push_back(Footprint::of(owner));
     }
     gThreadScopes.add(opened);
     gThreadScopes.refresh();
     return opened.scope;
-}
-
-nb::object generatorOf(nb::handle frame)
-{
-    if (PyFrame_Check(frame.ptr()) == 0)
-    {
-        throw nb::type_error("expected a frame");
-    }
-    auto* const typed = reinterpret_cast<PyFrameObject*>(frame.ptr());
-#if PY_VERSION_HEX >= 0x030B0000
-    auto const generator = nb::steal(PyFrame_GetGenerator(typed));
-#else
-    auto const generator = nb::borrow(typed->f_gen);
-#endif
-    return generator.is_valid() ? generator : nb::none();
 }
 
 } // namespace
@@ -378,7 +352,7 @@ void bindScopes(nb::module_& module)
 {
     detail::setTagSource([]() noexcept { return gThreadScopes.findTag(); });
 
-    nb::class_<Scope>{module, "_Scope"}
+    nb::class_<Scope>{module, "_Scope", nb::is_final()}
         .def("close", [](Scope const& scope) { scope.state->isOpen = false; })
         .def_prop_ro("is_open", [](Scope const& scope) { return scope.state->isOpen.load(); })
         .def_prop_ro("has_missed", [](Scope const& scope) { return scope.state->hasMissed.load(); })
@@ -398,7 +372,6 @@ void bindScopes(nb::module_& module)
     module.def("_active_scopes", [] { return gThreadScopes.listActive(); });
     module.def("_refresh_scopes", [] { gThreadScopes.refresh(); });
     module.def("_watch_eager_tasks", [](nb::set tasks) { gEagerTasks = tasks.release().ptr(); });
-    module.def("_generator_of", &generatorOf);
 }
 
 } // namespace tensorhold::python

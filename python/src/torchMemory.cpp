@@ -20,7 +20,8 @@ nb::handle objectOf(std::shared_ptr<void const> const& shared)
 TorchMemory locate(nb::handle storage)
 {
     static auto* const getAddress = PyUnicode_InternFromString("data_ptr");
-    auto const address = nb::steal(PyObject_CallMethodNoArgs(storage.ptr(), getAddress));
+    auto* const self = storage.ptr();
+    auto const address = nb::steal(PyObject_VectorcallMethod(getAddress, &self, 1, nullptr));
     PyErr_Clear();
     auto const begin = address.is_valid() ? nb::cast<std::uintptr_t>(address) : 0;
     return {begin, begin != 0 ? begin + nb::len(storage) : 0};

@@ -2,7 +2,7 @@
 
 #include "bindings.h"
 
-#include <span>
+#include <array>
 
 namespace tensorhold::python
 {
@@ -32,7 +32,7 @@ TensorRef pick(TensorRef const& ref, int axis, PyObject* index)
 {
     if (PyBool_Check(index) || PyIndex_Check(index) == 0 || PySequence_Check(index) != 0)
     {
-        raise(PyExc_IndexError, "an index is an integer, a slice, ... or None, not '%s'", Py_TYPE(index)->tp_name);
+        raise(PyExc_IndexError, "an index is an integer, a slice, ... or None, not '%s'", nb::inst_name(index).c_str());
     }
     auto const at = PyNumber_AsSsize_t(index, PyExc_IndexError);
     auto const extent = static_cast<Py_ssize_t>(ref.shape.d[axis]);
@@ -59,13 +59,18 @@ void insertAxis(TensorRef& ref, int axis)
 
 Tensor getItem(Tensor const& self, nb::handle key)
 {
-    auto* single = key.ptr();
-    auto const indices = PyTuple_Check(single)
-        ? std::span{PySequence_Fast_ITEMS(single), static_cast<std::size_t>(PyTuple_GET_SIZE(single))}
-        : std::span{&single, 1};
-    auto const added = std::ranges::count(indices, Py_None);
-    auto const ellipses = std::ranges::count(indices, Py_Ellipsis);
-    auto const skipped = self.ref.shape.nbDims - (std::ssize(indices) - added - ellipses);
+    bool const isTuple = PyTuple_Check(key.ptr());
+    auto const count = isTuple ? PyTuple_Size(key.ptr()) : 1;
+    auto const indexAt = [&](Py_ssize_t at) { return isTuple ? PyTuple_GetItem(key.ptr(), at) : key.ptr(); };
+    Py_ssize_t added = 0;
+    Py_ssize_t ellipses = 0;
+    for (Py_ssize_t at = 0; at < count; ++at)
+    {
+        auto const* const index = indexAt(at);
+        added += index == Py_None ? 1 : 0;
+        ellipses += index == Py_Ellipsis ? 1 : 0;
+    }
+    auto const skipped = self.ref.shape.nbDims - (count - added - ellipses);
     if (skipped < 0 || ellipses > 1)
     {
         raise(PyExc_IndexError, "%R has too many indices for shape %R", key.ptr(), toTuple(self.ref.shape).ptr());
@@ -76,8 +81,9 @@ Tensor getItem(Tensor const& self, nb::handle key)
     // New axes come last, when those that integers drop have made room.
     std::array<int, Shape::MAX_DIMS> newAxes{};
     int newCount = 0;
-    for (auto* const index : indices)
+    for (Py_ssize_t at = 0; at < count; ++at)
     {
+        auto* const index = indexAt(at);
         if (PySlice_Check(index))
         {
             view.ref = slice(view.ref, axis++, index);
@@ -106,10 +112,10 @@ Tensor getItem(Tensor const& self, nb::handle key)
     return view;
 }
 
-//! Python's own slot, which calls `__getitem__`.
-binaryfunc gSubscript{};
+//! getItem as a Python function, which checks its arguments and translates exceptions.
+PyObject* gGetItem{};
 
-//! Takes a lone slice past the method's lookup and dispatch. The method does the rest, and reports any failure.
+//! Takes a lone slice past nanobind's dispatch. gGetItem does the rest, and reports any failure.
 PyObject* subscript(PyObject* self, PyObject* key)
 {
     if (PySlice_Check(key) && nb::inst_ready(self) && nb::inst_ptr<Tensor>(self)->ref.shape.nbDims != 0)
@@ -126,7 +132,15 @@ PyObject* subscript(PyObject* self, PyObject* key)
         {
         }
     }
-    return gSubscript(self, key);
+    std::array const arguments{self, key};
+    return PyObject_Vectorcall(gGetItem, arguments.data(), arguments.size(), nullptr);
+}
+
+//! Makes a tensor a sequence, which `for` and `reversed` can walk.
+PyObject* rowAt(PyObject* self, Py_ssize_t index)
+{
+    auto const key = nb::steal(PyLong_FromSsize_t(index));
+    return key.is_valid() ? subscript(self, key.ptr()) : nullptr;
 }
 
 Tensor reshape(Tensor const& self, nb::args const& shape)
@@ -146,13 +160,22 @@ Py_ssize_t length(Tensor const& self)
 
 } // namespace
 
+PyType_Slot const* getIndexingSlots()
+{
+    // The method only carries the documentation. One that nanobind defined would take over the slots.
+    static std::array<PyMethodDef, 2> methods{{{"__getitem__", &subscript, METH_O | METH_COEXIST,
+        "__getitem__($self, key, /)\n--\n\nA view, by integers, slices, ... and None, as in NumPy."}}};
+    static std::array<PyType_Slot, 4> const slots{{{Py_mp_subscript, reinterpret_cast<void*>(&subscript)},
+        {Py_sq_item, reinterpret_cast<void*>(&rowAt)}, {Py_tp_methods, methods.data()}}};
+    return slots.data();
+}
+
 void bindViews(nb::class_<Tensor>& type)
 {
-    type.def("__getitem__", &getItem, nb::arg().none(), "A view, by integers, slices, ... and None, as in NumPy.")
-        .def("__len__", &length)
+    gGetItem = nb::cpp_function(&getItem, nb::name("__getitem__"), nb::arg(), nb::arg().none()).release().ptr();
+    type.def("__len__", &length)
         .def("reshape", &reshape,
             "A view with another shape, in which one extent may be -1. Raises ValueError if that needs a copy.");
-    gSubscript = std::exchange(reinterpret_cast<PyTypeObject*>(type.ptr())->tp_as_mapping->mp_subscript, &subscript);
 }
 
 } // namespace tensorhold::python

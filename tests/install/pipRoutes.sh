@@ -32,8 +32,8 @@ litter_checkout() {
 expect_wheel_contents() {
     local tracked found
     tracked=$(git -C "$checkout" ls-files python/tensorhold include | sed 's|^python/||; s|^include/|tensorhold/&|')
-    found=$(python3 -m zipfile --list "$1" | awk 'NR > 1 { print $1 }' |
-        sed -E 's/^tensorhold-[0-9.]+\.//; s/_core\..*\.so/_core.so/; s/\.so\.[0-9]+$/.so/')
+    found=$(python3 -m zipfile --list "$1" | awk 'NR > 1 && $1 !~ /\/$/ { print $1 }' |
+        sed -E 's/^tensorhold-[0-9.]+\.//; s/_core\..*\.so/_core.so/; s/\.so\.[0-9.]+$/.so/')
     expect_same "the wheel" "$tracked
 $(printf '%s\n' tensorhold/{_core.so,libtensorhold.so,bin/tensorhold} data/scripts/tensorhold \
         dist-info/{METADATA,RECORD,WHEEL,licenses/LICENSE})" "$found"
@@ -62,6 +62,39 @@ route_wheel() {
     pip_install dist/*.whl
     check_package
     check_torch
+}
+
+# Runs Python and the command on glibc 2.28 and GCC 8's C++ runtime. The stand-in driver is too new for those.
+check_on_oldest_system() {
+    local libraries=$manylinux/toolchain/x86_64-conda-linux-gnu/sysroot/lib64
+    local oldest=(env CUDA_VISIBLE_DEVICES= "$libraries/ld-linux-x86-64.so.2" --inhibit-cache
+        --library-path "$libraries:$manylinux/baseline/lib:$manylinux/toolchain/lib"
+        --preload "$manylinux/baseline/lib/libstdc++.so.6 $manylinux/baseline/lib/libgcc_s.so.1")
+    logged "${oldest[@]}" "$PWD/venv/bin/python" "$here/on_oldest_system.py"
+    expect_output weights "${oldest[@]}" venv/lib/python*/site-packages/tensorhold/bin/tensorhold inspect saved.safetensors
+}
+
+# The wheels that `make wheel` has left in dist/, each on the Python that it was built with. It builds nothing, and is
+# not among the routes that run by default.
+route_dist() {
+    local wheel tag
+    compgen -G "$repository/dist/*manylinux*.whl" >/dev/null || fail "dist/ has no wheel: run make wheel"
+    for wheel in "$repository"/dist/*manylinux*.whl; do
+        echo "${wheel##*/}"
+        expect_wheel_contents "$wheel"
+        tag=$(cut -d - -f 3 <<<"${wheel##*/}")
+        rm -rf venv
+        logged "$manylinux/$tag/bin/python" -m venv --without-pip venv
+        pip_install "$wheel"
+        check_package
+        check_on_oldest_system
+        pip_install pytest numpy safetensors greenlet
+        # With this PATH there is no compiler.
+        run_on_stand_in env PATH="$PWD/venv/bin" TENSORHOLD_TEST_DRIVER=standin \
+            venv/bin/python -m pytest -q "$repository/tests/python" | tail -n 1
+        # .tools/torch is for the Python that runs the other tests.
+        [[ $tag != "$(python3 -c 'import sys; print("cp3", sys.version_info.minor, sep="")')" ]] || check_torch
+    done
 }
 
 route_sdist() {

@@ -1,7 +1,7 @@
 #!/bin/bash
-# Usage: routes.sh BUILD [wheel] [sdist] [git] [editable] [find_package] [FetchContent]
-# Installs a copy of the tracked files by each route named, or by all, and runs the README's examples on the stand-in
-# driver of BUILD. Before an example runs, the sources and build folders that it came from are deleted, except
+# Usage: routes.sh BUILD [wheel] [sdist] [git] [editable] [find_package] [FetchContent] [dist]
+# Installs a copy of the tracked files by each route named, or by all but `dist`, and runs the README's examples on the
+# stand-in driver of BUILD. Before an example runs, the sources and build folders that it came from are deleted, except
 # for an editable installation's.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -19,7 +19,7 @@ shift
 known=(wheel sdist git editable find_package FetchContent)
 (($#)) || set -- "${known[@]}"
 for route in "$@"; do
-    declare -F "route_$route" >/dev/null || die "unknown route '$route': the routes are ${known[*]}"
+    declare -F "route_$route" >/dev/null || die "unknown route '$route': the routes are ${known[*]} dist"
 done
 
 scratch=$(mktemp -d)

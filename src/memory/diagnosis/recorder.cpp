@@ -11,6 +11,8 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -95,7 +97,7 @@ public:
         auto const now = std::chrono::system_clock::now();
         std::chrono::hh_mm_ss const time{
             std::chrono::floor<std::chrono::microseconds>(now - std::chrono::floor<std::chrono::days>(now))};
-        thread_local auto const thread = gettid();
+        thread_local auto const thread = syscall(SYS_gettid); // glibc 2.28 lacks gettid.
         mReserved += reservedChange;
         // A name may have apostrophes of its own, so a leading zero in the pointer tells the reader of added ones.
         auto const& tag = tagOf(row.tag).name;
