@@ -31,7 +31,12 @@ build_wheel() {
         "${settings[@]/#/--config-setting=}" "$repository"
 }
 
-mkdir -p "$repository/dist"
+# Ninja would not notice that the toolchain has changed.
+toolchain=$(cat "$manylinux"/{toolchain,baseline}/pins.txt "$repository"/scripts/wheel/{manylinux.cmake,terminate.cpp})
+[[ -f $build/toolchain.txt && $(<"$build/toolchain.txt") == "$toolchain" ]] || rm -rf "$build"
+mkdir -p "$build" "$repository/dist"
+printf '%s\n' "$toolchain" >"$build/toolchain.txt"
+
 for tag in "$@"; do
     build_wheel "$tag" "$scratch/$tag/plain"
     # This gives the wheel its tag, and fails if it needs more than the tag promises.

@@ -9,8 +9,9 @@ from zipfile import ZipFile
 from elftools.elf.elffile import ELFFile
 
 MOST_BYTES = 10_000_000
-# A binary with its own copy of these would not see the exceptions that the others throw.
-SHARED_RUNTIME = {"__cxa_throw", "__cxa_begin_catch", "__cxa_end_catch", "__gxx_personality_v0", "_Unwind_Resume"}
+# A binary with its own copy of these would not see the exceptions that the others throw, or their handler for
+# std::terminate.
+SHARED_RUNTIME = {"__cxa_throw", "__cxa_begin_catch", "__gxx_personality_v0", "_Unwind_Resume", "_ZSt9terminatev"}
 
 
 def check_binary(name: str, binary: ELFFile) -> Iterator[str]:

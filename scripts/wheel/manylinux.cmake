@@ -2,6 +2,8 @@
 
 get_filename_component(manylinux ${CMAKE_CURRENT_LIST_DIR}/../../.tools/manylinux REALPATH)
 set(CMAKE_CXX_COMPILER ${manylinux}/toolchain/bin/x86_64-conda-linux-gnu-g++)
+# This release of GCC prints pages of these about fmt and std::optional. The other builds keep both warnings.
+set(CMAKE_CXX_FLAGS_INIT "-Wno-array-bounds -Wno-maybe-uninitialized")
 
 # The system's libraries and headers are for a later glibc.
 set(CMAKE_PREFIX_PATH ${manylinux}/toolchain)
@@ -12,7 +14,10 @@ set(CMAKE_IGNORE_PREFIX_PATH / /usr /usr/local)
 # Red Hat's toolsets, -lstdc++ means GCC 8's shared library and then, for what that lacks, a private copy from the
 # compiler's static one. That is std::filesystem and a few helpers, which have no state to share.
 set(runtime ${CMAKE_BINARY_DIR}/runtime)
-file(CONFIGURE OUTPUT ${runtime}/libstdc++.so CONTENT "INPUT(\"${manylinux}/baseline/lib/libstdc++.so.6\" -l:libstdc++.a)\n")
+file(WRITE ${runtime}/libstdc++.so
+    "INPUT(\"${runtime}/terminate.o\" \"${manylinux}/baseline/lib/libstdc++.so.6\" -l:libstdc++.a)\n")
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -O2 -fPIC -c ${CMAKE_CURRENT_LIST_DIR}/terminate.cpp -o ${runtime}/terminate.o
+    COMMAND_ERROR_IS_FATAL ANY)
 
 # No folder of this machine may be on a wheel's search path. conda-forge's specs would add the toolchain's, so they are
 # replaced with GCC's own.

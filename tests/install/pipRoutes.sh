@@ -88,12 +88,12 @@ route_dist() {
         pip_install "$wheel"
         check_package
         check_on_oldest_system
+        # .tools/torch suits only python3's version. It stays in ./venv for the tests below.
+        [[ $tag != "$(python3 -c 'import sys; print("cp3", sys.version_info.minor, sep="")')" ]] || check_torch
         pip_install pytest numpy safetensors greenlet
         # With this PATH there is no compiler.
         run_on_stand_in env PATH="$PWD/venv/bin" TENSORHOLD_TEST_DRIVER=standin \
             venv/bin/python -m pytest -q "$repository/tests/python" | tail -n 1
-        # .tools/torch is for the Python that runs the other tests.
-        [[ $tag != "$(python3 -c 'import sys; print("cp3", sys.version_info.minor, sep="")')" ]] || check_torch
     done
 }
 

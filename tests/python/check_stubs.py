@@ -24,6 +24,8 @@ def as_python_function(function):
     (signature, _, defaults), *overloads = function.__nb_signature__
     assert not overloads, f"{signature} has overloads, which this check cannot describe"
     name, parameters = re.fullmatch(r"def (\w+)\((.*)\) -> .*", signature).groups()
+    # nanobind numbers the parameters that have no name. stubtest takes any name for one that is all underscores.
+    parameters = re.sub(r"\barg(\d*):", lambda found: "_" * (int(found[1] or 0) + 1) + ":", parameters)
     names = {"defaults": defaults, "__name__": _core.__name__}
     exec(f"def {name}({without_annotations(parameters)}): ...", names)
     return names[name]

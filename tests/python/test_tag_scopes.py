@@ -289,7 +289,8 @@ def test_a_tasks_scope_covers_a_call_in_a_copy_of_its_context():
         with th.tag("a"):
             return contextvars.copy_context().run(tag_now), await call()
 
-    assert asyncio.run(main()) == ("a", "a")
+    # From 3.14 on, asyncio does not tell whether an eager task is starting, and the second call might be one.
+    assert asyncio.run(main()) == ("a", "a" if sys.version_info < (3, 14) else None)
 
 
 def test_an_outer_scope_does_not_stand_in_for_a_tasks_own():
