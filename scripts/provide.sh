@@ -123,7 +123,7 @@ provide_wheel_tools() {
     provide_pinned "$manylinux/python" "${wheel_tool_wheels[@]}"
 }
 
-# Debian 12 and Ubuntu have no package of it. scripts/lint-workflows.sh says so if it is still missing.
+# Debian 12 has no package of it. Without micromamba, scripts/lint-workflows.sh says that its check is skipped.
 provide_actionlint() {
     if have micromamba && ! have actionlint; then
         provide_conda "$tools/actionlint" actionlint=1.7.12

@@ -40,7 +40,11 @@ constexpr std::optional<StateLayout> kDeclaredLayout{};
 
 #else
 
+#if PY_VERSION_HEX >= 0x030D0000
+constexpr auto gGetRunningState = &PyThreadState_GetUnchecked;
+#else
 constexpr auto gGetRunningState = &_PyThreadState_UncheckedGet;
+#endif
 #if PY_VERSION_HEX >= 0x030B0000
 constexpr auto gGetGenerator = &PyFrame_GetGenerator;
 #else

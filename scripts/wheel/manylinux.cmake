@@ -2,8 +2,8 @@
 
 get_filename_component(manylinux ${CMAKE_CURRENT_LIST_DIR}/../../.tools/manylinux REALPATH)
 set(CMAKE_CXX_COMPILER ${manylinux}/toolchain/bin/x86_64-conda-linux-gnu-g++)
-# This release of GCC prints pages of these about fmt and std::optional. The other builds keep both warnings.
-set(CMAKE_CXX_FLAGS_INIT "-Wno-array-bounds -Wno-maybe-uninitialized")
+# This release of GCC prints pages of false warnings about fmt and std::optional. The other builds check the warnings.
+set(CMAKE_CXX_FLAGS_INIT -w)
 
 # The system's libraries and headers are for a later glibc.
 set(CMAKE_PREFIX_PATH ${manylinux}/toolchain)
