@@ -66,8 +66,10 @@ bench: ## Measure Tensorhold and its peers, and fail if a bound is missed (ONLY=
 	$(call build,bench,bench torch peers)
 	$(TOOLS) python3 benchmarks/run.py --chart build/bench/figures.svg $(if $(ONLY),--only $(ONLY))
 
-check-torch: ## Compile the PyTorch shim against the newest PyTorch (TORCH=2.12.0 for another)
-	$(call build,test,test)
+check-torch: ## Test with PyTorch 2.14 and the newest, on the stand-in driver (TORCH="2.12 2.15" for others)
+	@scripts/provide.sh test
+	$(TOOLS) cmake --preset test --log-level=WARNING
+	$(TOOLS) cmake --build --preset test --parallel $(JOBS) --target tensorhold_python tensorhold_standin_runtime
 	$(TOOLS) scripts/check-torch.sh $(TORCH)
 
 lint: ## Check layers, formatting, Python and scripts, and run clang-tidy (FILES=... for only some sources)

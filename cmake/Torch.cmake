@@ -13,7 +13,7 @@ function(tensorhold_add_torch_target)
             COMMAND python3 -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
             OUTPUT_VARIABLE root OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
     endif()
-    set(advice "Run 'pip install torch==2.11.0', or set TENSORHOLD_TORCH_ROOT to the folder of that package.")
+    set(advice "Run 'pip install torch', or set TENSORHOLD_TORCH_ROOT to the folder of that package.")
     if(NOT root)
         set(TENSORHOLD_TORCH_PROBLEM "python3 has no PyTorch. ${advice}" PARENT_SCOPE)
         return()

@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 import torch
@@ -6,6 +7,8 @@ from support import ON_STAND_IN
 
 import tensorhold.torch
 
+# From 2.15, PyTorch keeps the workspace of cuBLAS only if it is asked to, and test_process_state.py needs one.
+os.environ["TORCH_CUBLAS_WORKSPACE_CACHE"] = "1"
 tensorhold.torch.install()
 
 

@@ -5,11 +5,18 @@ import ctypes
 import itertools
 import time
 
+import pytest
 import torch
 from support import call_driver
 
 MIB = 1 << 20
 GIB = 1 << 30
+RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
+
+
+def since(major, minor):
+    """Skips a test on the releases that lack its feature."""
+    return pytest.mark.skipif(RELEASE < (major, minor), reason=f"needs PyTorch {major}.{minor}")
 
 
 def empty(size):

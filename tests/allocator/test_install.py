@@ -96,7 +96,7 @@ def test_a_late_call_is_also_seen_from_the_shim(early):
 def test_an_unsupported_version_says_what_to_do(monkeypatch, early, version, cuda):
     monkeypatch.setattr(torch, "__version__", version)
     monkeypatch.setattr(torch.version, "cuda", cuda)
-    with pytest.raises(th.Error, match=r"pip install torch==2\.11") as caught:
+    with pytest.raises(th.Error, match=r"2\.11 or later.*pip install --upgrade torch") as caught:
         tensorhold.torch.install()
     assert version in str(caught.value)
 
@@ -140,10 +140,16 @@ def test_either_name_of_the_allocator_hook_of_nccl_is_refused_and_the_process_go
 
 
 def test_a_newer_version_is_tried_with_a_warning(monkeypatch, early):
-    monkeypatch.setattr(torch, "__version__", "2.16.0")
+    monkeypatch.setattr(torch, "__version__", "2.17.0")
     monkeypatch.setenv("CXX", "false")
-    with pytest.warns(UserWarning, match="is tested with"), pytest.raises(th.Error, match="does not compile"):
+    with pytest.warns(UserWarning, match="tested with PyTorch up to 2.16"), pytest.raises(th.Error, match="does not compile"):
         tensorhold.torch.install()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("version", ["2.11.0", "2.14.0a0+git0123abc", "2.16.1+cu132"])
+def test_a_tested_version_does_not_warn(version):
+    tensorhold.torch._check_version(version, "13.0")
 
 
 def test_settings_that_cannot_apply_are_not_silent(monkeypatch, early):

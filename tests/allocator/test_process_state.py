@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from memory import MIB, empty
+from memory import MIB, RELEASE, empty, since
 from support import run_python
 
 import tensorhold as th
@@ -56,6 +56,26 @@ def test_cublaslts_workspace_gets_no_tag(name):
         get_workspace()
 
 
+@since(2, 15)
+def test_the_workspace_of_one_operation_gets_the_tag_and_a_lasting_one_does_not():
+    code = """
+        import ctypes, torch, tensorhold as th, tensorhold.torch
+        tensorhold.torch.install()
+        torch.cuda.init()
+
+        class DataPtr(ctypes.Structure):
+            _fields_ = [("room", ctypes.c_void_p * 8)]
+
+        library = ctypes.CDLL("libtorch_cuda.so")
+        for_one_operation = ctypes.CFUNCTYPE(DataPtr, ctypes.c_size_t)(("_ZN2at4cuda25allocateCUDABlasWorkspaceEm", library))
+        with th.tag("model", sleepable=True):
+            for_one_operation(4096)
+            library["_ZN2at4cuda22getCUDABlasLtWorkspaceEv"]()
+        assert th.stats()["tags"]["model"]["gpu"]["live_bytes"] == 4096 < torch.cuda.memory_allocated()
+    """
+    run_python(code, TORCH_CUBLAS_WORKSPACE_CACHE="0")
+
+
 def test_raw_memory_that_a_program_asks_for_gets_the_tag(name):
     with th.tag(name, sleepable=True):
         address = torch.cuda.caching_allocator_alloc(MIB)
@@ -88,10 +108,18 @@ def test_a_workspace_from_a_capture_gets_no_tag(name):
     del graph
 
 
+@pytest.mark.skipif(RELEASE >= (2, 14), reason="a generator is registered at its first use")
 def test_a_generators_state_for_graphs_gets_no_tag(name):
     graph = torch.cuda.CUDAGraph()
     with allocating_outside(name):
         graph.register_generator_state(torch.Generator("cuda"))
+
+
+def test_the_state_for_a_graphs_random_numbers_gets_no_tag(name):
+    noise, graph = torch.empty(8, device="cuda"), torch.cuda.CUDAGraph()
+    with allocating_outside(name), torch.cuda.graph(graph):
+        noise.uniform_()
+    graph.replay()
 
 
 def test_cudnns_dropout_state_gets_no_tag(name):
@@ -154,7 +182,7 @@ int main() try {
 
 @pytest.mark.parametrize(
     ("parameters", "wanted"),
-    [("b", "inside 1, outside 0"), ("i", "lacks the function _ZN2at4cuda24getCurrentCUDABlasHandle")],
+    [("b", "inside 1, outside 0"), ("i", " or _ZN2at4cuda24getCurrentCUDABlasHandleEv. Without it")],
     ids=["newer", "unknown"],
 )
 def test_another_pytorchs_function_is_found_or_named_as_missing(tmp_path, parameters, wanted):

@@ -318,7 +318,7 @@ TEST(FrameworkAllocator, ThreadsWithPoolsStreamsAndPinnedBlocksKeepTheirBytes)
                 rig.allocator.releasePool(0, pool);
             }
             auto const byte = static_cast<std::uint8_t>(random());
-            auto* const pinned = std::memset(host.allocate(kChecked), byte, kChecked);
+            auto* const pinned = std::memset(host.allocate(kChecked).address, byte, kChecked);
             for (auto const offset : {std::size_t{0}, block.size - kChecked})
             {
                 require(cuMemcpyAsync(

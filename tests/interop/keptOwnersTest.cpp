@@ -68,7 +68,7 @@ TEST_F(KeptOwner, GivesItsBlockBackWhenAPinnedPoolOrThePinnedCacheMeetsTheLimit)
     };
     {
         detail::framework::PinnedCache cache;
-        expectRoom([&] { return cache.allocate(4 * kMiB); }, [&](void* block) { cache.free(block); });
+        expectRoom([&] { return cache.allocate(4 * kMiB).address; }, [&](void* block) { cache.free(block); });
     }
     MemoryPool<PinnedAllocator> pool{kMiB};
     expectRoom([&] { return pool.allocate(4 * kMiB); }, [&](void* block) { pool.deallocate(block, 4 * kMiB); });

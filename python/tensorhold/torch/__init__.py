@@ -15,7 +15,8 @@ from tensorhold.torch._sharing import send_tickets as _send_tickets
 
 __all__ = ["install", "is_installed", "load_file", "make_group", "registrable_pool"]
 
-_TESTED = (2, 11)
+_OLDEST = (2, 11)
+_NEWEST_TESTED = (2, 16)
 _OLDEST_DRIVER = 13000  # CUDA 13.0, which came with driver 580.
 _MOST_PATIENCE_MS = 3_600_000
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING")
@@ -39,7 +40,7 @@ def install() -> None:
     try:
         import torch
     except ModuleNotFoundError as error:
-        raise Error(f"tensorhold.torch needs PyTorch: run `pip install torch==2.11.0` ({error})") from None
+        raise Error(f"tensorhold.torch needs PyTorch: run `pip install torch` ({error})") from None
 
     with _lock:
         if is_installed():
@@ -96,15 +97,16 @@ def _refuse_other_allocator(_allocator: object) -> None:
 
 def _check_version(version: str, cuda: str | None) -> None:
     release = tuple(map(int, version.split(".")[:2]))
-    if cuda is None or release < _TESTED:
+    if cuda is None or release < _OLDEST:
         raise Error(
             f"tensorhold.torch needs PyTorch 2.11 or later, built for CUDA, but this is {version}: "
-            "run `pip install torch==2.11.0`"
+            "run `pip install --upgrade torch`, from an index with builds for CUDA"
         )
-    if release > _TESTED:
+    if release > _NEWEST_TESTED:
+        newest = ".".join(map(str, _NEWEST_TESTED))
         warnings.warn(
-            f"Tensorhold is tested with PyTorch 2.11, and lacks what {version} has added to the allocator's interface. "
-            "If something fails, run `pip install torch==2.11.0`.",
+            f"Tensorhold is tested with PyTorch up to {newest}, and lacks whatever {version} has added to the "
+            f"allocator's interface. If something fails, upgrade Tensorhold or use PyTorch {newest}.",
             stacklevel=3,
         )
 

@@ -52,8 +52,8 @@ def _run(command: list[str], torch_version: str) -> None:
         raise Error(f"compiling the PyTorch shim needs a C++20 compiler: install g++, or set CXX ({error})") from None
     if result.returncode != 0:
         raise Error(
-            f"the shim does not compile against PyTorch {torch_version}: use PyTorch 2.11 and GCC 12 or later, or "
-            f"upgrade Tensorhold.\n{shlex.join(command)}\n{result.stderr[:4000]}"
+            f"the shim does not compile against PyTorch {torch_version}: use GCC 12 or later, and upgrade "
+            f"Tensorhold if that PyTorch is newer.\n{shlex.join(command)}\n{result.stderr[:4000]}"
         )
 
 

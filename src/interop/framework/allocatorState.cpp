@@ -111,6 +111,43 @@ Allocation AllocatorState::allocate(std::size_t bytes, Stream stream, std::share
     return allocateWhenShort(request);
 }
 
+Allocation AllocatorState::allocateAt(void* address, std::size_t bytes, Stream stream, std::shared_ptr<void> context)
+{
+    constexpr std::size_t kAlignment = 256;
+    auto const begin = toAddress(address);
+    Range const wanted{begin, begin + roundUp(std::min(bytes, pool::kLargestBlock), GpuAllocator::kRounding)};
+    if (bytes > pool::kLargestBlock || wanted.end <= begin || begin % kAlignment != 0)
+    {
+        fail("allocateAt: no block has {} bytes at {}; blocks are aligned to {}", bytes, address, kAlignment);
+    }
+    auto guard = lock("allocateAt");
+    auto& device = deviceAt(stream.device);
+    auto const findFree = [&]
+    {
+        auto* const routed = device.privatePools.findRouted(stream.handle);
+        if (routed == nullptr)
+        {
+            fail("allocateAt: only a private pool keeps its free addresses. Allocate {} from one, and ask for it again "
+                 "within that pool's use_mem_pool or capture", address);
+        }
+        routed->collect();
+        if (!routed->isFree(wanted) || routed->heapAt(begin).stream.handle != stream.handle)
+        {
+            fail("allocateAt: the {} bytes at {} are not free for this stream in the private pool ({}, {})", bytes,
+                address, routed->getId().first, routed->getId().second);
+        }
+        return routed;
+    };
+    auto* target = findFree();
+    if (auto const tag = target->heapAt(begin).tag; tag != 0 && isAnyTagAsleep())
+    {
+        unlocked(guard, [tag] { requireTagAwake("allocateAt", tag); });
+        target = findFree();
+    }
+    target->takeExactly(wanted);
+    return table.add({nullptr, 0, bytes, stream, {}, std::move(context)}, wanted, device.pool, target).allocation;
+}
+
 Allocation AllocatorState::allocateWithLock(Allocation const& request)
 {
     auto guard = lock("allocate");

@@ -28,6 +28,7 @@ public:
 
     // As in GpuAllocator. These take the lock if they need it.
     [[nodiscard]] Allocation allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context);
+    [[nodiscard]] Allocation allocateAt(void* address, std::size_t bytes, Stream stream, std::shared_ptr<void> context);
     Allocation free(void* address);
     [[nodiscard]] void* allocateIfHit(std::size_t bytes, Stream stream);
     [[nodiscard]] bool freeIfHit(void* address);

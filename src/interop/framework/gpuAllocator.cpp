@@ -28,6 +28,11 @@ Allocation GpuAllocator::allocate(std::size_t bytes, Stream stream, std::shared_
     return mState->allocate(bytes, stream, std::move(context));
 }
 
+Allocation GpuAllocator::allocateAt(void* address, std::size_t bytes, Stream stream, std::shared_ptr<void> context)
+{
+    return mState->allocateAt(address, bytes, stream, std::move(context));
+}
+
 Allocation GpuAllocator::free(void* address)
 {
     return mState->free(address);
@@ -140,8 +145,12 @@ void GpuAllocator::releasePool(int device, PoolId pool)
     // A pool's destructor calls this, setLending and trim, also in a forked child.
     if (!isDriverInherited())
     {
+        // Outlives the lock, since a source that is written in Python needs the GIL to be destroyed.
+        std::shared_ptr<SegmentSource> source;
         std::scoped_lock const guard{mState->mutex};
-        mState->deviceAt(device).privatePools.release(pool);
+        auto& pools = mState->deviceAt(device).privatePools;
+        source = pools.at(pool, "releasePool").getSource();
+        pools.release(pool);
     }
 }
 

@@ -68,6 +68,32 @@ void addToCensus(pool::Census& census, PrivatePool const& pool)
     }
 }
 
+void sampleByPool(std::map<PoolId, Gauges>& byPool, PrivatePools& privatePools)
+{
+    std::map<PoolId, pool::ByClass> reserved;
+    privatePools.forEach(
+        [&](PrivatePool const& each)
+        {
+            auto& bytes = reserved[each.getId()];
+            for (auto const& [address, piece] : each.getPieces())
+            {
+                bytes[piece.heap->sizeClass] += tagOf(piece.heap->tag).isAsleep ? 0 : piece.addresses.size();
+            }
+            byPool.try_emplace(each.getId());
+        });
+    for (auto& [id, gauges] : byPool)
+    {
+        auto const found = reserved.find(id);
+        set(gauges, found != reserved.end() ? found->second : pool::ByClass{});
+    }
+    std::erase_if(byPool,
+        [&](auto const& entry)
+        {
+            auto const& all = entry.second[0];
+            return !reserved.contains(entry.first) && all.peak == 0 && all.added == 0 && all.removed == 0;
+        });
+}
+
 } // namespace
 
 void forEachGauge(GpuStats& stats, void (Gauge::*action)() noexcept)
@@ -76,6 +102,10 @@ void forEachGauge(GpuStats& stats, void (Gauge::*action)() noexcept)
              &stats.activeAllocations, &stats.activeBytes, &stats.pages, &stats.reservedBytes})
     {
         std::ranges::for_each(*gauges, action);
+    }
+    for (auto& [id, gauges] : stats.reservedBytesByPool)
+    {
+        std::ranges::for_each(gauges, action);
     }
 }
 
@@ -92,6 +122,7 @@ void sampleStats(GpuStats& stats, pool::FrameworkCounts& counted, DevicePool& de
     privatePools.forEach([&census](PrivatePool const& pool) { addToCensus(census, pool); });
     set(stats.pages, census.pages);
     set(stats.reservedBytes, census.reservedBytes);
+    sampleByPool(stats.reservedBytesByPool, privatePools);
     // The pool can also be trimmed without this allocator's knowledge.
     stats.reservedBytes[0].peak
         = std::max(stats.reservedBytes[0].peak, static_cast<std::int64_t>(devicePool.getStats().peakReservedBytes));

@@ -1,113 +1,82 @@
 #include "tensorhold/detail/interop/framework/pinnedCache.h"
 
-#include "core/fail.h"
-#include "core/sizeMath.h"
+#include "interop/framework/pinnedPools.h"
 #include "interop/framework/streams.h"
 #include "lifetime/useLog.h"
-#include "memory/host/pinnedBlock.h"
-#include "memory/runtime/addressMap.h"
 #include "memory/runtime/pressure.h"
-#include "memory/runtime/sizeClass.h"
-#include "tensorhold/core/byteSize.h"
 #include "tensorhold/interop/handover.h"
-#include "tensorhold/memory/memoryPool.h"
 
 #include <algorithm>
-#include <mutex>
+#include <set>
 
 namespace tensorhold::detail::framework
 {
 namespace
 {
 
-using Clock = std::chrono::steady_clock;
-
-constexpr std::size_t kLargestSmall = kMiB;
-constexpr std::size_t kSmallChunk = 2 * kMiB;
-
-//! A program whose sizes keep rising never reuses its old chunks. So the idle ones are unpinned once all chunks come to
-//! this much more than twice the peak use.
+//! A program whose sizes keep rising never reuses its old chunks. So a pool's idle ones are unpinned once all its chunks
+//! come to this much more than twice its peak use.
 constexpr std::size_t kSlack = 64 * kMiB;
-
-//! Shared with the chunks' source, which a graph can keep alive beyond the allocator.
-struct Ledger
-{
-    std::mutex mutex;
-    HostStats stats;
-
-    void note(HostStats::Calls& calls, Clock::time_point start, std::int64_t bytes)
-    {
-        auto const time = std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - start);
-        std::scoped_lock const guard{mutex};
-        ++calls.count;
-        calls.total += time;
-        calls.least = calls.least.count() == 0 ? time : std::min(calls.least, time);
-        calls.most = std::max(calls.most, time);
-        stats.chunks.change(bytes > 0 ? 1 : -1);
-        stats.chunkBytes.change(bytes);
-    }
-};
-
-class ChunkPool : public MemoryPoolCore
-{
-public:
-    ChunkPool(std::size_t chunkSize, std::shared_ptr<Ledger> const& ledger)
-        : MemoryPoolCore{chunkSize,
-            {MemoryType::kPINNED,
-                [ledger](std::size_t bytes)
-                {
-                    auto const start = Clock::now();
-                    auto* const chunk = pinBlock(bytes, OnFork::kSHARED);
-                    ledger->note(ledger->stats.pinning, start, static_cast<std::int64_t>(bytes));
-                    return chunk;
-                },
-                [ledger](void* chunk, std::size_t bytes)
-                {
-                    auto const start = Clock::now();
-                    unpinBlock(chunk);
-                    ledger->note(ledger->stats.unpinning, start, -static_cast<std::int64_t>(bytes));
-                },
-                /*isThreadSafe=*/true, /*keepsChunkSize=*/true}}
-    {
-    }
-
-    [[nodiscard]] void* take(std::size_t bytes)
-    {
-        void* block{};
-        // Whole pages keep large blocks aligned for direct I/O.
-        allocateImpl(
-            &block, bytes > kLargestSmall && bytes <= pool::kLargestBlock ? roundUp(bytes, hostPageSize()) : bytes);
-        return block;
-    }
-
-    using MemoryPoolCore::deallocateImpl;
-};
 
 } // namespace
 
 struct PinnedCache::State
 {
-    [[nodiscard]] ChunkPool& poolFor(std::size_t bytes) noexcept
+    struct Block
     {
-        return bytes <= kLargestSmall ? small : large;
-    }
+        PinnedPools::PoolPtr pool;
+        std::shared_ptr<void> context;
+        std::vector<StreamRef> streams{}; //!< The lasting ones that use it.
+    };
 
-    //! Any thread that pins memory may call this, even one that is growing these pools.
+    //! Any thread that pins memory may call this, even one that is growing a pool.
     void trim()
     {
-        small.trim();
-        large.trim();
-        std::scoped_lock const guard{mutex, ledger->mutex};
-        peakUse = ledger->stats.blockBytes.current;
+        std::unique_lock guard{mutex};
+        auto const all = pools.list();
+        guard.unlock();
+        for (auto const& each : all)
+        {
+            trim(*each);
+        }
     }
 
-    std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
-    std::mutex mutex; //!< Guards the three below. Taken before the ledger's.
+    void trim(PinnedPools::Pool& target)
+    {
+        target.chunks.trim();
+        std::scoped_lock const guard{mutex};
+        target.peakBytes = target.liveBytes;
+        pools.dropEmpty();
+    }
+
+    //! Lets go of the lock. A pool's destructor leads here, so a failure is only logged.
+    void trimIfUnused(PinnedPools::Pool& target, std::unique_lock<std::mutex> guard)
+    {
+        bool const isUnused = target.isUnused();
+        guard.unlock();
+        if (isUnused)
+        {
+            logFailure([&] { trim(target); });
+        }
+    }
+
+    //! For a thread that is ending, and so must not call the driver. The chunks stay until the next trim.
+    void endAllRoutes()
+    {
+        if (!isDriverInherited())
+        {
+            std::scoped_lock const guard{mutex};
+            while (pools.endRoute())
+            {
+            }
+        }
+    }
+
+    std::shared_ptr<PinnedLedger> ledger = std::make_shared<PinnedLedger>();
+    std::mutex mutex; //!< Guards the three below. Taken before the ledger's, and never held while chunks are pinned.
     Streams streams;
-    AddressMap<std::vector<StreamRef>> liveBlocks; //!< With the lasting streams that use each.
-    std::int64_t peakUse{};                        //!< Since the last trim.
-    ChunkPool small{kSmallChunk, ledger};
-    ChunkPool large{0, ledger};
+    PinnedPools pools{ledger};
+    AddressMap<Block> liveBlocks;
 };
 
 PinnedCache::PinnedCache()
@@ -127,52 +96,50 @@ PinnedCache::PinnedCache()
 
 PinnedCache::~PinnedCache() = default;
 
-void* PinnedCache::allocate(std::size_t bytes)
+Allocation PinnedCache::allocate(std::size_t bytes, std::shared_ptr<void> context)
 {
     refuseIfInherited("pinning memory");
     auto& state = *mState;
-    auto const chunksBefore = getStats().chunks.added;
-    auto* const block = state.poolFor(bytes).take(bytes);
+    std::unique_lock guard{state.mutex};
+    auto const target = state.pools.findRouted();
+    guard.unlock();
+    auto const reservedBefore = target->chunks.getReservedSize();
+    auto* const block = target->chunks.take(bytes);
+    auto const reserved = target->chunks.getReservedSize();
 
-    bool isBloated = false;
-    {
-        std::scoped_lock const guard{state.mutex, state.ledger->mutex};
-        auto& stats = state.ledger->stats;
-        state.liveBlocks.insert({toAddress(block), toAddress(block) + bytes}, {});
-        stats.blocks.change(1);
-        stats.blockBytes.change(static_cast<std::int64_t>(bytes));
-        state.peakUse = std::max(state.peakUse, stats.blockBytes.current);
-        isBloated = stats.chunks.added != chunksBefore
-            && stats.chunkBytes.current > 2 * state.peakUse + static_cast<std::int64_t>(kSlack);
-    }
+    guard.lock();
+    state.liveBlocks.insert({toAddress(block), toAddress(block) + bytes}, {target, context});
+    target->liveBytes += bytes;
+    target->peakBytes = std::max(target->peakBytes, target->liveBytes);
+    bool const isBloated = reserved > reservedBefore && reserved > 2 * target->peakBytes + kSlack;
+    guard.unlock();
+    state.ledger->countBlock(static_cast<std::int64_t>(bytes));
     if (isBloated)
     {
-        logFailure([&] { state.large.trim(); });
+        logFailure([&] { target->chunks.trimLarge(); });
     }
-    return block;
+    return {block, bytes, bytes, {}, target->id, std::move(context)};
 }
 
-void PinnedCache::free(void* block)
+Allocation PinnedCache::free(void* block)
 {
     if (isDriverInherited())
     {
-        return;
+        return {};
     }
     auto& state = *mState;
     std::unique_lock guard{state.mutex};
-    auto const entry = state.liveBlocks.extract(toAddress(block));
-    guard.unlock();
+    auto entry = state.liveBlocks.extract(toAddress(block));
     if (!entry)
     {
         fail("free: no live pinned block is at {}; it was freed already, or allocated elsewhere", block);
     }
     auto const bytes = entry->range.size();
-    {
-        std::scoped_lock const ledgerGuard{state.ledger->mutex};
-        state.ledger->stats.blocks.change(-1);
-        state.ledger->stats.blockBytes.change(-static_cast<std::int64_t>(bytes));
-    }
-    for (auto const stream : entry->value)
+    auto& owner = *entry->value.pool;
+    owner.liveBytes -= bytes;
+    guard.unlock();
+    state.ledger->countBlock(-static_cast<std::int64_t>(bytes));
+    for (auto const stream : entry->value.streams)
     {
         auto& target = Streams::stateOf(stream);
         Use use{Milestone::ofStream(target.shared_from_this(), target.getEpoch()), Timeline::Key::of(target)};
@@ -187,7 +154,8 @@ void PinnedCache::free(void* block)
             });
         logUse(block, use);
     }
-    state.poolFor(bytes).deallocateImpl(block, bytes);
+    owner.chunks.give(block, bytes);
+    return {block, bytes, bytes, {}, owner.id, std::move(entry->value.context)};
 }
 
 bool PinnedCache::recordStream(void const* address, Stream stream)
@@ -208,9 +176,9 @@ bool PinnedCache::recordStream(void const* address, Stream stream)
     {
         logUse(toPointer(entry->range.begin), {timeline.mark(), timeline.getKey()});
     }
-    else if (std::ranges::none_of(entry->value, isSame))
+    else if (std::ranges::none_of(entry->value.streams, isSame))
     {
-        entry->value.push_back(ref);
+        entry->value.streams.push_back(ref);
     }
     return true;
 }
@@ -221,6 +189,101 @@ void PinnedCache::keepForCapture(void const* block, Stream stream)
     {
         recordStream(block, stream);
     }
+}
+
+void PinnedCache::createPool(PoolId pool)
+{
+    refuseIfInherited("createPool");
+    std::scoped_lock const guard{mState->mutex};
+    mState->pools.create(pool);
+}
+
+bool PinnedCache::hasPool(PoolId pool) const
+{
+    refuseIfInherited("hasPool");
+    std::scoped_lock const guard{mState->mutex};
+    return mState->pools.find(pool) != nullptr;
+}
+
+bool PinnedCache::retainPool(PoolId pool)
+{
+    refuseIfInherited("retainPool");
+    std::scoped_lock const guard{mState->mutex};
+    auto const found = mState->pools.find(pool);
+    if (!found || found->users == 0)
+    {
+        return false;
+    }
+    ++found->users;
+    return true;
+}
+
+void PinnedCache::releasePool(PoolId pool)
+{
+    // A pool's destructor calls this, also in a forked child.
+    if (isDriverInherited())
+    {
+        return;
+    }
+    std::unique_lock guard{mState->mutex};
+    if (auto const found = mState->pools.find(pool))
+    {
+        if (found->users == 0)
+        {
+            fail("releasePool: the pinned pool ({}, {}) has no user left", pool.first, pool.second);
+        }
+        --found->users;
+        mState->trimIfUnused(*found, std::move(guard));
+    }
+}
+
+int PinnedCache::getUserCount(PoolId pool) const
+{
+    refuseIfInherited("use_count");
+    std::scoped_lock const guard{mState->mutex};
+    auto const found = mState->pools.find(pool);
+    return found ? found->users + found->routes : 0;
+}
+
+void PinnedCache::beginRoute(PoolId pool)
+{
+    struct EndRoutesWithThread
+    {
+        std::set<std::weak_ptr<State>, std::owner_less<>> caches;
+
+        ~EndRoutesWithThread()
+        {
+            for (auto const& each : caches)
+            {
+                if (auto const state = each.lock())
+                {
+                    state->endAllRoutes();
+                }
+            }
+        }
+    };
+
+    refuseIfInherited("beginRoute");
+    thread_local EndRoutesWithThread atExit;
+    atExit.caches.insert(mState);
+    std::scoped_lock const guard{mState->mutex};
+    mState->pools.beginRoute(pool);
+}
+
+void PinnedCache::endRoute(PoolId pool)
+{
+    // A child that was forked within the route leaves it too.
+    if (isDriverInherited())
+    {
+        return;
+    }
+    std::unique_lock guard{mState->mutex};
+    if (pool == PoolId{} || mState->pools.findRouted()->id != pool)
+    {
+        fail("endRoute: this thread's latest route does not lead to the pinned pool ({}, {})", pool.first, pool.second);
+    }
+    auto const target = mState->pools.endRoute();
+    mState->trimIfUnused(*target, std::move(guard));
 }
 
 void PinnedCache::trim()
@@ -264,6 +327,31 @@ void PinnedCache::resetTotals()
         calls->count = 0;
         calls->total = {};
     }
+}
+
+std::vector<Segment> PinnedCache::listSegments() const
+{
+    refuseIfInherited("memory_snapshot");
+    std::vector<Segment> segments;
+    std::scoped_lock const guard{mState->mutex, mState->ledger->mutex};
+    mState->ledger->chunks.forEach(
+        [&](auto const& chunk)
+        {
+            auto& parts = segments.emplace_back(Segment{chunk.range.begin, chunk.range.size(), -1, {}, chunk.value}).parts;
+            for (auto rest = chunk.range; !rest.empty(); rest.begin += parts.back().size)
+            {
+                auto const* const live = mState->liveBlocks.findOverlap(rest);
+                if (live != nullptr && live->range.begin == rest.begin)
+                {
+                    parts.push_back({Segment::State::kLIVE, live->range.size(), live->range.size(), live->value.context});
+                }
+                else
+                {
+                    parts.push_back({Segment::State::kFREE, (live != nullptr ? live->range.begin : rest.end) - rest.begin});
+                }
+            }
+        });
+    return segments;
 }
 
 } // namespace tensorhold::detail::framework

@@ -84,6 +84,9 @@ public:
     //! True if pieces cover all of `range`.
     [[nodiscard]] bool covers(Range range) const;
 
+    //! A piece contains `address`.
+    [[nodiscard]] Heap& heapAt(Address address) const;
+
     [[nodiscard]] bool isFree(Range range) const
     {
         return covers(range) && heapAt(range.begin).free.contains(range);
@@ -113,8 +116,6 @@ public:
     TagId homeTag{};  //!< The sleepable tag under which the user made it, or 0.
 
 private:
-    [[nodiscard]] Heap& heapAt(Address address) const;
-
     PoolId mId;
     std::shared_ptr<SegmentSource> mSource;
     std::list<Heap> mHeaps;

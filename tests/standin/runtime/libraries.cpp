@@ -24,6 +24,11 @@ extern "C"
         return makeHandle(handle);
     }
 
+    int cublasLtCreate(void** handle)
+    {
+        return makeHandle(handle);
+    }
+
     int cublasSetStream_v2(void* /*handle*/, void* /*stream*/) // NOLINT(readability-identifier-naming)
     {
         return kSuccess;

@@ -140,6 +140,16 @@ extern "C"
         return call(cuMemFreeHost, address);
     }
 
+    cudaError_t cudaHostRegister(void* address, size_t bytes, unsigned int flags)
+    {
+        return call(cuMemHostRegister, address, bytes, flags);
+    }
+
+    cudaError_t cudaHostUnregister(void* address)
+    {
+        return call(cuMemHostUnregister, address);
+    }
+
     cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, void const* address)
     {
         *attributes = {};

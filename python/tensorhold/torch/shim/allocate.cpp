@@ -175,6 +175,21 @@ c10::DataPtr Allocator::allocate(std::size_t bytes)
     return {address, address, &freeAllocation, cudaDevice(device)};
 }
 
+c10::DataPtr Allocator::allocateWithAddress(std::size_t bytes, void* address)
+{
+    if (bytes == 0)
+    {
+        return allocate(0);
+    }
+    auto const device = getCurrentDevice();
+    auto const context = mHistory.gather(caching::RecordContext::STATE);
+    auto const allocation = mGpu.allocateAt(address, bytes, currentStream(device), context);
+    c10::DataPtr data{address, address, &freeAllocation, cudaDevice(device)};
+    mHistory.record(History::Action::ALLOC, allocation, context);
+    announce(allocation, false);
+    return data;
+}
+
 void* Allocator::raw_alloc(std::size_t bytes)
 {
     // No tensor comes from here, but the lasting pointer tables of symmetric memory and NVSHMEM do.
@@ -211,12 +226,7 @@ framework::Allocation Allocator::freeAndRecord(void* address)
     auto const context = mHistory.gather(caching::RecordContext::ALL);
     auto const paused = mHistory.pause();
     auto allocation = mGpu.free(address);
-    if (allocation.address != nullptr)
-    {
-        auto const stack = context ? context : std::static_pointer_cast<c10::GatheredContext>(allocation.context);
-        mHistory.record(History::Action::FREE_REQUESTED, allocation, stack);
-        mHistory.record(History::Action::FREE_COMPLETED, allocation, stack);
-    }
+    mHistory.recordFree(allocation, context);
     return allocation;
 }
 

@@ -43,12 +43,6 @@ public:
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override;
     void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override;
 
-    //! Pure in later releases. No request is ever rejected ahead of time, so there is nothing to observe.
-    void attachOomRejectionObserver( // NOLINT(modernize-use-override)
-        std::function<void(std::int64_t, std::size_t, std::size_t, std::size_t)> /*observer*/) // NOLINT(performance-*)
-    {
-    }
-
     // pools.cpp
     void createOrIncrefPool(Device device, PoolId pool, std::shared_ptr<CUDAAllocator> source) override;
     void releasePool(Device device, PoolId pool) override;
@@ -76,14 +70,34 @@ public:
     void popCompileContext() override;
     void setUserMetadata(std::string const& metadata) override;
     std::string getUserMetadata() override;
+    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override;
 
-    //! Virtual in later releases.
-    bool supportsUserMetadata() // NOLINT(modernize-use-override)
+    // What later releases call. These of theirs keep PyTorch's defaults:
+    // - isCaptureContext asks the driver, and so needs neither markCaptureBegin nor markCaptureEnd.
+    // - allocation_stream_info gives nothing, so a lazy clone is copied at once.
+    // - restoreExpandableSegment raises, since the pool chooses its own addresses.
+    // NOLINTBEGIN(modernize-use-override)
+
+    //! From 2.12. No request is ever rejected ahead of time, so there is nothing to observe.
+    void attachOomRejectionObserver(
+        std::function<void(std::int64_t, std::size_t, std::size_t, std::size_t)> /*observer*/) // NOLINT(performance-*)
+    {
+    }
+
+    //! From 2.12.
+    History::Context getContextForPointer(void const* address);
+    //! From 2.13.
+    c10::DataPtr allocateWithAddress(std::size_t bytes, void* address);
+    //! From 2.14.
+    void annotateMemory(void const* address, std::string const& text);
+
+    //! From 2.14.
+    bool supportsUserMetadata()
     {
         return true;
     }
 
-    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override;
+    // NOLINTEND(modernize-use-override)
 
 private:
     Allocator() = default;

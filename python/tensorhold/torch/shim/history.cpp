@@ -17,6 +17,22 @@ void append(std::deque<Entry>& entries, Entry entry, std::size_t most)
     }
 }
 
+//! A copy with times in microseconds.
+template <typename Entry>
+std::vector<Entry> withTimes(std::deque<Entry> const& entries, c10::ApproximateClockToUnixTimeConverter& clock)
+{
+    std::vector<Entry> copies{entries.begin(), entries.end()};
+    if (!copies.empty())
+    {
+        auto const toNanoseconds = clock.makeConverter();
+        for (auto& entry : copies)
+        {
+            entry.time_.t_ = toNanoseconds(entry.time_.approx_t_) / 1000;
+        }
+    }
+    return copies;
+}
+
 struct Labels
 {
     std::vector<std::string> compileContexts;
@@ -58,25 +74,26 @@ void History::configure(bool isEnabled, caching::CreateContextFn recorder, std::
     mGather = isEnabled ? recorder : nullptr;
     mWhen = isEnabled ? when : caching::RecordContext::NEVER;
     mIsEnabled = isEnabled;
-    if (!isEnabled || clear)
+    if (clear)
     {
         mEntries.clear();
         mAnnotations.clear();
     }
 }
 
-void History::record(Action action, framework::Allocation const& allocation, Context context)
+void History::record(Action action, framework::Allocation const& allocation, Context context, std::string const* label)
 {
     if (!isWatched())
     {
         return;
     }
     bool const hasContext = gLabels != nullptr && !gLabels->compileContexts.empty();
+    label = label == nullptr && gLabels != nullptr ? &gLabels->userMetadata : label;
     caching::TraceEntry entry{action, static_cast<c10::DeviceIndex>(allocation.stream.device),
         reinterpret_cast<std::size_t>(allocation.address), allocation.requested, allocation.stream.handle,
         allocation.pool, c10::getApproximateTime(),
         mWhen >= caching::RecordContext::ALLOC ? std::move(context) : nullptr,
-        hasContext ? gLabels->compileContexts.back() : "N/A", gLabels != nullptr ? gLabels->userMetadata : ""};
+        hasContext ? gLabels->compileContexts.back() : "N/A", label != nullptr ? *label : ""};
     auto const guard = pause();
     for (auto const& tracker : mTrackers)
     {
@@ -85,6 +102,16 @@ void History::record(Action action, framework::Allocation const& allocation, Con
     if (mIsEnabled && !mSkipped.contains(action))
     {
         append(mEntries[allocation.stream.device], std::move(entry), mMostEntries);
+    }
+}
+
+void History::recordFree(framework::Allocation const& allocation, Context const& context)
+{
+    if (allocation.address != nullptr)
+    {
+        auto const stack = context ? context : std::static_pointer_cast<c10::GatheredContext>(allocation.context);
+        record(Action::FREE_REQUESTED, allocation, stack);
+        record(Action::FREE_COMPLETED, allocation, stack);
     }
 }
 
@@ -113,25 +140,17 @@ void History::addTracker(caching::AllocatorTraceTracker tracker)
 void History::report(caching::SnapshotInfo& snapshot, int devices)
 {
     auto const guard = pause();
-    snapshot.device_traces.resize(devices);
-    if (mEntries.empty() && mAnnotations.empty())
+    for (int device = 0; device < devices; ++device)
     {
-        return;
+        snapshot.device_traces.push_back(listEvents(device));
     }
-    auto const toNanoseconds = mClock.makeConverter();
-    auto const copy = [&](auto const& from, auto& to)
-    {
-        for (auto entry : from)
-        {
-            entry.time_.t_ = toNanoseconds(entry.time_.approx_t_) / 1000;
-            to.push_back(std::move(entry));
-        }
-    };
-    for (auto const& [device, entries] : mEntries)
-    {
-        copy(entries, snapshot.device_traces.at(device));
-    }
-    copy(mAnnotations, snapshot.external_annotations);
+    snapshot.external_annotations = withTimes(mAnnotations, mClock);
+}
+
+std::vector<caching::TraceEntry> History::listEvents(int device)
+{
+    auto const guard = pause();
+    return withTimes(mEntries[device], mClock);
 }
 
 } // namespace tensorhold::shim

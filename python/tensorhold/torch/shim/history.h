@@ -45,10 +45,15 @@ public:
         return std::unique_lock{mMutex};
     }
 
-    void record(Action action, framework::Allocation const& allocation, Context context = nullptr);
+    //! A `label` takes the place of the thread's metadata.
+    void record(Action action, framework::Allocation const& allocation, Context context = nullptr,
+        std::string const* label = nullptr);
+    //! Without a `context`, the events get the allocation's. Does nothing for an empty allocation.
+    void recordFree(framework::Allocation const& allocation, Context const& context);
     void annotate(std::vector<std::pair<std::string, std::string>> const& metadata);
     void addTracker(caching::AllocatorTraceTracker tracker);
     void report(caching::SnapshotInfo& snapshot, int devices);
+    [[nodiscard]] std::vector<caching::TraceEntry> listEvents(int device);
 
     //! These label the calling thread's events.
     static std::vector<std::string>& compileContexts();

@@ -16,6 +16,29 @@ c10::CachingAllocator::StatArray toStats(framework::Gauges const& gauges) noexce
     return {toStat(gauges[0]), toStat(gauges[1]), toStat(gauges[2])};
 }
 
+//! From 2.13.
+void addStatsByPool(auto& stats, framework::GpuStats const& ours)
+{
+    if constexpr (requires { stats.reserved_bytes_by_private_pools; })
+    {
+        for (auto const& [pool, gauges] : ours.reservedBytesByPool)
+        {
+            stats.reserved_bytes_by_private_pools[pool] = toStats(gauges);
+        }
+    }
+}
+
+//! In the terms of PyTorch's settings: any block may be split, and any pinned block is cached.
+void describeSettings(auto& settings)
+{
+    settings.max_split_size = std::numeric_limits<std::size_t>::max();
+    settings.expandable_segments = true;
+    if constexpr (requires { settings.max_cached_size; })
+    {
+        settings.max_cached_size = std::numeric_limits<std::size_t>::max();
+    }
+}
+
 caching::SegmentInfo toInfo(framework::Segment const& segment)
 {
     using State = framework::Segment::State;
@@ -61,6 +84,7 @@ caching::DeviceStats Allocator::getDeviceStats(Device device)
     stats.num_device_alloc = ours.pages[0].added;
     stats.num_device_free = ours.pages[0].removed;
     stats.max_split_size = -1;
+    addStatsByPool(stats, ours);
     return stats;
 }
 
@@ -90,8 +114,7 @@ caching::SnapshotInfo Allocator::snapshot(PoolId pool, bool withTraces)
     {
         mHistory.report(result, std::max(mDevices.load(), 0));
     }
-    result.config_metadata.max_split_size = std::numeric_limits<std::size_t>::max();
-    result.config_metadata.expandable_segments = true;
+    describeSettings(result.config_metadata);
     return result;
 }
 
@@ -116,7 +139,24 @@ bool Allocator::isHistoryEnabled()
 void Allocator::recordHistory(bool isEnabled, caching::CreateContextFn gather, std::size_t mostEntries,
     caching::RecordContext when, bool clear, std::vector<std::string> const& skipped)
 {
-    mHistory.configure(isEnabled, gather, mostEntries, when, clear, skipped);
+    mHistory.configure(isEnabled, gather, mostEntries, when, clear || !isEnabled, skipped);
+}
+
+History::Context Allocator::getContextForPointer(void const* address)
+{
+    auto const allocation = mGpu.find(address);
+    return allocation && allocation->address == address
+        ? std::static_pointer_cast<c10::GatheredContext>(allocation->context)
+        : nullptr;
+}
+
+void Allocator::annotateMemory(void const* address, std::string const& text)
+{
+    auto const allocation = mGpu.find(address);
+    TORCH_CHECK(allocation && allocation->address == address, "no live allocation begins at ", address);
+    // By name, since older releases lack the enumerator.
+    mHistory.record(c10::CachingDeviceAllocator::parseTraceEntryAction("annotate"), *allocation,
+        mHistory.gather(caching::RecordContext::ALLOC), &text);
 }
 
 void Allocator::recordAnnotation(std::vector<std::pair<std::string, std::string>> const& metadata)

@@ -2,6 +2,9 @@
 
 // Translates between PyTorch's allocator interfaces and tensorhold/detail/interop/framework. It is compiled on the
 // user's machine, against their PyTorch.
+//
+// A method that only later releases of PyTorch call has no `override`, and a field that only they have is set under
+// `requires`. So the shim also compiles against the builds between two releases, whose version says little.
 
 #include "tensorhold/detail/interop/framework/types.h"
 

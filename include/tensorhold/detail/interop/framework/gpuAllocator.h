@@ -5,12 +5,13 @@
 #include "tensorhold/memory/tags.h"
 
 #include <functional>
+#include <map>
 #include <optional>
 
 namespace tensorhold::detail::framework
 {
 
-//! Another allocator, as the source of a private pool's memory. Called with no lock held, and free to call the driver
+//! Another allocator, as the source of a private pool's memory. Called and destroyed with no lock held, and free to call the driver
 //! during a capture.
 class SegmentSource
 {
@@ -35,6 +36,8 @@ struct GpuStats
     Gauges activeBytes;
     Gauges pages; //!< Each segment of a source counts as one.
     Gauges reservedBytes;
+    //! A pool that is gone stays, at 0, until its peaks and totals have been reset.
+    std::map<PoolId, Gauges> reservedBytesByPool;
 
     std::int64_t retries{};
     std::int64_t failures{};
@@ -63,6 +66,9 @@ public:
 
     //! `bytes` is not 0. Throws OutOfMemory once nothing more can be given back.
     [[nodiscard]] Allocation allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context = nullptr);
+    //! Allocates again at `address`, in the private pool that `stream` is routed to. Throws Error unless the range is
+    //! free there, for that stream. Ordinary memory has no such call, since its free pages move.
+    [[nodiscard]] Allocation allocateAt(void* address, std::size_t bytes, Stream stream, std::shared_ptr<void> context = nullptr);
     //! The allocating stream may reuse the memory at once; all else waits for the whole device. Throws Error
     //! unless a live allocation begins at `address`. In a forked child it does nothing, and returns an empty one.
     Allocation free(void* address);

@@ -59,7 +59,7 @@ struct Gauge
 //! Of all allocations, of those up to 1 MiB, and of the larger ones.
 using Gauges = std::array<Gauge, 3>;
 
-//! What the framework gets for one request: a block of the device's pool, or a part of a private pool.
+//! What the framework gets for one request: a block of the device's pool, a part of a private pool, or a pinned block.
 struct Allocation
 {
     void* address{};
