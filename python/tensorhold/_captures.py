@@ -31,11 +31,11 @@ def _guard(owner: object, name: str, find_stream: FindStream) -> None:
     setattr(owner, name, guarded)
 
 
-def _guard_torch(class_name: str, graphs: ModuleType) -> None:
+def _guard_torch(graphs: ModuleType) -> None:
     def find_stream(*_args: object, **_kwargs: object) -> int:
         return int(sys.modules["torch"].cuda.current_stream().cuda_stream)
 
-    graph = getattr(graphs, class_name)
+    graph = graphs.CUDAGraph
     # From PyTorch 2.14, capture_end calls capture_end_pre to end the capture, and so may the program.
     for name in ("capture_begin", "capture_end_pre" if hasattr(graph, "capture_end_pre") else "capture_end"):
         _guard(graph, name, find_stream)
@@ -60,8 +60,7 @@ def _guard_bindings(prefix: str, keyword: str, bindings: ModuleType) -> None:
 
 def guard_captures() -> None:
     """For the libraries that the program has imported, and those that it will."""
-    after_import("torch.cuda.graphs", functools.partial(_guard_torch, "CUDAGraph"))
-    after_import("torch.accelerator.graphs", functools.partial(_guard_torch, "Graph"))
+    after_import("torch.cuda.graphs", _guard_torch)
     after_import("cupy.cuda.stream", _guard_cupy)
     after_import("cuda.bindings.driver", functools.partial(_guard_bindings, "cu", "hStream"))
     after_import("cuda.bindings.runtime", functools.partial(_guard_bindings, "cuda", "stream"))

@@ -16,7 +16,7 @@ RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 
 def since(major, minor):
     """Skips a test on the releases that lack its feature."""
-    return pytest.mark.skipif(RELEASE < (major, minor), reason=f"needs PyTorch {major}.{minor}")
+    return pytest.mark.skipif((major, minor) > RELEASE, reason=f"needs PyTorch {major}.{minor}")
 
 
 def empty(size):

@@ -1,4 +1,5 @@
 import ctypes
+import ctypes
 import os
 import pickle
 
@@ -141,6 +142,17 @@ def test_history_has_events_and_stacks():
     assert "test_history_has_events_and_stacks" in {frame["name"] for frame in block["frames"]}
     assert pickle.loads(pickle.dumps(snapshot)) == snapshot
     assert not torch.cuda.memory._snapshot()["device_traces"][0]
+
+
+def test_a_snapshot_from_cpp_has_the_pools_segments_which_nccls_lacks():
+    class String(ctypes.Structure):
+        _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t), ("room", ctypes.c_char * 16))
+
+    take = ctypes.CDLL("libtorch_cuda.so")["_ZN5torch4cuda24_memory_snapshot_pickledB5cxx11Ev"]
+    take.restype = String
+    _kept, text = empty(MIB), take()
+    segments = pickle.loads(ctypes.string_at(text.data, text.size))["segments"]
+    assert sum(each["total_size"] for each in segments) == torch.cuda.memory_reserved() > 0
 
 
 def test_the_profiler_sees_allocations():

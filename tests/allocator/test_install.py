@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+from memory import since
 from support import ON_STAND_IN, run_python
 
 import tensorhold as th
@@ -128,21 +129,25 @@ def test_nccl_registers_no_pages_in_a_capture_unless_asked_and_cuda_is_not_start
     """)
 
 
+@pytest.mark.parametrize("backend", ["nccl", pytest.param("nccl2", marks=since(2, 14))])
 @pytest.mark.parametrize("prefix", ["TORCH_", ""])
-def test_either_name_of_the_allocator_hook_of_nccl_is_refused_and_the_process_goes_on(monkeypatch, prefix):
+def test_either_name_of_the_allocator_hook_of_nccl_is_refused_and_the_process_goes_on(monkeypatch, prefix, backend):
     name = f"{prefix}NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
     monkeypatch.setenv(name, "True")
     with pytest.raises(th.Error, match=f"^{name} registers pages that Tensorhold moves"):
-        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     monkeypatch.setenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "0")
-    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     dist.destroy_process_group()
 
 
 def test_a_newer_version_is_tried_with_a_warning(monkeypatch, early):
     monkeypatch.setattr(torch, "__version__", "2.17.0")
     monkeypatch.setenv("CXX", "false")
-    with pytest.warns(UserWarning, match="tested with PyTorch up to 2.16"), pytest.raises(th.Error, match="does not compile"):
+    with (
+        pytest.warns(UserWarning, match="tested with PyTorch up to 2.16"),
+        pytest.raises(th.Error, match="does not compile"),
+    ):
         tensorhold.torch.install()
 
 

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import torch
 from memory import MIB, Source, check_snapshot, empty, fill, holds, overlap, since, span_of
-from support import delay, run_python
+from support import ON_STAND_IN, delay, run_python
 
 import tensorhold as th
 from tensorhold import _captures
@@ -178,17 +178,10 @@ def test_a_lazy_clone_keeps_its_bytes():
     assert holds(clone, 1) and holds(tensor, 2)
 
 
-@pytest.fixture
-def guarded(monkeypatch):
-    """The stream of each guard that has been taken."""
-    streams, guard = [], _captures._CaptureGuard
-    monkeypatch.setattr(_captures, "_CaptureGuard", lambda stream: streams.append(stream) or guard(stream))
-    return streams
-
-
 @since(2, 14)
-def test_a_capture_that_ends_in_two_steps_is_guarded(guarded):
-    graph = torch.cuda.CUDAGraph()
+def test_a_capture_that_ends_in_two_steps_is_guarded(monkeypatch):
+    graph, guarded, guard = torch.cuda.CUDAGraph(), [], _captures._CaptureGuard
+    monkeypatch.setattr(_captures, "_CaptureGuard", lambda stream: guarded.append(stream) or guard(stream))
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         graph.capture_begin()
         result = fill(empty(MIB), 3)
@@ -200,14 +193,32 @@ def test_a_capture_that_ends_in_two_steps_is_guarded(guarded):
     assert holds(result, 3)
 
 
-@since(2, 12)
-def test_an_accelerator_graph_is_guarded(guarded):
-    try:
-        graph = torch.accelerator.Graph()
-    except RuntimeError as error:
-        pytest.skip(f"this PyTorch has no such graph for CUDA: {error}")
-    with torch.cuda.stream(stream := torch.cuda.Stream()), graph:
-        result = fill(empty(MIB), 3)
-    assert guarded == [stream.cuda_stream] * 2
-    graph.replay()
-    assert holds(result, 3)
+@since(2, 14)
+@pytest.mark.skipif(not ON_STAND_IN, reason="only the stand-in for NCCL tells what is registered")
+def test_the_backend_nccl2_registers_only_memory_whose_pages_stay():
+    run_python("""
+        import ctypes, torch, torch.distributed as dist, tensorhold.torch
+        tensorhold.torch.install()
+        from memory import MIB, Source, empty
+
+        def is_registered(address):
+            return bool(ctypes.CDLL(None).standInIsRegisteredWithNccl(ctypes.c_void_p(address)))
+
+        def one_of_each():
+            tensors = [empty(30 * MIB)]
+            for pool in pools:
+                with torch.cuda.use_mem_pool(pool):
+                    tensors.append(empty(30 * MIB))
+            return tensors
+
+        source = Source()
+        pools = [torch.cuda.MemPool(), torch.cuda.MemPool(source.allocator)]
+        tensors = one_of_each()
+        dist.init_process_group("nccl2", store=dist.HashStore(), rank=0, world_size=1, device_id=torch.device("cuda:0"))
+        tensors += one_of_each()
+        addresses = [each.data_ptr() for each in tensors]
+        assert list(map(is_registered, addresses)) == [False, False, True] * 2
+        del tensors, pools
+        assert not any(map(is_registered, addresses))
+        dist.destroy_process_group()
+    """)

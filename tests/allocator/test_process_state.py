@@ -67,7 +67,8 @@ def test_the_workspace_of_one_operation_gets_the_tag_and_a_lasting_one_does_not(
             _fields_ = [("room", ctypes.c_void_p * 8)]
 
         library = ctypes.CDLL("libtorch_cuda.so")
-        for_one_operation = ctypes.CFUNCTYPE(DataPtr, ctypes.c_size_t)(("_ZN2at4cuda25allocateCUDABlasWorkspaceEm", library))
+        for_one_operation = library["_ZN2at4cuda25allocateCUDABlasWorkspaceEm"]
+        for_one_operation.restype, for_one_operation.argtypes = DataPtr, [ctypes.c_size_t]
         with th.tag("model", sleepable=True):
             for_one_operation(4096)
             library["_ZN2at4cuda22getCUDABlasLtWorkspaceEv"]()

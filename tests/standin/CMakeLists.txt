@@ -22,5 +22,5 @@ target_link_libraries(tensorhold_test_driver INTERFACE -l:libcuda.so.1)
 add_dependencies(tensorhold_test_driver tensorhold_standin)
 
 # For LD_PRELOAD, under PyTorch.
-add_library(tensorhold_standin_runtime MODULE runtime/libraries.cpp runtime/runtime.cpp)
+add_library(tensorhold_standin_runtime MODULE runtime/libraries.cpp runtime/nccl.cpp runtime/runtime.cpp)
 target_link_libraries(tensorhold_standin_runtime PRIVATE tensorhold_cuda_headers tensorhold_test_driver)

@@ -8,14 +8,20 @@ from tensorhold import Error
 
 # Two names of one setting. The first that is set counts.
 _HOOK_VARIABLES = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK")
+# In some releases of PyTorch two of these are one class.
+_BACKENDS = ("ProcessGroupNCCL", "ProcessGroupNCCL2", "ProcessGroupNCCLLazy")
 
 
 def keep_off_the_pool() -> None:
-    import torch.distributed as dist
+    import torch
 
-    if not hasattr(dist, "ProcessGroupNCCL"):
-        return
-    construct = dist.ProcessGroupNCCL.__init__
+    bindings = getattr(torch._C, "_distributed_c10d", None)
+    for backend in {getattr(bindings, name) for name in _BACKENDS if hasattr(bindings, name)}:
+        _check_before_constructing(backend)
+
+
+def _check_before_constructing(backend: Any) -> None:
+    construct = backend.__init__
 
     # The shim refuses the hook too, but by then the constructor has started threads, and an exception aborts.
     @functools.wraps(construct)
@@ -23,7 +29,7 @@ def keep_off_the_pool() -> None:
         _refuse_hook()
         construct(*arguments, **options)
 
-    dist.ProcessGroupNCCL.__init__ = check_and_construct
+    backend.__init__ = check_and_construct
 
 
 def _refuse_hook() -> None:

@@ -128,7 +128,8 @@ Allocation AllocatorState::allocateAt(void* address, std::size_t bytes, Stream s
         if (routed == nullptr)
         {
             fail("allocateAt: only a private pool keeps its free addresses. Allocate {} from one, and ask for it again "
-                 "within that pool's use_mem_pool or capture", address);
+                 "within that pool's use_mem_pool or capture",
+                address);
         }
         routed->collect();
         if (!routed->isFree(wanted) || routed->heapAt(begin).stream.handle != stream.handle)

@@ -145,7 +145,7 @@ void listPrivateSegments(LiveAllocations const& table, PrivatePool const& pool, 
         if (std::exchange(previous, &heap) != &heap || segments.back().address + segments.back().size != address)
         {
             segments.push_back({address, 0, heap.stream.device, heap.stream.handle, pool.getId(),
-                heap.sizeClass == pool::kLARGE, !heap.isIsolated, piece.serial});
+                heap.sizeClass == pool::kLARGE, !heap.isIsolated, piece.serial, pool.getSource() != nullptr});
             heaps.push_back(&heap);
         }
         segments.back().size += piece.addresses.size();

@@ -14,8 +14,8 @@ namespace tensorhold::detail::framework
 namespace
 {
 
-//! A program whose sizes keep rising never reuses its old chunks. So a pool's idle ones are unpinned once all its chunks
-//! come to this much more than twice its peak use.
+//! A program whose sizes keep rising never reuses its old chunks. So a pool's idle ones are unpinned once all its
+//! chunks come to this much more than twice its peak use.
 constexpr std::size_t kSlack = 64 * kMiB;
 
 } // namespace
@@ -337,17 +337,20 @@ std::vector<Segment> PinnedCache::listSegments() const
     mState->ledger->chunks.forEach(
         [&](auto const& chunk)
         {
-            auto& parts = segments.emplace_back(Segment{chunk.range.begin, chunk.range.size(), -1, {}, chunk.value}).parts;
+            auto& parts
+                = segments.emplace_back(Segment{chunk.range.begin, chunk.range.size(), -1, {}, chunk.value}).parts;
             for (auto rest = chunk.range; !rest.empty(); rest.begin += parts.back().size)
             {
                 auto const* const live = mState->liveBlocks.findOverlap(rest);
                 if (live != nullptr && live->range.begin == rest.begin)
                 {
-                    parts.push_back({Segment::State::kLIVE, live->range.size(), live->range.size(), live->value.context});
+                    parts.push_back(
+                        {Segment::State::kLIVE, live->range.size(), live->range.size(), live->value.context});
                 }
                 else
                 {
-                    parts.push_back({Segment::State::kFREE, (live != nullptr ? live->range.begin : rest.end) - rest.begin});
+                    parts.push_back(
+                        {Segment::State::kFREE, (live != nullptr ? live->range.begin : rest.end) - rest.begin});
                 }
             }
         });

@@ -82,7 +82,8 @@ public:
     {
         void* block{};
         // Whole pages keep large blocks aligned for direct I/O.
-        auto const size = bytes > kLargestSmall && bytes <= pool::kLargestBlock ? roundUp(bytes, hostPageSize()) : bytes;
+        auto const size
+            = bytes > kLargestSmall && bytes <= pool::kLargestBlock ? roundUp(bytes, hostPageSize()) : bytes;
         poolFor(bytes).allocateImpl(&block, size);
         return block;
     }

@@ -40,7 +40,7 @@ void installGpuAllocator(std::chrono::milliseconds patience)
 {
     gPatience = patience;
     caching::allocator = &Allocator::instance();
-    c10::SetAllocator(c10::kCUDA, &Allocator::instance());
+    c10::SetAllocator(c10::kCUDA, &Allocator::instance(), kPriority);
 }
 
 Allocator& Allocator::instance()

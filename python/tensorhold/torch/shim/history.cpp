@@ -83,7 +83,7 @@ void History::configure(bool isEnabled, caching::CreateContextFn recorder, std::
 
 void History::record(Action action, framework::Allocation const& allocation, Context context, std::string const* label)
 {
-    if (!isWatched())
+    if (!isWatched() && action != Action::SEGMENT_ALLOC && action != Action::SEGMENT_FREE)
     {
         return;
     }
@@ -130,11 +130,11 @@ void History::annotate(std::vector<std::pair<std::string, std::string>> const& m
     append(mAnnotations, std::move(entry), mMostEntries);
 }
 
-void History::addTracker(caching::AllocatorTraceTracker tracker)
+void History::addTracker(caching::AllocatorTraceTracker tracker, bool needsOnlySegments)
 {
     auto const guard = pause();
     mTrackers.push_back(std::move(tracker));
-    mHasTrackers = true;
+    mHasTrackers = mHasTrackers || !needsOnlySegments;
 }
 
 void History::report(caching::SnapshotInfo& snapshot, int devices)

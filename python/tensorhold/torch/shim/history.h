@@ -26,7 +26,7 @@ public:
         return mIsEnabled;
     }
 
-    //! False while recording an event would do nothing.
+    //! False while nobody needs the events of allocations and frees.
     [[nodiscard]] bool isWatched() const noexcept
     {
         return mIsEnabled || mHasTrackers;
@@ -51,7 +51,8 @@ public:
     //! Without a `context`, the events get the allocation's. Does nothing for an empty allocation.
     void recordFree(framework::Allocation const& allocation, Context const& context);
     void annotate(std::vector<std::pair<std::string, std::string>> const& metadata);
-    void addTracker(caching::AllocatorTraceTracker tracker);
+    //! With `needsOnlySegments`, the tracker may miss other events, and does not make `isWatched` true.
+    void addTracker(caching::AllocatorTraceTracker tracker, bool needsOnlySegments);
     void report(caching::SnapshotInfo& snapshot, int devices);
     [[nodiscard]] std::vector<caching::TraceEntry> listEvents(int device);
 

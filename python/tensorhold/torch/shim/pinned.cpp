@@ -126,7 +126,8 @@ public:
         --mCaptures;
     }
 
-    //! A graph's own pool is unknown to the cache: what a capture allocated or copied lasts as long as the graph itself.
+    //! A graph's own pool is unknown to the cache: what a capture allocated or copied lasts as long as the graph
+    //! itself.
     void release_pool(c10::MempoolId_t pool) override
     {
         mHost.releasePool(pool);
@@ -277,7 +278,7 @@ private:
 
 void installHostAllocator()
 {
-    at::setHostAllocator(c10::kCUDA, &Pinned::instance());
+    at::setHostAllocator(c10::kCUDA, &Pinned::instance(), kPriority);
 }
 
 } // namespace tensorhold::shim

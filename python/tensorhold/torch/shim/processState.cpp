@@ -29,18 +29,21 @@ using Alternatives = std::array<Function, 3>;
 //! stack at the time. One that ends in a jump is not, such as CUDAGeneratorImpl::register_graph, and from 2.15
 //! getCurrentCUDABlasHandle and getCUDABlasLtWorkspace().
 constexpr std::array kStateMakers{
-    // The workspaces of cuBLAS and cuBLASLt, one for each handle and stream. From 2.15 each operation has its own, unless
+    // The workspaces of cuBLAS and cuBLASLt, one for each handle and stream. From 2.15 each operation has its own,
+    // unless
     // TORCH_CUBLAS_WORKSPACE_CACHE is set.
     Alternatives{{{"_ZN2at4cuda25allocateCUDABlasWorkspaceEm", "_ZN2at4cuda33isCUDABlasWorkspaceCachingEnabledEv"},
         {"_ZN2at4cuda24getCurrentCUDABlasHandleEb"}, {"_ZN2at4cuda24getCurrentCUDABlasHandleEv"}}},
     Alternatives{{{"_ZN2at4cuda22getCUDABlasLtWorkspaceEm"}, {"_ZN2at4cuda22getCUDABlasLtWorkspaceEv"}}},
-    // The seed and offset that a generator keeps for graphs. 2.14 and 2.15 make them at a capture's first random number.
+    // The seed and offset that a generator keeps for graphs. 2.14 and 2.15 make them at a capture's first random
+    // number.
     Alternatives{{{"_ZN2at4cuda9CUDAGraph13capture_beginESt4pairIyyE21cudaStreamCaptureMode"}}},
     Alternatives{{{"_ZN2at4cuda9CUDAGraph24register_generator_stateERKNS_9GeneratorE"},
         {"_ZN2at17CUDAGeneratorImpl17philox_cuda_stateEm"}}},
     // The dropout state that all of cuDNN's recurrent networks on a device share.
-    Alternatives{{{"_ZN2at6native25_cudnn_init_dropout_stateEdblSt8optionalIN3c1010ScalarTypeEES1_INS2_6LayoutEES1_INS2_"
-                   "6DeviceEES1_IbE"}}},
+    Alternatives{
+        {{"_ZN2at6native25_cudnn_init_dropout_stateEdblSt8optionalIN3c1010ScalarTypeEES1_INS2_6LayoutEES1_INS2_"
+          "6DeviceEES1_IbE"}}},
 };
 
 void* findSymbol(char const* name)
@@ -61,8 +64,10 @@ std::optional<_Unwind_Ptr> findAddress(Alternatives const& alternatives)
         }
         if (auto* const address = findSymbol(name))
         {
-            auto* const isLasting = reinterpret_cast<bool (*)()>(condition != nullptr ? findSymbol(condition) : nullptr);
-            return isLasting == nullptr || isLasting() ? std::optional{reinterpret_cast<_Unwind_Ptr>(address)} : std::nullopt;
+            auto* const isLasting
+                = reinterpret_cast<bool (*)()>(condition != nullptr ? findSymbol(condition) : nullptr);
+            return isLasting == nullptr || isLasting() ? std::optional{reinterpret_cast<_Unwind_Ptr>(address)}
+                                                       : std::nullopt;
         }
         names += (names.empty() ? "" : " or ") + std::string{name};
     }

@@ -1,8 +1,7 @@
 // Statistics, snapshots and history.
 
 #include "allocator.h"
-
-#include <c10/util/env.h>
+#include "nccl.h"
 
 #include <algorithm>
 
@@ -102,9 +101,14 @@ caching::SnapshotInfo Allocator::snapshot(PoolId pool, bool withTraces)
 {
     caching::SnapshotInfo result{};
     std::map<int, std::size_t> activeBytes;
+    // The backend nccl2, the default from 2.15, registers the segments that exist when its first communicator is made.
+    bool const isForRegistration = pool == PoolId{} && isCallFromNccl(__builtin_return_address(0));
     for (auto const& segment : mGpu.listSegments(pool))
     {
-        activeBytes[segment.device] += result.segments.emplace_back(toInfo(segment)).active_size;
+        if (segment.isFromSource || !isForRegistration)
+        {
+            activeBytes[segment.device] += result.segments.emplace_back(toInfo(segment)).active_size;
+        }
     }
     for (auto const& [device, bytes] : activeBytes)
     {
@@ -189,20 +193,10 @@ std::string Allocator::getUserMetadata()
 
 void Allocator::attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker)
 {
-    // NCCL attaches one, and reads its variable, only when a process group is made. The variable has two names, and
-    // the first that is set counts.
-    for (auto const* const name :
-        {"TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"})
-    {
-        if (auto const setting = c10::utils::get_env(name))
-        {
-            TORCH_CHECK(setting->find_first_of("1yYtT") != 0, name,
-                " registers pages that Tensorhold moves: unset it, and register a MemPool that has NCCL's allocator "
-                "instead");
-            break;
-        }
-    }
-    mHistory.addTracker(std::move(tracker));
+    // NCCL attaches one, and reads its variable, only when a process group is made.
+    refuseNcclHook();
+    // From 2.15 every process group does so. It needs no more than the segments, so hits can stay on the fast path.
+    mHistory.addTracker(std::move(tracker), /*needsOnlySegments=*/isCallFromNccl(__builtin_return_address(0)));
 }
 
 } // namespace tensorhold::shim

@@ -33,6 +33,9 @@ namespace caching = c10::cuda::CUDACachingAllocator;
     return {gauge.current, gauge.peak, gauge.added, gauge.removed};
 }
 
+//! PyTorch keeps the allocator of the highest priority, and from 2.16 its own is above the default of 0.
+inline constexpr std::uint8_t kPriority = 255;
+
 //! Each is called once. The allocators are never destroyed.
 void installGpuAllocator(std::chrono::milliseconds patience);
 void installHostAllocator();

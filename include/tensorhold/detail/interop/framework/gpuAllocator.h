@@ -11,8 +11,8 @@
 namespace tensorhold::detail::framework
 {
 
-//! Another allocator, as the source of a private pool's memory. Called and destroyed with no lock held, and free to call the driver
-//! during a capture.
+//! Another allocator, as the source of a private pool's memory. Called and destroyed with no lock held, and free to
+//! call the driver during a capture.
 class SegmentSource
 {
 public:
@@ -68,7 +68,8 @@ public:
     [[nodiscard]] Allocation allocate(std::size_t bytes, Stream stream, std::shared_ptr<void> context = nullptr);
     //! Allocates again at `address`, in the private pool that `stream` is routed to. Throws Error unless the range is
     //! free there, for that stream. Ordinary memory has no such call, since its free pages move.
-    [[nodiscard]] Allocation allocateAt(void* address, std::size_t bytes, Stream stream, std::shared_ptr<void> context = nullptr);
+    [[nodiscard]] Allocation allocateAt(
+        void* address, std::size_t bytes, Stream stream, std::shared_ptr<void> context = nullptr);
     //! The allocating stream may reuse the memory at once; all else waits for the whole device. Throws Error
     //! unless a live allocation begins at `address`. In a forked child it does nothing, and returns an empty one.
     Allocation free(void* address);

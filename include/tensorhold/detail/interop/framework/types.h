@@ -95,7 +95,8 @@ struct Segment
     PoolId pool{};
     bool isLarge{};
     bool canGrow{};
-    int serial{}; //!< Orders a private pool's segments by age.
+    int serial{};        //!< Orders a private pool's segments by age.
+    bool isFromSource{}; //!< Another allocator made it, so its pages neither move nor sleep.
     std::vector<Part> parts{};
 };
 
