@@ -1,8 +1,7 @@
 // Statistics, snapshots and history.
 
 #include "allocator.h"
-
-#include <c10/util/env.h>
+#include "nccl.h"
 
 #include <algorithm>
 
@@ -14,6 +13,29 @@ namespace
 c10::CachingAllocator::StatArray toStats(framework::Gauges const& gauges) noexcept
 {
     return {toStat(gauges[0]), toStat(gauges[1]), toStat(gauges[2])};
+}
+
+//! From 2.13.
+void addStatsByPool(auto& stats, framework::GpuStats const& ours)
+{
+    if constexpr (requires { stats.reserved_bytes_by_private_pools; })
+    {
+        for (auto const& [pool, gauges] : ours.reservedBytesByPool)
+        {
+            stats.reserved_bytes_by_private_pools[pool] = toStats(gauges);
+        }
+    }
+}
+
+//! In the terms of PyTorch's settings: any block may be split, and any pinned block is cached.
+void describeSettings(auto& settings)
+{
+    settings.max_split_size = std::numeric_limits<std::size_t>::max();
+    settings.expandable_segments = true;
+    if constexpr (requires { settings.max_cached_size; })
+    {
+        settings.max_cached_size = std::numeric_limits<std::size_t>::max();
+    }
 }
 
 caching::SegmentInfo toInfo(framework::Segment const& segment)
@@ -61,6 +83,7 @@ caching::DeviceStats Allocator::getDeviceStats(Device device)
     stats.num_device_alloc = ours.pages[0].added;
     stats.num_device_free = ours.pages[0].removed;
     stats.max_split_size = -1;
+    addStatsByPool(stats, ours);
     return stats;
 }
 
@@ -78,9 +101,14 @@ caching::SnapshotInfo Allocator::snapshot(PoolId pool, bool withTraces)
 {
     caching::SnapshotInfo result{};
     std::map<int, std::size_t> activeBytes;
+    // The backend nccl2, the default from 2.15, registers the segments that exist when its first communicator is made.
+    bool const isForRegistration = pool == PoolId{} && isCallFromNccl(__builtin_return_address(0));
     for (auto const& segment : mGpu.listSegments(pool))
     {
-        activeBytes[segment.device] += result.segments.emplace_back(toInfo(segment)).active_size;
+        if (segment.isFromSource || !isForRegistration)
+        {
+            activeBytes[segment.device] += result.segments.emplace_back(toInfo(segment)).active_size;
+        }
     }
     for (auto const& [device, bytes] : activeBytes)
     {
@@ -90,8 +118,7 @@ caching::SnapshotInfo Allocator::snapshot(PoolId pool, bool withTraces)
     {
         mHistory.report(result, std::max(mDevices.load(), 0));
     }
-    result.config_metadata.max_split_size = std::numeric_limits<std::size_t>::max();
-    result.config_metadata.expandable_segments = true;
+    describeSettings(result.config_metadata);
     return result;
 }
 
@@ -116,7 +143,24 @@ bool Allocator::isHistoryEnabled()
 void Allocator::recordHistory(bool isEnabled, caching::CreateContextFn gather, std::size_t mostEntries,
     caching::RecordContext when, bool clear, std::vector<std::string> const& skipped)
 {
-    mHistory.configure(isEnabled, gather, mostEntries, when, clear, skipped);
+    mHistory.configure(isEnabled, gather, mostEntries, when, clear || !isEnabled, skipped);
+}
+
+History::Context Allocator::getContextForPointer(void const* address)
+{
+    auto const allocation = mGpu.find(address);
+    return allocation && allocation->address == address
+        ? std::static_pointer_cast<c10::GatheredContext>(allocation->context)
+        : nullptr;
+}
+
+void Allocator::annotateMemory(void const* address, std::string const& text)
+{
+    auto const allocation = mGpu.find(address);
+    TORCH_CHECK(allocation && allocation->address == address, "no live allocation begins at ", address);
+    // By name, since older releases lack the enumerator.
+    mHistory.record(c10::CachingDeviceAllocator::parseTraceEntryAction("annotate"), *allocation,
+        mHistory.gather(caching::RecordContext::ALLOC), &text);
 }
 
 void Allocator::recordAnnotation(std::vector<std::pair<std::string, std::string>> const& metadata)
@@ -149,20 +193,10 @@ std::string Allocator::getUserMetadata()
 
 void Allocator::attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker)
 {
-    // NCCL attaches one, and reads its variable, only when a process group is made. The variable has two names, and
-    // the first that is set counts.
-    for (auto const* const name :
-        {"TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"})
-    {
-        if (auto const setting = c10::utils::get_env(name))
-        {
-            TORCH_CHECK(setting->find_first_of("1yYtT") != 0, name,
-                " registers pages that Tensorhold moves: unset it, and register a MemPool that has NCCL's allocator "
-                "instead");
-            break;
-        }
-    }
-    mHistory.addTracker(std::move(tracker));
+    // NCCL attaches one, and reads its variable, only when a process group is made.
+    refuseNcclHook();
+    // From 2.15 every process group does so. It needs no more than the segments, so hits can stay on the fast path.
+    mHistory.addTracker(std::move(tracker), /*needsOnlySegments=*/isCallFromNccl(__builtin_return_address(0)));
 }
 
 } // namespace tensorhold::shim

@@ -59,7 +59,7 @@ struct Gauge
 //! Of all allocations, of those up to 1 MiB, and of the larger ones.
 using Gauges = std::array<Gauge, 3>;
 
-//! What the framework gets for one request: a block of the device's pool, or a part of a private pool.
+//! What the framework gets for one request: a block of the device's pool, a part of a private pool, or a pinned block.
 struct Allocation
 {
     void* address{};
@@ -95,7 +95,8 @@ struct Segment
     PoolId pool{};
     bool isLarge{};
     bool canGrow{};
-    int serial{}; //!< Orders a private pool's segments by age.
+    int serial{};        //!< Orders a private pool's segments by age.
+    bool isFromSource{}; //!< Another allocator made it, so its pages neither move nor sleep.
     std::vector<Part> parts{};
 };
 
