@@ -31,7 +31,7 @@ run: ## Run the quickstart and replay a trace, on the GPU if there is one (MODEL
 	$(if $(MODEL),build/release/bin/tensorhold load -- "$${MODEL/#\~/$$HOME}")
 
 test: ## Run every test that needs no GPU
-	$(call build,test,test torch)
+	$(call build,test,test torch peers newest)
 	$(TOOLS) ctest --preset test --parallel $(JOBS)
 
 test-gpu: ## Run the tests on the real driver

@@ -57,6 +57,27 @@ _CUPY_ROWS = [f"CuPy, {size}, {place} stream" for place in ("default", "own") fo
 
 _ARRAYS = [Bound("Microseconds to make and drop an array", _CUPY_ROWS, at_most=1, of=["The library's own"])]
 
+_DENSE, _EXPERTS = "Dense, 6.5 GB", "Experts, 6.7 GB"
+
+_PRETRAINED = [
+    Bound("Seconds for from_pretrained", [_DENSE], at_most=1 / 3.5, of=["Transformers"]),
+    Bound("Seconds for from_pretrained", [_EXPERTS], at_most=1 / 2, of=["Transformers"]),
+    Bound("Peak GPU memory of from_pretrained, MiB", [_DENSE, _EXPERTS], at_most=1, of=["Transformers"], or_plus=128),
+    Bound("GB/s", ["A bare load of 6.5 GB"], at_least=0.9, of=["A pinned copy"]),
+    Bound("Seconds that a save of 8 GB stops the program", ["From the second on"], at_most=1.2, of=["A pinned copy"]),
+]
+
+_IN_VLLM = "vLLM with a model of 16 GB"
+
+_VLLM = [
+    Bound(_IN_VLLM, ["Loading the weights, s"], at_most=1 / 4, of=["vLLM"]),
+    Bound(_IN_VLLM, ["Loading the weights, s"], at_most=1, of=["InstantTensor"]),
+    Bound(_IN_VLLM, ["The first sleep, s"], at_most=1 / 5, of=["vLLM"]),
+    Bound(_IN_VLLM, ["A later sleep and wake, s"], at_most=1 / 1.8, of=["vLLM"]),
+    Bound(_IN_VLLM, ["Checksum of the tokens, modulo 100,000"], at_least=1, at_most=1, of=["vLLM"]),
+    Bound(_IN_VLLM, ["A token, ms", "Blocks of KV cache"], at_least=0.99, at_most=1.01, of=["vLLM"]),
+]
+
 _FROM_PYTHON = "Microseconds from Python, on the GPU"
 
 _EXCHANGE = [
@@ -159,6 +180,8 @@ BOUNDS = {
     "models": _MODELS,
     "exchange": _EXCHANGE,
     "arrays": _ARRAYS,
+    "pretrained": _PRETRAINED,
+    "vllm": _VLLM,
     "views": _VIEWS,
     "copies": _COPIES,
     "sleep": _SLEEP,

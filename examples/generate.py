@@ -1,17 +1,14 @@
-"""Generates text with a model that Tensorhold has loaded, and on its allocator where there is a GPU.
+"""Generates text with a model that Tensorhold has loaded, on the GPU if there is one.
 
-pip install . torch transformers && python examples/generate.py --check
+pip install . torch transformers accelerate && python examples/generate.py --check
 """
 
 import argparse
-import os
 import sys
 import time
 from typing import Any
 
-import torch
 import transformers
-from huggingface_hub import snapshot_download
 
 import tensorhold.torch
 
@@ -35,31 +32,18 @@ def main() -> int:
     parser.add_argument("--check", action="store_true", help="compare with Transformers' own way of loading")
     options = parser.parse_args()
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device == "cuda":
-        tensorhold.torch.install()
-    folder = options.model
-    if not os.path.isdir(folder):
-        wanted = ["*.json", "*.txt", "*.model", "model*.safetensors"]
-        folder = snapshot_download(options.model, allow_patterns=wanted, ignore_patterns=["*/*"])
-
+    kind = transformers.AutoModelForCausalLM
     start = time.perf_counter()
-    weights = tensorhold.torch.load_file(folder, device)
-    size = sum(weight.nbytes for weight in weights.values())
-    print(f"Loaded {size / 1e9:.2f} GB to {device} in {time.perf_counter() - start:.2f} s", file=sys.stderr)
-    config = transformers.AutoConfig.from_pretrained(folder)
-    kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-    with torch.device(device):
-        model = kind.from_pretrained(None, config=config, state_dict=weights)
-    if os.path.exists(os.path.join(folder, "generation_config.json")):
-        model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = tensorhold.torch.from_pretrained(kind, options.model)
+    size = sum(weight.nbytes for weight in model.parameters())
+    print(f"Loaded {size / 1e9:.2f} GB to {model.device} in {time.perf_counter() - start:.2f} s", file=sys.stderr)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     text = generate(model, tokenizer, options.prompt, options.tokens)
     show(text)
     if not options.check:
         return 0
 
-    expected = generate(kind.from_pretrained(folder).to(device), tokenizer, options.prompt, options.tokens)
+    expected = generate(kind.from_pretrained(options.model).to(model.device), tokenizer, options.prompt, options.tokens)
     show("The ordinary way gives the same text." if text == expected else f"The ordinary way gives: {expected}")
     return 0 if text == expected else 1
 

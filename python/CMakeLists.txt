@@ -34,10 +34,15 @@ foreach(target IN LISTS targets)
 endforeach()
 
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-    tensorhold/*.py tensorhold/*.pyi tensorhold/py.typed tensorhold/*.h tensorhold/*.cpp)
+    tensorhold/*.py tensorhold/*.pyi tensorhold/py.typed tensorhold/*.h tensorhold/*.cpp tensorhold_vllm/*.py)
 foreach(file IN LISTS files)
     configure_file(${file} ${file} COPYONLY)
 endforeach()
+
+# vLLM finds its plugin by the metadata that pip would write.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/tensorhold-${PROJECT_VERSION}.dist-info)
+file(CONFIGURE OUTPUT ${metadata}/METADATA CONTENT "Metadata-Version: 2.1\nName: tensorhold\nVersion: ${PROJECT_VERSION}\n")
+file(CONFIGURE OUTPUT ${metadata}/entry_points.txt CONTENT "[vllm.general_plugins]\ntensorhold = tensorhold_vllm:register\n")
 
 # The PyTorch shim is compiled on the user's machine, against the library's headers.
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_BINARY_DIR}/tensorhold/include SYMBOLIC)

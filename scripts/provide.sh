@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: provide.sh [test] [torch] [bench] [peers] [format] [lint] [fuzz] [install] [wheel]
+# Usage: provide.sh [test] [torch] [bench] [peers] [newest] [format] [lint] [fuzz] [install] [wheel]
 # Installs what the build, and each group named, needs and this machine lacks. Whatever is found is used, however it
 # was installed, except that ruff, mypy, the packaging tools, the wheels' toolchain and the benchmarks' peers are always
 # the pinned ones. With nothing lacking it prints nothing and uses no network.
@@ -22,13 +22,17 @@ python_wheels=(nanobind==3.1.0 apache-tvm-ffi==0.1.9 pytest==9.2.0 iniconfig==2.
     {exceptiongroup==1.3.0,typing-extensions==4.16.0}'; python_version < "3.11"')
 # The benchmarks' peers and models, and then what they and PyTorch import beyond the two lists above.
 peer_wheels=(librmm-cu13==26.10.0 fastsafetensors==0.5.0 runai-model-streamer==0.18.0 transformers==5.17.0 timm==1.0.29
-    torch-memory-saver==0.0.10
+    torch-memory-saver==0.0.10 diffusers==0.44.0 accelerate==1.16.0 instanttensor==0.2.2
+    charset-normalizer==3.5.3 importlib-metadata==10.2.0 psutil==7.2.2 requests==2.34.2 urllib3==2.8.1 zipp==4.1.2
     annotated-doc==0.0.6 annotated-types==0.8.0 anyio==4.16.0 certifi==2026.10.19.post1 click==8.5.1 filelock==4.1.0
     fsspec==2026.9.0 h11==0.16.0 hf-xet==1.8.2 httpcore==1.0.9 httpx==0.29.0 huggingface-hub==1.33.0 humanize==4.16.0
     idna==3.22 jinja2==3.1.6 markdown-it-py==4.4.0 markupsafe==3.0.4 mdurl==0.1.2 mpmath==1.3.0 networkx==3.4.2
     pillow==12.3.0 pydantic==2.14.4 pydantic-core==2.50.5 pyyaml==6.0.5 rapids-logger==0.3.0 regex==2026.9.29
     rich==15.0.0 setuptools==84.2.1 shellingham==1.5.4 sympy==1.14.0 tokenizers==0.23.3 torchvision==0.26.0
     typer==0.29.1 typing-inspection==0.4.5)
+# The newest Transformers, and what it needs that is newer than the peers'.
+newest_wheels=(transformers==5.27.1 huggingface-hub==2.9.0 kernels==0.19.3 httpx2==2.18.4 httpcore2==2.18.4
+    tomlkit==0.15.3 truststore==0.10.5)
 packaging_wheels=(pip==26.3.1 build==1.6.1 packaging==26.4 pyproject-hooks==1.3.3
     'tomli==2.2.1; python_version < "3.11"')
 ruff_wheels=(ruff==0.17.8)
@@ -50,8 +54,8 @@ declare -A commands=(["${CXX:-g++}"]=g++ [cmake]=cmake [ninja]=ninja-build [make
 declare -A libraries=([fmt]=libfmt-dev [ZLIB]=zlib1g-dev [nlohmann_json]=nlohmann-json3-dev [CLI11]=libcli11-dev)
 for group in "$@"; do
     case $group in
-    test) libraries[GTest]=libgtest-dev commands[python3]=python3 ;;
-    torch | peers) commands+=([python3]=python3) ;;
+    test) libraries[GTest]=libgtest-dev commands+=([python3]=python3 [pkg-config]=pkg-config) ;;
+    torch | peers | newest) commands+=([python3]=python3) ;;
     bench) libraries[benchmark]=libbenchmark-dev commands[python3]=python3 ;;
     format) commands+=([clang-format-14]=clang-format-14 [python3]=python3) ;;
     lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck [python3]=python3) ;;
@@ -61,7 +65,7 @@ for group in "$@"; do
         [[ $(uname -m) == x86_64 ]] || die "manylinux wheels are built only on x86-64. Here, run: pip wheel ."
         commands+=([python3]=python3)
         ;;
-    *) die "unknown group '$group': the groups are test, torch, bench, peers, format, lint, fuzz, install and wheel" ;;
+    *) die "unknown group '$group': the groups are test, torch, bench, peers, newest, format, lint, fuzz, install and wheel" ;;
     esac
 done
 
@@ -226,6 +230,7 @@ provide_git
 [[ " $* " != *' test '* ]] || provide_chromium
 [[ " $* " != *' torch '* ]] || provide_torch
 [[ " $* " != *' peers '* ]] || provide_pinned "$tools/peers" "${peer_wheels[@]}" --no-compile
+[[ " $* " != *' newest '* ]] || provide_pinned "$tools/newest" "${newest_wheels[@]}" --no-compile
 [[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
 [[ " $* " != *' test '* && " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"
 [[ " $* " != *' lint '* ]] || provide_actionlint

@@ -36,6 +36,15 @@ SECTIONS = {
         ("benchmarks/python/loading.py", "--folder", "{build}"),
         ("torch", "safetensors", "fastsafetensors", "runai-model-streamer"),
     ),
+    "pretrained": Section(
+        "Transformers and vLLM",
+        ("benchmarks/python/pretrained.py", "--folder", "{build}"),
+        ("torch", "transformers", "safetensors", "instanttensor"),
+    ),
+    # vLLM pins its own PyTorch, so `make bench` does not install it.
+    "vllm": Section(
+        "Transformers and vLLM", ("benchmarks/python/vllm_engine.py", "--folder", "{build}"), ("torch", "vllm"), False
+    ),
     "scaling": Section("At ten times the count", ("{build}/benchmarks/scalingBenchmark",)),
     # It needs a browser, which `make bench` does not install.
     "report": Section("The report", ("benchmarks/python/report_page.py", "{build}/bin/tensorhold"), (), False),

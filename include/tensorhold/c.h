@@ -111,7 +111,8 @@ tensorhold_status tensorhold_stream_synchronize(int device, tensorhold_stream st
 
 /* ---- Memory ---- */
 
-/* GPU memory that `stream` may use at once, aligned to 256 bytes. Null for 0 bytes. */
+/* GPU memory that `stream` may use at once, aligned to 256 bytes. Null for 0 bytes. It gets the tag of a C++ or Python
+ * scope that is open on this thread, if any. */
 tensorhold_status tensorhold_allocate(int device, size_t bytes, tensorhold_stream stream, void** block);
 /* The same under `tag`, unless that is null. `alignment` is 0, or a power of two up to 2 MiB. */
 tensorhold_status tensorhold_allocate_with(

@@ -99,7 +99,8 @@ std::tuple<std::uintptr_t, std::uintptr_t, std::uintptr_t> makeCupyHooks(
 
 std::uintptr_t allocateForAnyStream(std::size_t bytes, int device)
 {
-    return reinterpret_cast<std::uintptr_t>(DevicePool::forDevice(device).allocateForAnyStream(bytes));
+    return reinterpret_cast<std::uintptr_t>(
+        DevicePool::forDevice(device).allocateForAnyStream(bytes, detail::ArrayAllocator::kAlignment));
 }
 
 void freeAfterDevice(std::uintptr_t block, int device)

@@ -1,8 +1,10 @@
 //! What tensorhold/_checkpoint.py builds on.
 
 #include "bindings.h"
+#include "tensorhold/copy/copy.h"
 #include "tensorhold/io/save.h"
 #include "tensorhold/memory/devicePool.h"
+#include "tensorhold/tensor/sparseTensor.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/tuple.h>
@@ -113,6 +115,56 @@ void saveOne(nb::handle object, nb::bytes const& file, nb::handle progress)
     saveNpy(tensors.front().ref, path, stream, reportingTo(progress));
 }
 
+//! Host memory for a copy of `source`. The pinned pool keeps its chunks for the next snapshot, until a trim or a
+//! shortage.
+Tensor allocateSnapshot(TensorRef const& source)
+{
+    if (auto tensor = Tensor::describe(source.shape, source.type, MemoryType::kPINNED, -1); source.device >= 0)
+    {
+        try
+        {
+            IBuffer::SharedPtr const block = BufferManager::pinnedPool(tensor.getBytes());
+            tensor.ref.data = block->data();
+            tensor.storage = std::make_shared<Storage>();
+            tensor.storage->owner = unlockingAtEnd(block);
+            return tensor;
+        }
+        catch (OutOfMemory const&)
+        {
+            // Pageable memory is only slower.
+        }
+    }
+    return Tensor::allocate(source.shape, source.type, MemoryType::kCPU, std::nullopt);
+}
+
+//! Copies of the tensors on the host, which are complete on return.
+std::vector<Tensor> takeSnapshot(std::vector<std::tuple<std::string, nb::object>> const& given)
+{
+    std::vector<Tensor> tensors;
+    tensors.reserve(given.size());
+    for (auto const& [name, object] : given)
+    {
+        tensors.push_back(toNamedTensor(name, object));
+    }
+    static_cast<void>(settle(tensors));
+    Unlocked const unlocked;
+    std::vector<Tensor> copies;
+    std::map<int, StreamRef> streams; // By device.
+    for (auto const& tensor : tensors)
+    {
+        auto const& source = tensor.ref;
+        checkCommitted("save", source);
+        auto const stream
+            = source.device < 0 ? StreamRef{} : streams[source.device] = Queue::of(nullptr, source.device, true).stream;
+        copy(source, copies.emplace_back(allocateSnapshot(source)).ref, stream);
+    }
+    for (auto const& [device, stream] : streams)
+    {
+        CudaStream{stream.get(), device, false}.synchronize();
+    }
+    return copies;
+}
+
 void prepare(std::vector<std::size_t> const& sizes, std::optional<int> device)
 {
     auto const queue = currentQueue(device ? *device : common::getDevice());
@@ -145,6 +197,7 @@ void bindCheckpoint(nb::module_& module)
         .def("load_into", &loadInto);
     module.def("_save_safetensors", &saveAll);
     module.def("_save_npy", &saveOne);
+    module.def("_snapshot", &takeSnapshot);
     module.def("_prepare", &prepare, nb::arg(), nb::arg().none());
     module.def("_describe_dtype",
         [](nb::handle dtype)

@@ -3,6 +3,10 @@
 #include "tensorhold/memory/sleep.h"
 
 #include "bindings.h"
+#include "tensorhold/copy/copy.h"
+#include "tensorhold/memory/devicePool.h"
+
+#include <nanobind/stl/pair.h>
 
 namespace tensorhold::python
 {
@@ -38,6 +42,38 @@ void swapTwo(std::string const& toSleep, std::string const& toWake, nb::handle p
     swapTags(toSleep, toWake, reportingTo(progress));
 }
 
+//! For memory that another library knows only by its address. It is queued on the default stream of the current device.
+void zeroBytes(std::uintptr_t address, std::int64_t bytes)
+{
+    fill(TensorRef::of(reinterpret_cast<void*>(address), DataType::kUINT8, Shape{1, {bytes}}), 0);
+}
+
+// PyTorch calls these two as a pluggable allocator, for a MemPool whose segments get the thread's tag.
+
+void* allocatePoolSegment(std::size_t bytes, int device, cudaStream_t /*stream*/)
+{
+    constexpr std::size_t kTorchAlignment = 512;
+    void* segment{};
+    detail::logFailure(
+        [&]
+        {
+            try
+            {
+                segment = DevicePool::forDevice(device).allocateForAnyStream(bytes, kTorchAlignment);
+            }
+            catch (OutOfMemory const&)
+            {
+                // PyTorch takes null to mean that there is no room.
+            }
+        });
+    return segment;
+}
+
+void freePoolSegment(void* segment, std::size_t /*bytes*/, int device, cudaStream_t /*stream*/)
+{
+    detail::logFailure([=] { DevicePool::forDevice(device).freeAfterDevice(segment); });
+}
+
 } // namespace
 
 void bindSleep(nb::module_& module)
@@ -45,6 +81,13 @@ void bindSleep(nb::module_& module)
     module.def("_sleep", &putToSleep);
     module.def("_wake", &wakeUp, nb::arg(), nb::arg().none(), nb::arg());
     module.def("_swap", &swapTwo);
+    module.def("_zero_bytes", &zeroBytes, nb::call_guard<Unlocked>());
+    module.def("_pool_segment_calls",
+        []
+        {
+            return std::pair{reinterpret_cast<std::uintptr_t>(&allocatePoolSegment),
+                reinterpret_cast<std::uintptr_t>(&freePoolSegment)};
+        });
 }
 
 } // namespace tensorhold::python

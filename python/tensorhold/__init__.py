@@ -4,7 +4,7 @@ import atexit as _atexit
 from multiprocessing.reduction import ForkingPickler as _ForkingPickler
 
 from tensorhold._captures import guard_captures as _guard_captures
-from tensorhold._checkpoint import Checkpoint, TensorInfo, load, save
+from tensorhold._checkpoint import Checkpoint, TensorInfo, load
 from tensorhold._core import (
     DeviceBarrier,
     Error,
@@ -36,6 +36,7 @@ from tensorhold._core import (
 )
 from tensorhold._diagnosis import start_trace
 from tensorhold._nccl import stop_graph_registration as _stop_graph_registration
+from tensorhold._save import save
 from tensorhold._sleep import sleep, swap, wake
 from tensorhold._tags import tag
 

@@ -1,16 +1,15 @@
-"""Loading and saving safetensors and .npy files."""
+"""Loading safetensors and .npy files."""
 
 import functools
 import math
 import operator
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from types import EllipsisType
 from typing import Any, Literal, NamedTuple
 
-from tensorhold._core import Error, Tensor, _describe_dtype, _Files, _prepare, _save_npy, _save_safetensors, empty
+from tensorhold._core import Error, Tensor, _describe_dtype, _Files, _prepare, empty
 from tensorhold._progress import Progress, reporter
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -171,41 +170,3 @@ def load(path: Path, memory: Memory = "cpu", **options: Any) -> Any:
     checkpoint = Checkpoint(path)
     tensors = checkpoint.load(memory=memory, **options)
     return tensors["array"] if checkpoint._files.is_npy() else tensors
-
-
-def save(
-    tensors: object,
-    path: Path,
-    *,
-    metadata: Mapping[str, str] | None = None,
-    shard_bytes: int | None = None,
-    progress: Progress = True,
-) -> str:
-    """Saves a mapping of DLPack tensors as safetensors, or one tensor as .npy. Returns the file to open.
-
-    Above `shard_bytes` of data it writes shards, and the index `path + ".index.json"`. That index names the same
-    checkpoint as `path` does. A failure or a crash leaves the earlier checkpoint whole. Of several saves to one path
-    at once, the last to finish remains.
-    """
-    file = os.fsencode(path)
-    if file.endswith(b".safetensors.index.json"):
-        file = file.removesuffix(b".index.json")
-    if file.endswith(b".json"):
-        raise ValueError(f"{os.fsdecode(file)!r} would be opened as an index; name a .safetensors or .npy file")
-    is_many = isinstance(tensors, Mapping)
-    has_options = metadata is not None or shard_bytes is not None
-    if file.endswith(b".npy" if is_many else b".safetensors") or (has_options and not is_many):
-        raise ValueError("a .npy file holds one tensor and nothing else; safetensors needs a dict that names each")
-    if shard_bytes is not None and shard_bytes <= 0:
-        raise ValueError(f"shard_bytes is above 0, not {shard_bytes}")
-    with reporter(progress, "Saving") as report:
-        if not isinstance(tensors, Mapping):
-            _save_npy(tensors, file, report)
-            return os.fsdecode(file)
-        texts = dict(metadata or {})
-        for text in (*tensors, *texts, *texts.values()):
-            if not isinstance(text, str):
-                raise TypeError(f"names and metadata are strings, not {text!r}")
-            text.encode()  # A lone surrogate would else be reported as a wrong signature, with every argument.
-        most = int(min(shard_bytes or sys.maxsize, sys.maxsize))
-        return os.fsdecode(_save_safetensors(list(tensors.items()), file, texts, most, report))

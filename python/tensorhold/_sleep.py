@@ -1,7 +1,36 @@
 """Giving a tag's GPU memory back for a while."""
 
-from tensorhold._core import _sleep, _swap, _wake
+import contextlib
+from collections.abc import Iterator
+from typing import Protocol
+
+from tensorhold._core import _sleep, _swap, _wake, stats
 from tensorhold._progress import Progress, reporter
+
+
+class Tenant(Protocol):
+    """Something that lives under a tag, and has to act when that sleeps or wakes."""
+
+    def prepare_for_sleep(self, keep: bool) -> None:
+        """Called before each sleep, also of a tag that sleeps already."""
+
+    def resume(self) -> None:
+        """Called once the tag is awake, also after a sleep that failed."""
+
+
+tenants: dict[str, Tenant] = {}
+
+
+@contextlib.contextmanager
+def _informing_tenants(leaving: str | None = None, keep: bool = True, coming: str | None = None) -> Iterator[None]:
+    try:
+        if leaving in tenants:
+            tenants[leaving].prepare_for_sleep(keep)
+        yield
+    finally:
+        for tag in (leaving, coming):
+            if tag in tenants and not stats()["tags"][tag]["asleep"]:
+                tenants[tag].resume()
 
 
 def sleep(tag: str, *, keep: bool = True, progress: Progress = True) -> int:
@@ -13,7 +42,7 @@ def sleep(tag: str, *, keep: bool = True, progress: Progress = True) -> int:
 
     `progress` is called with the bytes done and in all; True shows a bar on a terminal if the call is long.
     """
-    with reporter(progress, "Sleeping") as report:
+    with _informing_tenants(tag, keep), reporter(progress, "Sleeping") as report:
         return _sleep(tag, keep, report)
 
 
@@ -23,7 +52,7 @@ def wake(tag: str, *, stream: object = None, progress: Progress = True) -> None:
     With `stream`, it returns once the transfers are queued, and that stream waits for them. Order kernels on other
     streams behind it. `progress` is as in `sleep`.
     """
-    with reporter(progress, "Waking") as report:
+    with _informing_tenants(coming=tag), reporter(progress, "Waking") as report:
         _wake(tag, stream, report)
 
 
@@ -32,5 +61,5 @@ def swap(*, sleep: str, wake: str, progress: Progress = True) -> None:
 
     After a failure nothing is lost, and the error says which tag is awake. `progress` is as in `sleep`.
     """
-    with reporter(progress, "Swapping") as report:
+    with _informing_tenants(sleep, coming=wake), reporter(progress, "Swapping") as report:
         _swap(sleep, wake, report)

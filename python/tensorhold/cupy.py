@@ -48,6 +48,27 @@ def _locate_stream_function() -> int:
         raise Error(f"this CuPy keeps its streams in a new way: use CuPy 14, or upgrade Tensorhold ({error})") from None
 
 
+def _construct_within(make_scope: Callable[[], Any], kind: Any) -> type:
+    """A stand-in for a compiled class, whose methods cannot be replaced. It makes instances of that class itself."""
+
+    def within_scope(construct: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: object, **kwargs: object) -> Any:
+            with make_scope():
+                return construct(*args, **kwargs)
+
+        return call
+
+    class StandIn(type):
+        __call__ = staticmethod(within_scope(kind))
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, kind)
+
+    # From 14.3 on, CuPy makes its own plans through this.
+    members = {"_create": staticmethod(within_scope(kind._create))} if hasattr(kind, "_create") else {}
+    return StandIn(kind.__name__, (kind,), {"__doc__": kind.__doc__, **members})
+
+
 @functools.cache
 def _prepare(cupy: ModuleType) -> Callable[[int], Any]:
     """Returns the allocator for arrays."""
@@ -63,19 +84,15 @@ def _prepare(cupy: ModuleType) -> Callable[[int], Any]:
 
     for_arrays, for_plans = make_allocator(False), make_allocator(True)
 
-    def keep_awake(plan_type: Any) -> type:
-        def initialize(self: object, *args: object, **kwargs: object) -> None:
-            present = cupy.cuda.get_allocator()
-            with cupy.cuda.using_allocator(for_plans if present is for_arrays else present):
-                plan_type.__init__(self, *args, **kwargs)
-
-        return type(plan_type.__name__, (plan_type,), {"__init__": initialize, "__doc__": plan_type.__doc__})
+    def allocating_for_plans() -> Any:
+        present = cupy.cuda.get_allocator()
+        return cupy.cuda.using_allocator(for_plans if present is for_arrays else present)
 
     def keep_plans_awake(cufft: ModuleType) -> None:
         # CuPy caches its FFT plans. If their work areas slept with the tag that happened to be open, an unrelated
         # transform would fault.
         for name in ("Plan1d", "PlanNd"):
-            setattr(cufft, name, keep_awake(getattr(cufft, name)))
+            setattr(cufft, name, _construct_within(allocating_for_plans, getattr(cufft, name)))
 
     after_import("cupy.cuda.cufft", keep_plans_awake)
     return for_arrays  # type: ignore[no-any-return]

@@ -1,6 +1,7 @@
 #include "tensorhold/detail/interop/arrayAllocator.h"
 
 #include "core/forkSafeMutex.h"
+#include "core/sizeMath.h"
 #include "device/capture.h"
 #include "device/driver.h"
 #include "lifetime/timeline.h"
@@ -9,6 +10,7 @@
 #include "tensorhold/core/log.h"
 
 #include <unordered_map>
+#include <unordered_set>
 
 namespace tensorhold::detail
 {
@@ -18,6 +20,13 @@ namespace
 //! A destroyed stream's free memory reaches others only behind a fence on the whole device. A program that makes a
 //! stream for each job would fill the card before the pool placed one, so one is placed after this many new streams.
 constexpr int kNewStreamsBetweenFences = 8;
+constexpr std::size_t kMostSeenStreams = 4096;
+
+//! A size that no pool could serve stays as it is, so that it cannot wrap.
+std::size_t roundUpForArrays(std::size_t bytes) noexcept
+{
+    return bytes > pool::kLargestBlock ? bytes : roundUp(bytes, ArrayAllocator::kAlignment);
+}
 
 } // namespace
 
@@ -29,7 +38,7 @@ struct ArrayAllocator::State
 
     //! Of the blocks that are not the legacy stream's. A timeline stays valid after its stream is gone.
     std::unordered_map<void const*, Timeline> timelines{};
-    std::uint64_t newestStreamId{};
+    std::unordered_set<std::uint64_t> seenStreams{};
     int newStreams{};
 
     void* record(Address block, Timeline timeline)
@@ -45,12 +54,14 @@ struct ArrayAllocator::State
     [[nodiscard]] bool isFenceDue(Timeline const& timeline)
     {
         std::scoped_lock const guard{forkSafeMutex<ArrayAllocator>()};
-        // The driver numbers streams in the order of their making.
-        if (!timeline.is(Timeline::Kind::kFOREIGN) || timeline.getKey().id <= newestStreamId)
+        if (seenStreams.size() == kMostSeenStreams)
+        {
+            seenStreams.clear();
+        }
+        if (!timeline.is(Timeline::Kind::kFOREIGN) || !seenStreams.insert(timeline.getKey().id).second)
         {
             return false;
         }
-        newestStreamId = timeline.getKey().id;
         return ++newStreams % kNewStreamsBetweenFences == 0;
     }
 };
@@ -69,13 +80,24 @@ void* ArrayAllocator::allocateIfHit(std::size_t bytes, int device, cudaStream_t 
         return nullptr;
     }
     auto& devicePool = DevicePool::forDevice(device);
+    auto const size = roundUpForArrays(bytes);
+    void* block{};
     if (isLegacyStream(stream))
     {
-        return toPointer(pool::allocateIfHit(devicePool, bytes, stream, ArenaId::kDEFAULT, {}));
+        block = toPointer(pool::allocateIfHit(devicePool, size, stream, ArenaId::kDEFAULT, {}));
     }
-    Timeline timeline{stream, device, UsedBy::kANY_STREAM};
-    auto const block = pool::allocateIfHit(devicePool, bytes, timeline);
-    return mState->record(block, std::move(timeline));
+    else
+    {
+        Timeline timeline{stream, device, UsedBy::kANY_STREAM};
+        auto const address = pool::allocateIfHit(devicePool, size, timeline);
+        block = mState->record(address, std::move(timeline));
+    }
+    // Arrays' sizes keep each other aligned, but the pool's other blocks may lie between them.
+    if (toAddress(block) % kAlignment != 0)
+    {
+        free(std::exchange(block, nullptr), device);
+    }
+    return block;
 }
 
 void* ArrayAllocator::allocate(std::size_t bytes, int device, cudaStream_t stream)
@@ -86,8 +108,11 @@ void* ArrayAllocator::allocate(std::size_t bytes, int device, cudaStream_t strea
     {
         logFailure([&] { pool::collectIdleMemory(devicePool); });
     }
-    auto const block = Pressure::retryIfShort(
-        shortageOn(device), [&] { return pool::allocateForFramework(devicePool, bytes, timeline, ArenaId::kDEFAULT); });
+    auto const block = Pressure::retryIfShort(shortageOn(device),
+        [&] {
+            return pool::allocateForFramework(
+                devicePool, roundUpForArrays(bytes), timeline, ArenaId::kDEFAULT, kAlignment);
+        });
     return mState->record(block, std::move(timeline));
 }
 

@@ -87,9 +87,22 @@ void* DevicePool::allocateAligned(std::size_t bytes, std::size_t alignment, Stre
 void* DevicePool::allocateForAnyStream(std::size_t bytes, std::size_t alignment)
 {
     alignment = checkAlignment("allocateForAnyStream", alignment);
-    return bytes == 0 ? nullptr
-                      : toPointer(mPool->allocateSlowly(
-                          bytes, mPool->getQuietStream(), ArenaId::kDEFAULT, UsedBy::kANY_STREAM, alignment));
+    if (bytes == 0)
+    {
+        return nullptr;
+    }
+    StreamRef quiet;
+    try
+    {
+        quiet = mPool->getQuietStream();
+    }
+    catch (OutOfMemory const&)
+    {
+        // A new stream needs GPU memory too, all of which the pool's idle pages may have.
+        trim();
+        quiet = mPool->getQuietStream();
+    }
+    return toPointer(mPool->allocateSlowly(bytes, quiet, ArenaId::kDEFAULT, UsedBy::kANY_STREAM, alignment));
 }
 
 void DevicePool::prepare(std::span<std::size_t const> sizes, StreamRef stream)

@@ -8,6 +8,7 @@ set_property(TEST docsTests.standin docsTests.gpu APPEND PROPERTY ENVIRONMENT_MO
     TENSORHOLD_BUILD=set:${PROJECT_BINARY_DIR}
     PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python
     PYTHONPATH=path_list_append:${PROJECT_SOURCE_DIR}/.tools/python
+    PYTHONPATH=path_list_append:${PROJECT_SOURCE_DIR}/.tools/peers
     PYTEST_DISABLE_PLUGIN_AUTOLOAD=set:1
     # The PyTorch shim is compiled once, for these tests and the allocator's.
     TENSORHOLD_CACHE_DIR=set:${PROJECT_BINARY_DIR}/tests/allocator/cache

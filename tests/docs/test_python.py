@@ -16,5 +16,7 @@ def test_an_example_runs(block, folder):
         need_torch()
     if "import cupy" in source and (ON_STAND_IN or not (find_spec("cupy") and find_spec("numba"))):
         pytest.skip("needs CuPy and Numba, which do not run on the stand-in driver")
+    if "import transformers" in source and not (find_spec("transformers") and find_spec("accelerate")):
+        pytest.skip("needs Transformers and accelerate")
     (folder / "example.py").write_text(source)
     run(sys.executable, "example.py", folder=folder, variables=WITH_RUNTIME)

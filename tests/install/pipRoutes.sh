@@ -31,12 +31,12 @@ litter_checkout() {
 
 expect_wheel_contents() {
     local tracked found
-    tracked=$(git -C "$checkout" ls-files python/tensorhold include | sed 's|^python/||; s|^include/|tensorhold/&|')
+    tracked=$(git -C "$checkout" ls-files python/tensorhold{,_vllm} include | sed 's|^python/||; s|^include/|tensorhold/&|')
     found=$(python3 -m zipfile --list "$1" | awk 'NR > 1 && $1 !~ /\/$/ { print $1 }' |
         sed -E 's/^tensorhold-[0-9.]+\.//; s/_core\..*\.so/_core.so/; s/\.so\.[0-9.]+$/.so/')
     expect_same "the wheel" "$tracked
 $(printf '%s\n' tensorhold/{_core.so,libtensorhold.so,bin/tensorhold} data/scripts/tensorhold \
-        dist-info/{METADATA,RECORD,WHEEL,licenses/LICENSE})" "$found"
+        dist-info/{METADATA,RECORD,WHEEL,entry_points.txt,licenses/LICENSE})" "$found"
 }
 
 # Adds the extra `torch` to ./venv, but lends it this machine's PyTorch, and has the shim compiled from the package.

@@ -67,6 +67,17 @@ TEST_F(ArrayLibrary, AStreamForEachJobDoesNotFillTheCard)
     EXPECT_LE(DevicePool::forDevice(0).getStats().peakReservedBytes, 32 * kLarge);
 }
 
+TEST_F(ArrayLibrary, NorDoStreamsThatWereMadeInAdvance)
+{
+    DevicePool::forDevice(0).resetPeaks();
+    for (std::vector<CudaStream> streams(96); !streams.empty(); streams.pop_back())
+    {
+        free(allocate(streams.back().get()), nullptr);
+        require(cuCtxSynchronize());
+    }
+    EXPECT_LE(DevicePool::forDevice(0).getStats().peakReservedBytes, 48 * kLarge);
+}
+
 TEST_F(ArrayLibrary, ACaptureReusesItsOwnBlocksAndKeepsThemFromOthers)
 {
     CudaStream const stream;

@@ -170,6 +170,24 @@ TEST_F(PinnedPrivatePool, IsReleasedWithoutWaitingAndKeepsLiveAndBusyBlocks)
     EXPECT_FALSE(mCache.hasPool(kPool));
 }
 
+TEST_F(PinnedPrivatePool, BlocksThatOutliveTheirPoolsDoNotPileUpChunks)
+{
+    std::size_t first = 0;
+    for (unsigned long long batch = 1; batch <= 8; ++batch)
+    {
+        detail::framework::PoolId const own{batch, 0};
+        mCache.createPool(own);
+        mCache.beginRoute(own);
+        auto const block = mCache.allocate(4 * kMiB);
+        mCache.endRoute(own);
+        mCache.releasePool(own);
+        mCache.free(block.address);
+        first = batch == 1 ? cached() : first;
+        EXPECT_EQ(cached(), first);
+    }
+    mCache.trim();
+}
+
 TEST_F(PinnedPrivatePool, GivesWayAtTheLimit)
 {
     mCache.free(allocateInPool(4 * kMiB));

@@ -1,5 +1,6 @@
 """CuPy and Numba on the pool. Each program runs in an interpreter of its own, since an installation lasts."""
 
+import contextlib
 import ctypes
 import importlib.util
 import textwrap
@@ -9,6 +10,7 @@ from support import blocked, call_driver, run_python
 
 import tensorhold as th
 from tensorhold import _core
+from tensorhold.cupy import _construct_within
 
 MIB = 1 << 20
 
@@ -65,6 +67,40 @@ def test_only_the_hooks_for_plans_escape_a_sleepable_tag(driver):
     arrays.free(array)
 
 
+def test_plans_are_made_in_the_scope_by_either_constructor_and_keep_their_type():
+    log = []
+
+    class Plan:
+        def __init__(self, size):
+            log.append(size)
+
+        @staticmethod
+        def _create(size):
+            return Plan(size)
+
+    @contextlib.contextmanager
+    def scope():
+        log.append("(")
+        yield
+        log.append(")")
+
+    stand_in = _construct_within(scope, Plan)
+    plans = [Plan(0), stand_in(1), stand_in._create(size=2)]
+    assert log == [0, "(", 1, ")", "(", 2, ")"]
+    assert all(type(plan) is Plan and isinstance(plan, stand_in) for plan in plans)
+
+
+def test_arrays_are_aligned_for_textures_beside_blocks_that_are_not(driver):
+    hooks, others, blocks = CupyHooks(), [], []
+    for _ in range(4):
+        others.append(th.empty(100, "uint8", "gpu"))
+        blocks += [hooks.allocate(100), hooks.allocate(100)]
+        blocks.append(_core._allocate_for_any_stream(100, 0))
+    assert [block % 512 for block in blocks] == [0] * 12
+    for block in blocks:
+        hooks.free(block)
+
+
 @pytest.mark.parametrize(("library", "advice"), [("cupy", "cupy-cuda13x"), ("numba", "numba-cuda")])
 def test_a_missing_library_is_named(library, advice):
     run_python(f"""
@@ -96,6 +132,9 @@ def test_cupy_computes_sleeps_and_meets_the_limit(real_gpu):
         assert th.stats()["gpu_sleeping_bytes"] == weights.nbytes
         np.testing.assert_allclose(cupy.fft.fft(cupy.asarray(signal)).get(), np.fft.fft(signal), atol=1e-4)
         assert round(cupy.fft.fft2(cupy.ones((67, 4099)))[0, 0].real.item()) == 67 * 4099
+        import cupyx.scipy.fftpack
+        with cupyx.scipy.fftpack.get_fft_plan(ones := cupy.ones(8, complex)):
+            assert cupy.fft.fft(ones)[0] == 8
         th.wake("arrays")
         assert int(weights.sum()) == MIB * (MIB - 1) // 2
         with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit"):

@@ -110,15 +110,12 @@ void ModelPair::takeTurn(CudaStream const& stream, Counts& counts)
     }
     ++mTurns;
     stream.synchronize();
-    if (!has(coming.weights, coming.contents) || !has(coming.pooled, coming.pooledContents))
-    {
-        throw std::runtime_error{"wrong contents: a model's weights"};
-    }
+    check(coming, counts);
     // In turn across all threads, so that even a short run has each kind.
     static std::atomic<std::size_t> changes;
     auto const& change = kChanges[changes++ % kChanges.size()];
-    ++counts[change.name];
     (this->*change.apply)(coming, stream);
+    coming.uncheckedChange = change.name;
     if (coming.scratch.data == nullptr)
     {
         coming.scratch = takeUnder(coming.tag, {}, DevicePool::forDevice(0), 2 * kMiB, stream);
@@ -126,10 +123,30 @@ void ModelPair::takeTurn(CudaStream const& stream, Counts& counts)
     }
 }
 
-void ModelPair::unload(CudaStream const& stream)
+void ModelPair::check(Model& model, Counts& counts)
+{
+    if (!has(model.weights, model.contents) || !has(model.pooled, model.pooledContents))
+    {
+        throw std::runtime_error{"wrong contents: a model's weights"};
+    }
+    if (auto const* const change = std::exchange(model.uncheckedChange, nullptr))
+    {
+        ++counts[change];
+    }
+}
+
+void ModelPair::unload(CudaStream const& stream, Counts& counts)
 {
     for (auto& model : mModels)
     {
+        // After a failure here the next try only frees, so that workers cannot wait for each other's memory.
+        if (auto const* const change = std::exchange(model.uncheckedChange, nullptr); change && model.weights.data)
+        {
+            sleepTag(model.tag);
+            wakeTag(model.tag);
+            check(model, counts);
+            ++counts[change];
+        }
         DevicePool::forDevice(0).free(std::exchange(model.weights, {}).data, stream);
         DevicePool::forDevice(0).free(std::exchange(model.scratch, {}).data, stream);
         if (model.pooled.data != nullptr)
@@ -204,6 +221,8 @@ void ModelPair::changeOneByte(Model& model, CudaStream const&)
     auto const offset = mRandom() % model.contents.size();
     ++model.contents[offset];
     writeDevice(model.weights.at(offset), {&model.contents[offset], 1});
+    ++model.pooledContents[offset % kPooledBytes];
+    writeDevice(model.pooled.data, model.pooledContents);
 }
 
 void ModelPair::exchangeRows(Model& model, CudaStream const&)

@@ -20,6 +20,7 @@ class ModelPair
         Span pooled{};  //!< In a private pool, as a graph's memory is.
         Bytes pooledContents{};
         unsigned long long poolNumber{}; //!< 0 while it has no private pool.
+        char const* uncheckedChange{};
     };
 
 public:
@@ -47,10 +48,12 @@ public:
     //! Brings in the other model, by a swap or by a sleep and a wake on `stream`. Checks it, and changes it.
     void takeTurn(CudaStream const& stream, Counts& counts);
 
-    //! Frees the weights, and leaves both tags awake. It can be tried again.
-    void unload(CudaStream const& stream);
+    //! Checks the last changes if there is room, frees the weights, and leaves both tags awake. It can be tried again.
+    void unload(CudaStream const& stream, Counts& counts);
 
 private:
+    //! For a model that has just woken. Counts its last change, which has now been through a sleep.
+    static void check(Model& model, Counts& counts);
     void loadIfAbsent(Model& model, CudaStream const& stream);
     void exchange(Model const& leaving, Model& coming, CudaStream const& stream, Counts& counts);
 

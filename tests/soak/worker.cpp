@@ -164,7 +164,7 @@ bool Worker::tryWake()
         {
             sleepOrWake();
         }
-        mModels.unload(mStream);
+        mModels.unload(mStream, mCounts);
         return true;
     }
     catch (Error const& error)

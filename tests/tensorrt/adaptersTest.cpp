@@ -213,6 +213,13 @@ TEST_F(TensorRtBinding, RefusesWhatWouldGiveWrongResults)
     expectRefusal("logits", gpu({2, {3, 32}}, DataType::kHALF), "the engine wants (4, 32)");
     expectRefusal("found", gpu({2, {2, 3}}, DataType::kINT32), "only a run can tell");
 
+    if (deviceCount() > 1)
+    {
+        common::setDevice(1);
+        expectRefusal("ids", tensors["ids"], "is on GPU 0");
+        common::setDevice(0);
+    }
+
     ITensor::SharedPtr sleeping;
     {
         TagScope const scope{ownTag(), kSleepable};

@@ -7,13 +7,24 @@ import warnings
 from pathlib import Path
 
 from tensorhold import Error
+from tensorhold.torch._adopt import adopt
 from tensorhold.torch._build import find_shim as _find_shim
 from tensorhold.torch._distributed import make_group, registrable_pool
-from tensorhold.torch._loading import load_file
+from tensorhold.torch._loading import load_file, safe_open
 from tensorhold.torch._nccl import keep_off_the_pool as _keep_nccl_off_the_pool
+from tensorhold.torch._pretrained import from_pretrained
 from tensorhold.torch._sharing import send_tickets as _send_tickets
 
-__all__ = ["install", "is_installed", "load_file", "make_group", "registrable_pool"]
+__all__ = [
+    "adopt",
+    "from_pretrained",
+    "install",
+    "is_installed",
+    "load_file",
+    "make_group",
+    "registrable_pool",
+    "safe_open",
+]
 
 _OLDEST = (2, 11)
 _NEWEST_TESTED = (2, 16)

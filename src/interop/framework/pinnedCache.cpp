@@ -194,8 +194,15 @@ void PinnedCache::keepForCapture(void const* block, Stream stream)
 void PinnedCache::createPool(PoolId pool)
 {
     refuseIfInherited("createPool");
-    std::scoped_lock const guard{mState->mutex};
+    std::unique_lock guard{mState->mutex};
     mState->pools.create(pool);
+    auto const all = mState->pools.list();
+    guard.unlock();
+    // Blocks that outlived their pool may have been freed since, and nothing can use its chunks again.
+    for (auto const& each : all)
+    {
+        mState->trimIfUnused(*each, std::unique_lock{mState->mutex});
+    }
 }
 
 bool PinnedCache::hasPool(PoolId pool) const

@@ -32,9 +32,10 @@ Address allocateForFramework(DevicePool& pool, std::size_t bytes, StreamRef stre
     return Pool::of(pool).allocateForFramework(bytes, stream, arena, note);
 }
 
-Address allocateForFramework(DevicePool& pool, std::size_t bytes, Timeline const& timeline, ArenaId arena)
+Address allocateForFramework(
+    DevicePool& pool, std::size_t bytes, Timeline const& timeline, ArenaId arena, std::size_t alignment)
 {
-    return Pool::of(pool).allocate(bytes, timeline, arena);
+    return Pool::of(pool).allocate(bytes, timeline, arena, {}, alignment);
 }
 
 void freeForFramework(DevicePool& pool, Address block, StreamRef stream)

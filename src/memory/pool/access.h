@@ -74,8 +74,8 @@ struct MappedPage
 //! not ask Pressure for room. `bytes` is not 0.
 [[nodiscard]] Address allocateForFramework(
     DevicePool& pool, std::size_t bytes, StreamRef stream, ArenaId arena, FrameworkNote note = {});
-[[nodiscard]] Address allocateForFramework(
-    DevicePool& pool, std::size_t bytes, Timeline const& timeline, ArenaId arena);
+[[nodiscard]] Address allocateForFramework(DevicePool& pool, std::size_t bytes, Timeline const& timeline, ArenaId arena,
+    std::size_t alignment = kBlockAlignment);
 void freeForFramework(DevicePool& pool, Address block, StreamRef stream);
 void freeForFramework(DevicePool& pool, Address block, Timeline const& timeline);
 

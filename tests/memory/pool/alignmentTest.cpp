@@ -3,6 +3,7 @@
 #include "memory/pool/fixtures.h"
 #include "support/blockedStream.h"
 #include "support/expect.h"
+#include "support/standIn.h"
 
 #include <random>
 
@@ -84,6 +85,17 @@ TEST(PoolForAnyStream, WaitsAtTheLimitForEveryStreamThatRanAtTheFree)
     running.releaseAfter();
     EXPECT_NE(pool.allocateForAnyStream(kLarge), nullptr);
     EXPECT_TRUE(running.isReleased());
+}
+
+TEST(PoolForAnyStream, GivesUpIdlePagesWhenItsStreamFindsNoRoom)
+{
+    SKIP_UNLESS_STAND_IN("it fails a driver call");
+    DevicePool pool;
+    pool.free(pool.allocate(8 * kLarge));
+    InjectedFault const fault{1, "cuStreamCreateWithPriority", CUDA_ERROR_OUT_OF_MEMORY};
+    EXPECT_NE(pool.allocateForAnyStream(1), nullptr);
+    EXPECT_TRUE(fault.fired());
+    EXPECT_LT(pool.getStats().reservedBytes, 8 * kLarge);
 }
 
 TEST(PoolForAnyStream, ReusesMemoryOnceTheDeviceHasPassedItsFree)

@@ -17,8 +17,10 @@ namespace tensorhold::detail
 class TENSORHOLD_API ArrayAllocator
 {
 public:
-    //! Gives the library's present stream on a device, which is therefore alive. Only `free` calls it, with no lock
-    //! held.
+    //! That of cudaMalloc in practice, which textures need. Sizes are rounded up to it.
+    static constexpr std::size_t kAlignment = 512;
+
+    //! Gives the library's present stream on a device, which is therefore alive. It is called with no lock held.
     using CurrentStream = std::function<cudaStream_t(int device)>;
 
     explicit ArrayAllocator(CurrentStream currentStream);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tensorhold/device/device.h"
 #include "tensorhold/interop/tensorrt/types.h"
 #include "tensorhold/tensor/iTensor.h"
 
@@ -105,6 +106,11 @@ private:
         {
             return std::string{"is in "} + tensor->getMemoryTypeName() + " memory, but the engine wants it on the "
                 + (isOnHost ? "host" : "GPU");
+        }
+        if (tensor->getMemoryType() == MemoryType::kGPU && tensor->getDevice() != common::getDevice())
+        {
+            return "is on GPU " + std::to_string(tensor->getDevice())
+                + ", but the current one, which runs the engine, is " + std::to_string(common::getDevice());
         }
         if (!isOnHost && reinterpret_cast<std::uintptr_t>(tensor->data()) % kAlignment != 0)
         {

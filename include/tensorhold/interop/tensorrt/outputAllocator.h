@@ -32,8 +32,8 @@ public:
         }
     }
 
-    //! The output of the last run, which that run's stream fills. A scalar has the shape (1). Throws what its
-    //! allocation met, and Error if no run has given it a shape.
+    //! The output of the last run that asked for its memory here, which that run's stream fills. A scalar has the shape
+    //! (1). Throws what its allocation met, and Error if no run has given it a shape.
     [[nodiscard]] ITensor::SharedPtr get(std::string const& name) const
     {
         auto const found = mOutputs.find(name);

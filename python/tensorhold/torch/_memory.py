@@ -1,0 +1,34 @@
+"""PyTorch tensors under a sleepable tag, with or without `install`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorhold
+
+# An attribute of an UntypedStorage. PyTorch keeps it for as long as the storage lives.
+_TAG = "_tensorhold_tag"
+
+
+def empty(shape: Sequence[int], dtype: Any, device: Any, tag: str | None) -> Any:
+    """As `torch.empty`. The tag counts only on a GPU."""
+    import torch
+
+    size = math.prod(shape) * dtype.itemsize
+    if tag is None or device.type != "cuda" or size == 0:
+        return torch.empty(shape, dtype=dtype, device=device)
+    with tensorhold.tag(tag, sleepable=True):
+        if torch.cuda.get_allocator_backend() == "tensorhold":
+            block = torch.empty(size, dtype=torch.uint8, device=device)
+        else:
+            index = torch.cuda.current_device() if device.index is None else device.index
+            block = torch.from_dlpack(tensorhold.empty(size, "uint8", "gpu", device=index))
+    storage = block.untyped_storage()
+    setattr(storage, _TAG, tag)
+    # No view of `block`, which autograd would treat differently from a tensor of its own.
+    return torch.empty(0, dtype=dtype, device=block.device).set_(storage, 0, shape)
+
+
+def tag_of(storage: Any) -> str | None:
+    """The tag that `empty` has put the storage under, if any."""
+    return getattr(storage, _TAG, None)

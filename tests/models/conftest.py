@@ -1,0 +1,38 @@
+import gc
+import os
+
+import pytest
+import torch
+from support import ON_STAND_IN, need_driver
+
+import tensorhold as th
+
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+@pytest.fixture
+def gpu():
+    """PyTorch can allocate and copy on the stand-in driver too."""
+    need_driver()
+    gc.collect()
+    torch.cuda.empty_cache()
+    th.trim()
+
+
+@pytest.fixture
+def kernels(gpu):
+    if ON_STAND_IN:
+        pytest.skip("PyTorch's kernels do not run on the stand-in driver")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("kernels")
+    return request.param
+
+
+@pytest.fixture
+def tag(request):
+    """Tags last as long as the process, so each test has its own."""
+    return request.node.name[-100:]
