@@ -109,7 +109,7 @@ def test_a_workspace_from_a_capture_gets_no_tag(name):
     del graph
 
 
-@pytest.mark.skipif(RELEASE >= (2, 14), reason="a generator is registered at its first use")
+@pytest.mark.skipif(RELEASE >= (2, 12), reason="registering a generator allocates nothing")
 def test_a_generators_state_for_graphs_gets_no_tag(name):
     graph = torch.cuda.CUDAGraph()
     with allocating_outside(name):
