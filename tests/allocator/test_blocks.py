@@ -1,5 +1,4 @@
 import ctypes
-import ctypes
 import os
 import pickle
 
