@@ -5,6 +5,7 @@ import subprocess
 import sys
 import timeit
 from collections.abc import Callable
+from functools import partial
 
 from report import OURS, note, report_figure
 
@@ -15,21 +16,25 @@ import tensorhold.numba
 TABLE = "Microseconds to make and drop an array"
 OWN = "The library's own"
 ROUNDS = 15
+SIZES = {"4 KiB": 512, "32 MiB": 4 << 20}  # In float64.
 
 
-def report_quickest(row: str, column: str, action: Callable[[], object], calls: int) -> None:
-    report_figure(TABLE, row, column, min(timeit.repeat(action, number=calls, repeat=ROUNDS)) / calls * 1e6)
-
-
-def measure_cupy(column: str) -> None:
+def measure_cupy() -> None:
     import cupy
 
-    if column == OURS:
-        tensorhold.cupy.install()
+    allocators = {OWN: cupy.cuda.get_allocator()}
+    tensorhold.cupy.install()
+    allocators[OURS] = cupy.cuda.get_allocator()
     for place, stream in (("default", cupy.cuda.Stream.null), ("own", cupy.cuda.Stream(non_blocking=True))):
-        with stream:
-            report_quickest(f"CuPy, 4 KiB, {place} stream", column, lambda: cupy.empty(512), 20_000)
-            report_quickest(f"CuPy, 32 MiB, {place} stream", column, lambda: cupy.empty(4 << 20), 20_000)
+        for size, count in SIZES.items():
+            times: dict[str, list[float]] = {OURS: [], OWN: []}
+            # In turns, so that both meet the same noise.
+            for column in [OURS, OWN] * ROUNDS:
+                cupy.cuda.set_allocator(allocators[column])
+                with stream:
+                    times[column].append(microseconds(partial(cupy.empty, count), 10_000))
+            for column, samples in times.items():
+                report_figure(TABLE, f"CuPy, {size}, {place} stream", column, min(samples))
 
 
 def measure_numba(column: str) -> None:
@@ -37,24 +42,26 @@ def measure_numba(column: str) -> None:
 
     if column == OURS:
         tensorhold.numba.install()
-    report_quickest("Numba, 4 KiB", column, lambda: cuda.device_array(512), 500)
-    report_quickest("Numba, 32 MiB", column, lambda: cuda.device_array(4 << 20), 100)
+    for size, count in SIZES.items():
+        samples = [microseconds(partial(cuda.device_array, count), 100) for _ in range(ROUNDS)]
+        report_figure(TABLE, f"Numba, {size}", column, min(samples))
 
 
-MEASURES = {"cupy": measure_cupy, "numba": measure_numba}
+def microseconds(action: Callable[[], object], calls: int) -> float:
+    return timeit.timeit(action, number=calls) / calls * 1e6
 
 
 def main() -> int:
     if len(sys.argv) > 1:
-        MEASURES[sys.argv[1]](sys.argv[2])
+        measure_numba(sys.argv[1])
         return 0
-    for library in MEASURES:
-        if importlib.util.find_spec(library) is None or not tensorhold.device_count():
-            note(f"The benchmark of {library} is skipped: it needs that package and a GPU")
-            continue
-        # An installation lasts, so each contender has a process of its own.
-        for column in (OURS, OWN):
-            subprocess.run([sys.executable, __file__, library, column], check=True)
+    if not (importlib.util.find_spec("cupy") and importlib.util.find_spec("numba") and tensorhold.device_count()):
+        note("The benchmark of arrays is skipped: it needs CuPy, Numba and a GPU")
+        return 0
+    measure_cupy()
+    # Numba cannot change its allocator, so each contender has a process of its own.
+    for column in (OURS, OWN):
+        subprocess.run([sys.executable, __file__, column], check=True)
     return 0
 
 

@@ -17,7 +17,7 @@ from report import OURS, note, phase, report_figure, report_samples, seconds
 import tensorhold as th
 import tensorhold.torch
 
-ROUNDS = 5
+ROUNDS = 3
 GB, MIB = 1e9, 1 << 20
 PINNED = "A pinned copy"
 
@@ -26,7 +26,7 @@ def sample(torch: Any, load: Callable[[], object]) -> tuple[float, int]:
     """The seconds until the result is whole on the GPU, and the most GPU memory that was reserved."""
     gc.collect()
     torch.cuda.empty_cache()
-    if th.stats()["gpu_reserved_bytes"]:  # A trim would also unpin the loader's staging memory.
+    if th.stats()["gpu_reserved_bytes"]:
         th.trim()
     torch.cuda.reset_peak_memory_stats()
     kept = []
@@ -75,7 +75,10 @@ def measure_bare_loads(torch: Any, folder: Path, size: int) -> None:
         with importlib.import_module("instanttensor").safe_open(files, framework="pt", device=0, copy=True) as opened:
             return dict(opened.tensors())
 
-    ways: dict[str, Callable[[], object]] = {OURS: partial(tensorhold.torch.load_file, folder, "cuda")}
+    ways: dict[str, Callable[[], object]] = {
+        OURS: partial(th.load, folder, "gpu"),
+        "Tensorhold, into PyTorch's memory": partial(tensorhold.torch.load_file, folder, "cuda"),
+    }
     if importlib.util.find_spec("instanttensor"):
         ways["InstantTensor"] = instant
     if hasattr(safetensors.safe_open, "prefetch"):
@@ -94,12 +97,13 @@ def measure_save(torch: Any, folder: Path) -> None:
     pauses = []
     for _ in range(3):
         pauses.append(seconds(lambda: futures.append(th.save(tensors, path, wait=False))))
-        futures.pop().result()
+        writing = seconds(futures.pop().result)
+        path.unlink()
     table, row = "Seconds that a save of 8 GB stops the program", "From the second on"
     report_figure(table, "The first", OURS, pauses[0])
     report_samples(table, row, OURS, pauses[1:])
+    report_figure(table, row, "Writing the file", writing)
     report_figure(table, row, PINNED, 8 * GB / measure_link(torch))
-    report_figure(table, row, "Waiting for the file", seconds(partial(th.save, tensors, path)))
 
 
 def main() -> int:

@@ -22,7 +22,8 @@ SECTIONS = {
     ),
     "models": Section("PyTorch", ("benchmarks/python/models.py",), ("torch", "transformers", "timm")),
     "exchange": Section("PyTorch", ("benchmarks/python/exchange.py",), _TORCH),
-    "arrays": Section("CuPy and Numba", ("benchmarks/python/arrays.py",), ("cupy-cuda13x", "numba-cuda")),
+    # `make bench` installs neither library.
+    "arrays": Section("CuPy and Numba", ("benchmarks/python/arrays.py",), ("cupy-cuda13x", "numba-cuda"), False),
     "views": Section("Views", ("{build}/benchmarks/viewBenchmark",)),
     "copies": Section("Copies", ("{build}/benchmarks/copyBenchmark",), _TORCH),
     "sleep": Section("Sleep and swap", ("benchmarks/python/sleep.py",), _TORCH),

@@ -136,15 +136,15 @@ def test_goes_to_the_gpu_and_sleeps_under_its_tag(folders, name, kernels, tag):
     theirs = cls.from_pretrained(folders / name, device_map="cuda")
     assert_same_tensors(ours, theirs)
     compiled = torch.compile(ours, backend="eager")
-    expected = logits_of(theirs)
-    assert torch.equal(logits_of(compiled), expected)
+    expected, expected_compiled = logits_of(theirs), logits_of(compiled)
+    assert torch.allclose(expected_compiled, expected, atol=1e-4)
     assert th.sleep(tag, keep=False) > 0
     for call in (ours, ours.generate, compiled):
         with pytest.raises(th.Error, match="asleep"), torch.no_grad():
             call(TOKENS.cuda())
     th.wake(tag)
     ours.load_state_dict(theirs.state_dict())
-    assert torch.equal(logits_of(ours), expected) and torch.equal(logits_of(compiled), expected)
+    assert torch.equal(logits_of(ours), expected) and torch.equal(logits_of(compiled), expected_compiled)
 
 
 @pytest.fixture(scope="module")

@@ -63,6 +63,8 @@ def main(first_folder, second_folder):
     first.collective_rpc("reload_weights", kwargs={"weights_path": second_folder})
     first.wake_up(["kv_cache"])
     assert tokens_of(first) == second_tokens
+    for engine in (ordinary, first, second):
+        engine.llm_engine.engine_core.shutdown()
 
 
 if __name__ == "__main__":
