@@ -57,6 +57,13 @@ _CUPY_ROWS = [f"CuPy, {size}, {place} stream" for place in ("default", "own") fo
 
 _ARRAYS = [Bound("Microseconds to make and drop an array", _CUPY_ROWS, at_most=1, of=["The library's own"])]
 
+_HANDOVER = "Milliseconds to open, copy and drop 290 tensors"
+
+_SHARING = [
+    Bound(_HANDOVER, ["Each in turn", "All opened, then dropped"], at_most=1, of=["PyTorch"]),
+    Bound(_HANDOVER, ["One ticket"], at_most=1 / 3, of=["PyTorch"]),
+]
+
 _FROM_PYTHON = "Microseconds from Python, on the GPU"
 
 _EXCHANGE = [
@@ -167,6 +174,7 @@ BOUNDS = {
     "tags": _TAGS,
     "sparse": _SPARSE,
     "groups": _GROUPS,
+    "sharing": _SHARING,
     "loading": _LOADING,
     "scaling": [],
     "report": [],

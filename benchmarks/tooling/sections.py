@@ -31,6 +31,7 @@ SECTIONS = {
     "tags": Section("Growth and tags", ("{build}/benchmarks/tagBenchmark",)),
     "sparse": Section("Sparse tensors", ("{build}/benchmarks/sparseBenchmark",)),
     "groups": Section("Tensors across ranks", ("{build}/benchmarks/groupBenchmark",)),
+    "sharing": Section("Weights between processes", ("benchmarks/python/sharing.py",), _TORCH),
     "loading": Section(
         "Loading",
         ("benchmarks/python/loading.py", "--folder", "{build}"),

@@ -94,6 +94,16 @@ std::string getSocketFolder()
     return folder ? std::filesystem::absolute(*folder).string() : "";
 }
 
+std::pair<Descriptor, Descriptor> makeSocketPair()
+{
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0)
+    {
+        failSystem("making a pair of sockets");
+    }
+    return {Descriptor{ends[0]}, Descriptor{ends[1]}};
+}
+
 Channel::Channel(Descriptor socket) noexcept
     : mSocket{std::move(socket)}
 {

@@ -9,6 +9,7 @@
 #include <deque>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 // Unix sockets that carry descriptors. A descriptor gives access to memory and anyone may connect, so both ends check
@@ -27,6 +28,9 @@ void checkTimeout(char const* operation, std::chrono::milliseconds timeout);
 
 //! `TENSORHOLD_SOCKET_DIR`. If it is empty, sockets have abstract names.
 [[nodiscard]] std::string getSocketFolder();
+
+//! Two connected sockets, each for a Channel. They need no knock, so pass one on only over a trusted channel.
+[[nodiscard]] std::pair<Descriptor, Descriptor> makeSocketPair();
 
 //! All that is needed to reach a Listener.
 struct Endpoint

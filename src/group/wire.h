@@ -15,7 +15,7 @@
 namespace tensorhold::detail::sharing
 {
 
-inline constexpr std::uint32_t kProtocolVersion = 2;
+inline constexpr std::uint32_t kProtocolVersion = 3;
 
 //! Starts a message with its padding cleared, so that none of this process's memory leaves with it.
 template <typename T>

@@ -1,4 +1,4 @@
-// One tensor, given to another process.
+// Tensors, given to another process.
 
 #include "group/world.h"
 #include "support/blockedStream.h"
@@ -279,7 +279,7 @@ TEST(Share, ATicketWithAnyByteWrongGetsNothingAndARevokedOneNoMore)
             std::weak_ptr<ITensor> watched;
             auto const ticket = offer(rank, MemoryType::kCPU, watched);
             auto const before = Holdings::now();
-            // The three tokens. One byte of padding follows them.
+            // The three tokens. One byte follows them, which tells a map from a tensor.
             for (auto index = ticket.size() - 49; rank.index == 1 && index < ticket.size() - 1; ++index)
             {
                 auto forged = ticket;
@@ -375,6 +375,64 @@ TEST(Share, SixteenGiBAndThousandsOfTensorsFitUnder1024Descriptors)
             std::ranges::generate(many, [&] { return pass(256); });
             rank.meet();
         });
+}
+
+TEST(Share, OneTicketTakesAMapAndOnlyTheRightCallOpensIt)
+{
+    runRanks(2,
+        [](Rank const& rank)
+        {
+            std::weak_ptr<ITensor> watched;
+            if (rank.index == 0)
+            {
+                ITensor::TensorMap const tensors{{"onGpu", makeShareable(MemoryType::kGPU, 100, 7)},
+                    {"onHost", makeShareable(MemoryType::kCPU, 100, 8)}};
+                watched = tensors.at("onHost");
+                EXPECT_THROW_WITH(shareTensors(ITensor::TensorMap{{"absent", nullptr}}), Error, "'absent' is null");
+                EXPECT_THROW_WITH(openSharedTensors(shareTensor(tensors.at("onGpu"))), Error, "use openShared");
+                static_cast<void>(rank.broadcast(0, shareTensors(tensors)));
+            }
+            else
+            {
+                auto const ticket = rank.broadcast(0, "");
+                EXPECT_THROW_WITH(openShared(ticket), Error, "use openSharedTensors");
+                auto const imported = openSharedTensors(ticket);
+                EXPECT_EQ(imported.size(), 2U);
+                for (auto const& [name, tensor] : imported)
+                {
+                    EXPECT_EQ(tensor.ref.memory, name == "onGpu" ? MemoryType::kGPU : MemoryType::kCPU);
+                    EXPECT_EQ(readBytes(tensor.ref.data, 100), Bytes(100, name == "onGpu" ? 7 : 8));
+                }
+            }
+            EXPECT_TRUE(eventually([&] { return watched.expired(); }));
+            rank.meet();
+        });
+}
+
+TEST(Share, AnImporterUnmapsWhatItHasKeptWhenTheExporterDies)
+{
+    SKIP_UNLESS_STAND_IN("it counts mappings");
+    World world{2,
+        [](Rank const& rank)
+        {
+            BufferManager const manager;
+            ITensor::SharedPtr const tensor = rank.index == 0 ? manager.gpu(Shape{1, {5 * kMiB}}) : nullptr;
+            auto const ticket = rank.broadcast(0, tensor ? shareTensor(tensor, {.exposeNeighbours = true}) : "");
+            auto const before = liveObjects();
+            if (rank.index == 1)
+            {
+                static_cast<void>(openShared(ticket));
+                EXPECT_GT(liveObjects().mappings, before.mappings);
+            }
+            rank.meet();
+            if (rank.index == 0)
+            {
+                std::raise(SIGKILL);
+            }
+            EXPECT_TRUE(eventually([&] { return liveObjects().reservations == before.reservations; }));
+            EXPECT_EQ(liveObjects().mappings, before.mappings);
+        }};
+    EXPECT_TRUE(world.endsWell(0));
 }
 
 TEST(Share, AForkedChildEndsNoLeaseOfItsParent)

@@ -1,4 +1,4 @@
-"""One tensor, given to another process."""
+"""Tensors, given to another process."""
 
 import multiprocessing
 import pickle
@@ -7,7 +7,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from support import assert_same, delay, filled, run_python, sample
+from support import ON_STAND_IN, assert_same, delay, filled, run_python, sample
 
 import tensorhold as th
 
@@ -97,7 +97,49 @@ def test_revoke_all_frees_what_was_sent_to_no_one_and_spares_what_is_open(memory
     assert eventually(lambda: live_bytes() == before - (16 if memory == "cpu" else 0))
 
 
+def test_one_ticket_takes_a_whole_mapping_and_keeps_it_until_its_last_tensor_goes(memory):
+    before = live_bytes()
+    whole = th.zeros((4, 6), memory=memory, shareable=True)
+    th.copy(sample(), whole)
+    sent = {"z": whole, "tied": whole[::-1], "": th.zeros((0, 3), memory=memory, shareable=True)}
+    sent["höst\0"] = th.zeros((), "int8", shareable=True)
+    # These need several messages.
+    sent |= {f"row.{index}": whole[index % 4] for index in range(200)}
+    opened = th.open_shared(th.share(sent))
+    assert list(opened) == list(sent)
+    for name in sent:
+        assert opened[name].memory == sent[name].memory
+        assert_same(opened[name], np.asarray(sent[name]))
+    th.copy(2 * sample(), opened["z"])
+    assert_same(opened["tied"], 2 * sample()[::-1])
+    assert_same(whole, 2 * sample())
+    last = opened["row.1"]
+    del whole, sent, opened
+    assert live_bytes() > before
+    assert_same(last, 2 * sample()[1])
+    del last
+    assert eventually(lambda: live_bytes() == before)
+    assert th.open_shared(th.share({})) == {}
+
+
+def test_a_ticket_opens_on_the_chosen_device(driver):
+    before = live_bytes()
+    ticket = th.share({"weight": filled(sample(), "gpu")}, expose_neighbours=True)
+    with pytest.raises(th.Error, match="device"):
+        th.open_shared(ticket, device=th.device_count())
+    device = 1 if ON_STAND_IN else 0
+    weight = th.open_shared(ticket, device=device)["weight"]
+    assert weight.device == device
+    assert_same(weight, sample())
+    del weight
+    assert eventually(lambda: live_bytes() == before)
+
+
 def test_refusals():
+    with pytest.raises(th.Error, match=r"shareable.*'plain'"):
+        th.share({"good": th.empty(3, shareable=True), "plain": np.zeros(3)})
+    with pytest.raises(TypeError, match="strings"):
+        th.share({1: th.empty(3, shareable=True)})
     with pytest.raises(th.Error, match="shareable"):
         th.share(np.zeros(3))
     with pytest.raises(ValueError, match="only cpu and gpu"):

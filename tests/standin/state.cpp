@@ -255,4 +255,16 @@ extern "C" [[gnu::visibility("default")]] Control* tensorholdStandInControl()
     return &immortal<StandInControl>();
 }
 
+//! Control::callCount, for tests in Python.
+extern "C" [[gnu::visibility("default")]] std::uint64_t tensorholdStandInCallCount(char const* function)
+{
+    return immortal<StandInControl>().callCount(function);
+}
+
+//! LiveObjects::mappings, likewise.
+extern "C" [[gnu::visibility("default")]] std::uint64_t tensorholdStandInMappings()
+{
+    return immortal<StandInControl>().liveObjects().mappings;
+}
+
 } // namespace tensorhold::standin

@@ -5,7 +5,7 @@ own count of importers is left out: it never falls for one that dies.
 
 A message has two tickets. The first keeps the storage for one receiver, even if the sender drops it. PyTorch lets more
 receivers open the same message while the sender has the storage; they use the second, which is a loan that keeps
-nothing.
+nothing. It also has the sender's device index twice, so that a receiver's change of the first one shows.
 """
 
 import contextlib
@@ -14,13 +14,14 @@ import weakref
 from typing import Any
 
 import tensorhold
-from tensorhold._core import _decline, _Loan
+from tensorhold._core import _decline, _Loan, _open_message
 
 # The address, size and loan of each storage that has been sent. An entry goes just before its storage is freed.
 _loans: weakref.WeakKeyDictionary[Any, tuple[tuple[int, int], _Loan]] = weakref.WeakKeyDictionary()
 
-# The storages that have been received, by their loan's ticket, so that views of one storage still share it.
-_received: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
+# The storages that have been received, by their loan's ticket and the device that was asked for, so that views of one
+# storage still share it.
+_received: weakref.WeakValueDictionary[tuple[bytes, int | None], Any] = weakref.WeakValueDictionary()
 
 
 class _Ticket(bytes):
@@ -41,19 +42,22 @@ def _accept_tickets() -> None:
 
     open_handle = torch.UntypedStorage._new_shared_cuda
 
-    def open_either(device: int, handle: bytes, size: int, offset: int, loan: bytes, *rest: Any) -> Any:
+    def open_either(device: int, handle: bytes, size: int, offset: int, loan: bytes, sent_from: int, *rest: Any) -> Any:
         if not isinstance(handle, _Ticket):
-            return open_handle(device, handle, size, offset, loan, *rest)
-        if (storage := _received.get(loan)) is not None:
+            return open_handle(device, handle, size, offset, loan, sent_from, *rest)
+        # An index that is still the sender's stands for the tensor's own GPU, which may have another index here.
+        chosen = None if device == sent_from else device
+        if (storage := _received.get((loan, chosen))) is not None:
             # The sender may have ended since.
             with contextlib.suppress(tensorhold.Error):
                 _decline(bytes(handle))
             return storage
         try:
-            opened = tensorhold.open_shared(bytes(handle))
+            opened = _open_message(bytes(handle), chosen)
         except tensorhold.Error:
-            opened = tensorhold.open_shared(loan)
-        storage = _received[loan] = torch.from_dlpack(opened).untyped_storage()
+            opened = _open_message(loan, chosen)
+        # The sender has waited for its work, so no stream need be ordered.
+        storage = _received[loan, chosen] = torch.from_dlpack(opened.__dlpack__(stream=-1)).untyped_storage()
         return storage
 
     torch.UntypedStorage._new_shared_cuda = staticmethod(open_either)
@@ -78,7 +82,8 @@ def send_tickets() -> None:
             return storage.device.index, None, 0, 0, None, 0, None, False
         whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
         ticket = _Ticket(tensorhold.share(whole, expose_neighbours=True))
-        return storage.device.index, ticket, storage.nbytes(), 0, _lend(storage, whole), 0, None, False
+        device = storage.device.index
+        return device, ticket, storage.nbytes(), 0, _lend(storage, whole), device, None, False
 
     torch.UntypedStorage._share_cuda_ = share
     _accept_tickets()

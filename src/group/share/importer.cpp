@@ -1,16 +1,11 @@
-// `openShared` and `declineTicket`.
+// `openShared`, `openSharedTensors` and `declineTicket`.
 
-#include "core/forkSafeMutex.h"
-#include "core/forkWatch.h"
-#include "device/driver.h"
-#include "group/share/protocol.h"
-#include "group/share/shareableMemory.h"
+#include "device/call.h"
+#include "group/share/connection.h"
 #include "lifetime/releases.h"
+#include "lifetime/useLog.h"
+#include "tensor/refLayout.h"
 #include "tensorhold/group/share.h"
-
-#include <map>
-#include <mutex>
-#include <thread>
 
 namespace tensorhold
 {
@@ -19,176 +14,168 @@ namespace
 
 using namespace detail::sharing;
 
-[[gnu::noinline]] void checkReply(Message const& message)
+//! One attempt to open a ticket.
+struct Opening
 {
-    if (auto const reply = unpack<PageReply>(message.bytes); !reply.error.get().empty())
-    {
-        fail("{}", reply.error.get());
-    }
-}
+    Connection& connection;
+    std::shared_ptr<std::uint64_t const> lease;
+    Token offer;
+    std::chrono::milliseconds timeout;
 
-//! This process's connection to one exporter. It lasts for as long as we have any of that exporter's tensors.
-class Connection : public std::enable_shared_from_this<Connection>
+    [[nodiscard]] Manifest fetchManifest() const
+    {
+        std::string bytes;
+        for (;;)
+        {
+            auto const message = connection.ask({LeaseRequest::Kind::kDESCRIBE, *lease, offer, bytes.size()}, timeout);
+            std::string_view part{message.bytes};
+            auto const reply = unpack<LeaseReply>(part);
+            if (bytes.append(part).size() >= reply.manifestBytes)
+            {
+                return Manifest::decode(bytes);
+            }
+        }
+    }
+
+    [[nodiscard]] std::vector<Descriptor> fetchPages(std::span<std::uint32_t const> pages) const
+    {
+        LeaseRequest request{LeaseRequest::Kind::kPAGES, *lease, offer, 0, pages.size()};
+        std::ranges::copy(pages, request.pages.begin());
+        return connection.ask(request, timeout).descriptors;
+    }
+};
+
+//! Finds this process's devices for the exporter's GPUs.
+class RouteFinder
 {
 public:
-    explicit Connection(Endpoint const& exporter)
-        : mChannel{Channel::dial(exporter)}
+    explicit RouteFinder(std::optional<int> chosen)
+        : mChosen{chosen}
     {
     }
 
-    static std::shared_ptr<Connection> to(Endpoint const& exporter)
+    [[nodiscard]] PageMirror::Route of(Manifest::Place const& place)
     {
-        static auto& known = *new std::map<std::string, std::weak_ptr<Connection>>;
-        std::scoped_lock const lock{forkSafeMutex<Connection>()};
-        std::erase_if(known, [](auto const& entry) { return entry.second.expired(); });
-        auto& slot = known[pack(exporter)];
-        auto connection = slot.lock();
-        if (!connection || connection->mFork.isInherited())
+        if (!place.isOnGpu)
         {
-            slot = connection = std::make_shared<Connection>(exporter);
+            return {-1, -1};
         }
-        return connection;
-    }
-
-    //! The exporter keeps a tensor for each lease. Destroying the result tells it that this lease has ended.
-    std::shared_ptr<std::uint64_t const> makeLease()
-    {
-        return {new std::uint64_t{++mLeases},
-            [self = shared_from_this()](std::uint64_t const* lease) mutable
-            {
-                detail::logFailure([&] { self->tell({*lease, PageRequest::kRelease, {}}); });
-                self.reset();
-                delete lease;
-            }};
-    }
-
-    Message ask(PageRequest const& request, std::chrono::milliseconds timeout)
-    {
-        std::scoped_lock const lock{mAsking};
-        auto const deadline = Clock::now() + timeout;
-        for (bool isSent = false;;)
+        if (auto const known = mRoutes.find(place.gpu); known != mRoutes.end())
         {
-            // Skip late replies to earlier requests that timed out.
-            while (auto message = mChannel.receive())
-            {
-                if (unpack<std::uint64_t>(message->bytes) == request.lease)
-                {
-                    checkReply(*message);
-                    return std::move(*message);
-                }
-            }
-            if (mChannel.isClosed())
-            {
-                fail("the exporting process has ended, or does not know the ticket");
-            }
-            bool const isDue = !isSent && mChannel.isTrusted();
-            isSent = isSent || (isDue && mChannel.send(pack(request)) != Channel::Sent::kNO_ROOM);
-            if (auto poll = mChannel.getPoll(isDue && !isSent ? POLLIN | POLLOUT : POLLIN);
-                !waitFor({&poll, 1}, deadline))
-            {
-                fail("the exporting process did not answer within {} ms", timeout.count());
-            }
+            return known->second;
         }
-    }
-
-    //! Never waits. If the socket is full, as when the exporter is stopped, a new thread sends the notice later.
-    void tell(PageRequest const& notice)
-    {
-        if (mFork.isInherited())
+        auto const owner = findDevice(place.gpu);
+        if (!owner)
         {
-            return;
+            fail("this process does not see the tensor's GPU; check CUDA_VISIBLE_DEVICES");
         }
-        std::scoped_lock const lock{mTelling};
-        mUnsent.push_back(notice);
-        if (mUnsent.size() == 1 && !flush())
+        auto const user = mChosen.value_or(*owner);
+        checkDevice(user, "device");
+        if (!canReach(user, *owner))
         {
-            std::thread{[self = shared_from_this()] { detail::logFailure([&] { self->flushPatiently(); }); }}.detach();
+            fail("device {} has no path to the tensor, which is on device {}; open it there and copy it", user, *owner);
         }
+        return mRoutes[place.gpu] = {*owner, user};
     }
 
 private:
-    bool flush()
-    {
-        while (!mUnsent.empty() && mChannel.send(pack(mUnsent.front())) != Channel::Sent::kNO_ROOM)
-        {
-            mUnsent.pop_front();
-        }
-        return mUnsent.empty();
-    }
-
-    void flushPatiently()
-    {
-        for (auto poll = mChannel.getPoll(POLLOUT); waitFor({&poll, 1});)
-        {
-            if (std::scoped_lock const lock{mTelling}; flush())
-            {
-                return;
-            }
-        }
-    }
-
-    ForkWatch mFork;
-    Channel mChannel;
-    std::atomic<std::uint64_t> mLeases{};
-    std::mutex mAsking;
-    std::mutex mTelling; //!< Guards mUnsent. While that is not empty, a thread is sending it.
-    std::deque<PageRequest> mUnsent;
+    std::optional<int> mChosen;
+    std::map<Uuid, PageMirror::Route> mRoutes;
 };
 
-int requireDevice(Uuid const& gpu)
+//! What the tensors of an opened ticket own together.
+struct OpenTicket
 {
-    if (auto const device = findDevice(gpu))
+    std::shared_ptr<std::uint64_t const> lease; //!< First, so that the exporter hears of the end after the claim's.
+    std::unique_ptr<PageMirror::Claim> claim;
+    std::vector<std::span<std::byte const>> onGpu{};
+};
+
+//! The exporter may reuse the memory once the lease has ended, so that waits for all our work that can reach it.
+void endWhenIdle(std::shared_ptr<OpenTicket const> open, bool knowsAllCaptures)
+{
+    if (open->onGpu.empty() || isDriverClosed())
     {
-        return *device;
+        return;
     }
-    fail("this process does not see the tensor's GPU; check CUDA_VISIBLE_DEVICES");
+    UseSet uses;
+    for (auto const span : open->onGpu)
+    {
+        // They stay in the log, since another import of the same memory has the same address.
+        uses.add(findUses(span.data(), span.size()));
+    }
+    auto devices = listUsedDevices();
+    detail::logFailure([&] { devices = listStartedDevices(); });
+    std::erase_if(devices, [&](int device) { return !open->claim->isOpenTo(device); });
+    for (auto const device : devices)
+    {
+        bool isIdle = false;
+        detail::logFailure(
+            [&]
+            {
+                if (auto const fence = knowsAllCaptures ? DeviceFences{}.of(device) : nullptr)
+                {
+                    fence->synchronize();
+                    isIdle = true;
+                }
+            });
+        if (!isIdle)
+        {
+            uses.add(UseSet::ofDevice(device));
+        }
+    }
+    releaseAfter(std::move(uses), [kept = std::move(open)] {});
 }
 
-//! Maps the tensor. Unless it has no pages, the result ends `lease`.
-ImportedTensor mapPages(Connection& connection, std::shared_ptr<std::uint64_t const> lease, Ticket const& ticket,
-    std::chrono::milliseconds timeout)
+ImportedTensors mapTensors(Opening const& opening, OpenOptions const& options)
 {
-    ImportedTensor imported{};
-    std::unique_ptr<SharedRange> range;
-    PageReply reply{};
-    std::uint64_t pages = 0;
-    std::uint64_t bytes = 0;
-    do
+    auto manifest = opening.fetchManifest();
+    RouteFinder finder{options.device};
+    std::vector<PageMirror::Route> routes;
+    for (auto const& stretch : manifest.stretches)
     {
-        auto message = connection.ask({*lease, pages, ticket.tensor}, timeout);
-        reply = unpack<PageReply>(message.bytes);
-        if (pages == 0)
-        {
-            auto const device = reply.isOnGpu ? requireDevice(reply.gpu) : -1;
-            imported = {{nullptr, reply.type, reply.isOnGpu ? MemoryType::kGPU : MemoryType::kCPU, device, reply.shape,
-                            reply.strides},
-                nullptr, reply.isReadOnly};
-            if (reply.totalBytes == 0)
-            {
-                return imported;
-            }
-            if (device >= 0)
-            {
-                releaseOverdue();
-            }
-            range = std::make_unique<SharedRange>(device, reply.totalBytes);
-        }
-        message.descriptors.resize(reply.pageBytes.size());
-        for (std::size_t index = 0; index < reply.pageBytes.size() && bytes < reply.totalBytes; ++index, ++pages)
-        {
-            range->append(std::move(message.descriptors[index]), reply.pageBytes[index]);
-            bytes += reply.pageBytes[index];
-        }
-    } while (bytes < reply.totalBytes);
+        routes.push_back(finder.of(stretch.place));
+    }
+    if (std::ranges::any_of(routes, [](auto const& route) { return route.user >= 0; }))
+    {
+        releaseOverdue();
+    }
+    auto const mirror = std::ranges::any_of(manifest.stretches, &Manifest::Stretch::isPooled)
+        ? opening.connection.getMirror(*opening.lease, opening.timeout)
+        : std::make_shared<PageMirror>();
+    auto open = std::make_shared<OpenTicket>(
+        OpenTicket{opening.lease, mirror->claim(manifest, routes, std::bind_front(&Opening::fetchPages, &opening))});
 
-    imported.ref.data = range->get().data() + reply.offset;
-    imported.owner = keepWhileInUse(std::move(range), std::move(lease));
-    return imported;
+    ImportedTensors tensors;
+    tensors.reserve(manifest.tensors.size());
+    for (std::size_t index = 0; index < manifest.tensors.size(); ++index)
+    {
+        auto const& entry = manifest.tensors[index];
+        TensorRef ref{nullptr, entry.type, entry.place.isOnGpu ? MemoryType::kGPU : MemoryType::kCPU,
+            finder.of(entry.place).user, entry.shape, entry.strides};
+        if (entry.hasElements)
+        {
+            ref.data = open->claim->getBegin(entry.stretch) + entry.offset;
+            if (entry.place.isOnGpu)
+            {
+                open->onGpu.push_back(getByteSpan(ref));
+            }
+        }
+        tensors.emplace_back(std::move(manifest.names[index]), ImportedTensor{ref, nullptr, entry.isReadOnly});
+    }
+    std::shared_ptr<void const> const owner{open.get(),
+        [open, knowsAllCaptures = options.knowsAllCaptures](void const* /*same*/) mutable
+        { detail::logFailure([&] { endWhenIdle(std::move(open), knowsAllCaptures); }); }};
+    for (auto& [name, tensor] : tensors)
+    {
+        tensor.owner = owner;
+    }
+    return tensors;
 }
 
 //! A ticket is counted only once `action` has succeeded, so a failure can be tried again.
 template <typename Action>
-ImportedTensor spend(
+ImportedTensors spend(
     char const* operation, std::string_view bytes, std::chrono::milliseconds timeout, Action const& action)
 {
     checkTimeout(operation, timeout);
@@ -196,9 +183,9 @@ ImportedTensor spend(
     try
     {
         auto const connection = Connection::to(ticket.exporter);
-        auto const lease = connection->makeLease();
-        auto result = action(*connection, lease, ticket, timeout);
-        connection->tell({*lease, PageRequest::kCount, ticket.tensor});
+        Opening const opening{*connection, connection->makeLease(), ticket.offer, timeout};
+        auto result = action(opening);
+        connection->tell({LeaseRequest::Kind::kCOUNT, *opening.lease, ticket.offer});
         return result;
     }
     catch (OutOfMemory const&)
@@ -213,20 +200,50 @@ ImportedTensor spend(
 
 } // namespace
 
+ImportedTensor openShared(std::string_view ticket, OpenOptions const& options)
+{
+    if (detail::isTicketOfMap(ticket))
+    {
+        fail("openShared: the ticket is for a map of tensors; use openSharedTensors");
+    }
+    auto const open = [&](Opening const& opening) { return mapTensors(opening, options); };
+    return spend("openShared", ticket, options.timeout, open).at(0).second;
+}
+
 ImportedTensor openShared(std::string_view ticket, std::chrono::milliseconds timeout)
 {
-    return spend("openShared", ticket, timeout, mapPages);
+    return openShared(ticket, OpenOptions{.timeout = timeout});
+}
+
+ImportedTensors openSharedTensors(std::string_view ticket, OpenOptions const& options)
+{
+    if (Ticket::parse("openSharedTensors", ticket).isOfMap == 0)
+    {
+        fail("openSharedTensors: the ticket is for one tensor; use openShared");
+    }
+    auto const open = [&](Opening const& opening) { return mapTensors(opening, options); };
+    return spend("openSharedTensors", ticket, options.timeout, open);
 }
 
 void declineTicket(std::string_view ticket, std::chrono::milliseconds timeout)
 {
-    // It asks for pages past the last, which shows that the exporter is the right one and the ticket good.
+    // It asks for no pages, which shows that the exporter is the right one and the ticket good.
     spend("declineTicket", ticket, timeout,
-        [](Connection& connection, auto const& lease, Ticket const& parsed, auto patience)
+        [](Opening const& opening)
         {
-            connection.ask({*lease, PageRequest::kCount - 1, parsed.tensor}, patience);
-            return ImportedTensor{};
+            static_cast<void>(opening.fetchPages({}));
+            return ImportedTensors{};
         });
+}
+
+bool detail::isTicketOfMap(std::string_view ticket)
+{
+    return Ticket::parse("openShared", ticket).isOfMap != 0;
+}
+
+std::uint64_t detail::countRoundTrips() noexcept
+{
+    return Connection::countRoundTrips();
 }
 
 } // namespace tensorhold

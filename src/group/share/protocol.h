@@ -1,11 +1,14 @@
 #pragma once
 
 #include "group/channel.h"
-#include "group/sharedRange.h"
-#include "tensorhold/tensor/tensorRef.h"
 
-// An importer has one connection to each exporter, and numbers its leases. It asks for a lease's pages a batch at a
-// time and closes their descriptors once mapped, so neither side has many open. The connection's end ends its leases.
+// An importer has one connection to each exporter, and numbers its leases. It asks for a lease's manifest, and then for
+// the pages that it has not mapped yet. Those come a batch at a time and their descriptors are closed once mapped, so
+// neither side has many open. The connection's end ends its leases.
+//
+// An importer that keeps pages mapped between leases gives the exporter a second channel. Before the exporter releases
+// such a page it sends the page's serial there, and the importer sends that back once it has unmapped the page. That
+// channel's end recalls all pages.
 
 namespace tensorhold::detail::sharing
 {
@@ -14,7 +17,8 @@ struct Ticket
 {
     std::uint32_t version;
     Endpoint exporter;
-    Token tensor;
+    Token offer;
+    std::uint8_t isOfMap;
 
     [[nodiscard]] static Ticket parse(char const* operation, std::string_view bytes)
     {
@@ -31,30 +35,32 @@ struct Ticket
     }
 };
 
-struct PageRequest
+struct LeaseRequest
 {
-    // Special values of `firstPage`, which get no reply.
-    static constexpr std::uint64_t kRelease = ~std::uint64_t{0}; //!< The lease ends.
-    static constexpr std::uint64_t kCount = kRelease - 1;        //!< One importer has mapped the tensor, or will not.
+    enum class Kind : std::uint64_t // NOLINT(performance-enum-size): it leaves no padding
+    {
+        // The first of these three begins the lease.
+        kDESCRIBE, //!< The reply goes on with as much of the manifest as fits, from `offset`.
+        kPAGES,    //!< The reply carries the descriptors of `pages`.
+        kBORROW,   //!< The request carries the channel for recalls.
+                 // These two get no reply.
+        kCOUNT,   //!< One importer has opened the ticket, or will not.
+        kRELEASE, //!< The lease ends.
+    };
 
+    Kind kind;
     std::uint64_t lease;
-    std::uint64_t firstPage; //!< 0 begins the lease.
-    Token tensor;
+    Token offer{};
+    std::uint64_t offset{};
+    std::uint64_t pageCount{};
+    std::array<std::uint32_t, Channel::kMostDescriptors> pages{}; //!< Indices among the manifest's.
 };
 
-struct PageReply
+struct LeaseReply
 {
     std::uint64_t lease; //!< First, so that it can be read alone.
+    std::uint64_t manifestBytes;
     Text<256> error;
-    DataType type;
-    bool isOnGpu;
-    bool isReadOnly;
-    Uuid gpu;
-    Shape shape;
-    Shape strides;
-    std::uint64_t offset; //!< Of the tensor's first element in the pages.
-    std::uint64_t totalBytes;
-    std::array<std::uint64_t, Channel::kMostDescriptors> pageBytes; //!< Of this batch, and then zeros.
 };
 
 } // namespace tensorhold::detail::sharing

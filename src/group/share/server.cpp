@@ -1,5 +1,6 @@
 #include "group/share/server.h"
 
+#include "group/share/borrower.h"
 #include "tensorhold/core/log.h"
 
 #include <algorithm>
@@ -46,7 +47,7 @@ Ticket Server::makeTicket() const
     clear(ticket);
     ticket.version = kProtocolVersion;
     ticket.exporter = mListener.getEndpoint();
-    ticket.tensor = makeToken();
+    ticket.offer = makeToken();
     return ticket;
 }
 
@@ -54,21 +55,21 @@ Ticket Server::offer(Export tensor, int importers)
 {
     auto const ticket = makeTicket();
     std::shared_ptr<Export const> const shared{new Export{std::move(tensor)},
-        [this, name = ticket.tensor](Export const* ended)
+        [this, name = ticket.offer](Export const* ended)
         {
             delete ended;
             std::scoped_lock const lock{mMutex};
             mOffers.erase(name);
         }};
     std::scoped_lock const lock{mMutex};
-    mOffers.emplace(ticket.tensor, Offer{shared, shared, importers});
+    mOffers.emplace(ticket.offer, Offer{shared, shared, importers});
     return ticket;
 }
 
 void Server::lend(Ticket const& ticket, std::function<Export()> describe)
 {
     std::scoped_lock const lock{mMutex};
-    mOffers[ticket.tensor].describe = std::move(describe);
+    mOffers[ticket.offer].describe = std::move(describe);
 }
 
 bool Server::revoke(Ticket const& ticket)
@@ -78,7 +79,7 @@ bool Server::revoke(Ticket const& ticket)
         fail("revokeTicket: the ticket is another process's");
     }
     std::unique_lock lock{mMutex};
-    auto const offer = mOffers.extract(ticket.tensor);
+    auto const offer = mOffers.extract(ticket.offer);
     lock.unlock();
     return !offer.empty();
 }
@@ -181,55 +182,77 @@ void Server::serve()
     }
 }
 
-bool Server::answer(Importer& importer, Message const& message)
+bool Server::answer(Importer& importer, Message& message)
 {
-    if (message.bytes.size() != sizeof(PageRequest))
+    if (message.bytes.size() != sizeof(LeaseRequest))
     {
         return false;
     }
-    auto const request = unpack<PageRequest>(message.bytes);
-    if (request.firstPage == PageRequest::kCount)
+    auto const request = unpack<LeaseRequest>(message.bytes);
+    if (request.kind == LeaseRequest::Kind::kCOUNT)
     {
-        countImporter(request.tensor);
+        countImporter(request.offer);
         return true;
     }
     auto& tensor = importer.leases[request.lease];
-    if (request.firstPage == PageRequest::kRelease)
+    if (request.kind == LeaseRequest::Kind::kRELEASE)
     {
         retire(std::move(tensor));
         importer.leases.erase(request.lease);
         return true;
     }
-    PageReply reply;
-    clear(reply);
     try
     {
         if (!tensor)
         {
-            tensor = find(request.tensor);
+            tensor = find(request.offer);
         }
         if (!tensor)
         {
             fail("the ticket is spent or revoked; each importer needs its own, or a ticket made for several");
         }
-        std::memcpy(static_cast<void*>(&reply), &tensor->description, sizeof(reply));
-        reply.lease = request.lease;
-        std::vector<Descriptor> pages;
-        for (auto next = request.firstPage; next < tensor->pageBytes.size() && pages.size() < reply.pageBytes.size();
-             ++next)
-        {
-            reply.pageBytes[pages.size()] = tensor->pageBytes[next];
-            pages.push_back(tensor->exportPage(next));
-        }
-        static_cast<void>(importer.channel.send(pack(reply), pages));
+        reply(importer, request, *tensor, message);
     }
     catch (Error const& error)
     {
-        reply.lease = request.lease;
-        reply.error.set(error.what());
-        static_cast<void>(importer.channel.send(pack(reply)));
+        LeaseReply refusal{request.lease, 0, {}};
+        refusal.error.set(error.what());
+        static_cast<void>(importer.channel.send(pack(refusal)));
     }
     return true;
+}
+
+void Server::reply(Importer& importer, LeaseRequest const& request, Export const& offered, Message& message)
+{
+    auto bytes = pack(LeaseReply{request.lease, offered.manifest.size(), {}});
+    std::vector<Descriptor> pages;
+    if (request.kind == LeaseRequest::Kind::kDESCRIBE)
+    {
+        bytes.append(offered.manifest, std::min<std::size_t>(request.offset, offered.manifest.size()),
+            Channel::kMostBytes - bytes.size());
+    }
+    else if (request.kind == LeaseRequest::Kind::kBORROW)
+    {
+        if (message.descriptors.empty())
+        {
+            fail("the exporting process is at its limit on open files; raise its `ulimit -n`");
+        }
+        importer.borrower = std::make_shared<RemoteBorrower>(std::move(message.descriptors.front()));
+    }
+    for (auto const index : std::span{request.pages}.first(std::min(request.pageCount, request.pages.size())))
+    {
+        if (index >= offered.pages.size())
+        {
+            fail("the ticket has {} pages, and none with the index {}", offered.pages.size(), index);
+        }
+        auto const& page = offered.pages[index];
+        if (page.lent && importer.borrower)
+        {
+            page.lent->addBorrower(importer.borrower);
+        }
+        pages.push_back(page.exportPage());
+    }
+    static_cast<void>(importer.channel.send(bytes, pages));
 }
 
 } // namespace tensorhold::detail::sharing

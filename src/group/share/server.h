@@ -2,6 +2,8 @@
 
 #include "core/forkWatch.h"
 #include "group/share/protocol.h"
+#include "memory/pages/lentPage.h"
+#include "tensorhold/memory/devicePool.h"
 
 #include <condition_variable>
 #include <functional>
@@ -11,13 +13,19 @@
 namespace tensorhold::detail::sharing
 {
 
-//! A tensor that is offered to importers. It keeps the tensor's memory alive.
+//! The tensors of a ticket, as they are offered to importers. It keeps their memory alive.
 struct Export
 {
+    struct OfferedPage
+    {
+        std::function<Descriptor()> exportPage;
+        std::shared_ptr<pool::LentPage> lent; //!< Null outside a pool.
+    };
+
     std::shared_ptr<void const> owner; //!< First, so that it is dropped last, when its pages are no longer held.
-    PageReply description{};           //!< All but the lease and the batch.
-    std::vector<std::size_t> pageBytes;
-    std::function<Descriptor(std::size_t page)> exportPage;
+    std::vector<DevicePool::Hold> holds;
+    std::vector<OfferedPage> pages; //!< In the manifest's order.
+    std::string manifest;
 };
 
 //! Answers importers, from the first export to the end of the process. A second thread drops what they let go of, since
@@ -49,6 +57,7 @@ private:
     {
         Channel channel;
         std::map<std::uint64_t, std::shared_ptr<Export const>> leases{};
+        std::shared_ptr<pool::PageBorrower> borrower{}; //!< Null until it asks to keep pages mapped.
     };
 
     Server() = default;
@@ -57,7 +66,9 @@ private:
     [[noreturn]] void dropRetired();
     void retire(std::shared_ptr<Export const> tensor);
     //! False if the importer is to be hung up on.
-    [[nodiscard]] bool answer(Importer& importer, Message const& message);
+    [[nodiscard]] bool answer(Importer& importer, Message& message);
+    //! Throws Error instead of sending a reply that names one.
+    static void reply(Importer& importer, LeaseRequest const& request, Export const& offered, Message& message);
     [[nodiscard]] std::shared_ptr<Export const> find(Token const& tensor);
     void countImporter(Token const& tensor);
 

@@ -23,22 +23,16 @@ AddressMap<ShareableMemory>& liveShareables()
     return live;
 }
 
-} // namespace
-
-std::shared_ptr<detail::sharing::SharedRange const> detail::sharing::keepWhileInUse(
-    std::unique_ptr<SharedRange> range, std::shared_ptr<void const> after)
+//! Shares `range`. Its last owner waits for the GPU's work, and then unmaps it.
+std::shared_ptr<detail::sharing::SharedRange const> keepWhileInUse(std::shared_ptr<detail::sharing::SharedRange> range)
 {
-    struct Kept
-    {
-        std::shared_ptr<void const> after;
-        std::unique_ptr<SharedRange> range;
-    };
-
     auto const* const result = range.get();
-    return {result,
-        [kept = std::make_shared<Kept>(Kept{std::move(after), std::move(range)})](SharedRange const* same) mutable
-        { dropWhenIdle(std::move(kept), same->getDevice(), std::array{same->get()}); }};
+    return {result, [kept = std::move(range)](detail::sharing::SharedRange const* same) mutable {
+                dropWhenIdle(std::move(kept), same->getDevice(), std::array{same->get()});
+            }};
 }
+
+} // namespace
 
 ShareableMemory detail::sharing::findShareable(void const* address)
 {
@@ -64,7 +58,7 @@ void* detail::allocateShareable(int device, std::size_t bytes, bool hasNeighbour
         releaseOverdue();
     }
     LedgerEntry entry{device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device, bytes, granularity};
-    auto pages = detail::sharing::keepWhileInUse(SharedRange::create(device, roundUp(bytes, granularity)));
+    auto pages = keepWhileInUse(SharedRange::create(device, roundUp(bytes, granularity)));
     auto* const address = pages->get().data();
     Range const range{toAddress(address), toAddress(address) + pages->get().size()};
     std::unique_lock lock{forkSafeMutex<ShareableMemory>()};

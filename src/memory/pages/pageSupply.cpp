@@ -59,7 +59,7 @@ void PageSupply::undoCreate(PageHandle page, std::size_t size) noexcept
         {
             // Listed first, so that a page which the driver refuses to take is tried again later.
             mReturned.push_back({page, size});
-            mSource->release(page, size);
+            release(page, size);
             mReturned.pop_back();
             --mPagesCreated;
             mReservedBytes -= size;
@@ -81,10 +81,25 @@ void PageSupply::releaseReturned()
 
 void PageSupply::releaseLastReturned()
 {
-    mSource->release(mReturned.back().handle, mReturned.back().size);
+    release(mReturned.back().handle, mReturned.back().size);
     mReservedBytes -= mReturned.back().size;
     ++mPagesReleased;
     mReturned.pop_back();
+}
+
+void PageSupply::release(PageHandle page, std::size_t size)
+{
+    if (auto const lent = mLent.extract(page))
+    {
+        lent.mapped()->recall();
+    }
+    mSource->release(page, size);
+}
+
+std::shared_ptr<LentPage> PageSupply::lend(PageHandle page)
+{
+    auto const found = mLent.find(page);
+    return found != mLent.end() ? found->second : mLent.emplace(page, std::make_shared<LentPage>()).first->second;
 }
 
 std::size_t PageSupply::findCeiling() const

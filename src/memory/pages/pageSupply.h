@@ -1,8 +1,10 @@
 #pragma once
 
 #include "device/pageSource.h"
+#include "memory/pages/lentPage.h"
 #include "tensorhold/memory/devicePool.h"
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -37,6 +39,9 @@ public:
 
     //! If the driver refuses one, that and the rest stay for the next call.
     void releaseReturned();
+
+    //! For a page that is shared with other processes. It is recalled from them before its release.
+    [[nodiscard]] std::shared_ptr<LentPage> lend(PageHandle page);
 
     //! The most that could be reserved now: the limit, or less if the device is short of memory.
     [[nodiscard]] std::size_t findCeiling() const;
@@ -84,10 +89,12 @@ private:
     };
 
     void releaseLastReturned();
+    void release(PageHandle page, std::size_t size);
 
     std::unique_ptr<PageSource> mSource;
     std::size_t mLimit;
     std::vector<ReturnedPage> mReturned;
+    std::map<PageHandle, std::shared_ptr<LentPage>> mLent;
     std::size_t mReservedBytes{};
     std::size_t mPeakReservedBytes{};
     std::uint64_t mPagesCreated{};

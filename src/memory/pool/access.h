@@ -52,10 +52,14 @@ struct FrameworkCounts
     std::array<Count, 3> requestedBytes;
 };
 
+class LentPage;
+
 struct MappedPage
 {
     Range addresses;
     PageHandle handle{};
+    Range region;
+    std::shared_ptr<LentPage> lent;
 };
 
 //! As DevicePool::owning, among the GPU pools that callers have built too. Valid while `address` is in use.
@@ -130,7 +134,7 @@ void setSubdivided(DevicePool& pool, Address block, bool isSubdivided);
 //! All memory that has a page, in address order.
 [[nodiscard]] std::vector<Extent> listExtents(DevicePool& pool);
 
-//! The pages under `range`, in address order. Throws Error unless it is live memory of one owner.
+//! The pages under `range`, in address order, for sharing. Throws Error unless it is live memory of one owner.
 [[nodiscard]] std::vector<MappedPage> listPages(DevicePool& pool, Range range);
 
 } // namespace tensorhold::detail::pool

@@ -149,7 +149,9 @@ std::vector<MappedPage> listPages(PoolParts& parts, Range range)
     std::vector<MappedPage> pages;
     for (auto const& [address, mapping] : parts.pages.mappingsIn(range))
     {
-        pages.push_back({{address, address + mapping.page->size}, mapping.page->handle.value()});
+        auto const handle = mapping.page->handle.value();
+        pages.push_back({{address, address + mapping.page->size}, handle, parts.pages.regionOf(address)->addresses,
+            parts.supply.lend(handle)});
     }
     return pages;
 }

@@ -52,7 +52,7 @@ struct DataType
 
     DataType() = default;
 
-    __host__ constexpr __device__ DataType(DataTypeEnum type) noexcept
+    constexpr __host__ __device__ DataType(DataTypeEnum type) noexcept
         : value{type}
     {
     }
