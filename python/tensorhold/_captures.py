@@ -35,8 +35,10 @@ def _guard_torch(graphs: ModuleType) -> None:
     def find_stream(*_args: object, **_kwargs: object) -> int:
         return int(sys.modules["torch"].cuda.current_stream().cuda_stream)
 
-    for name in ("capture_begin", "capture_end"):
-        _guard(graphs.CUDAGraph, name, find_stream)
+    graph = graphs.CUDAGraph
+    # From PyTorch 2.14, capture_end calls capture_end_pre to end the capture, and so may the program.
+    for name in ("capture_begin", "capture_end_pre" if hasattr(graph, "capture_end_pre") else "capture_end"):
+        _guard(graph, name, find_stream)
 
 
 def _guard_cupy(streams: ModuleType) -> None:

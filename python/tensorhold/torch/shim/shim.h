@@ -2,6 +2,9 @@
 
 // Translates between PyTorch's allocator interfaces and tensorhold/detail/interop/framework. It is compiled on the
 // user's machine, against their PyTorch.
+//
+// A method that only later releases of PyTorch call has no `override`, and a field that only they have is set under
+// `requires`. So the shim also compiles against the builds between two releases, whose version says little.
 
 #include "tensorhold/detail/interop/framework/types.h"
 
@@ -29,6 +32,9 @@ namespace caching = c10::cuda::CUDACachingAllocator;
 {
     return {gauge.current, gauge.peak, gauge.added, gauge.removed};
 }
+
+//! PyTorch keeps the allocator of the highest priority, and from 2.16 its own is above the default of 0.
+inline constexpr std::uint8_t kPriority = 255;
 
 //! Each is called once. The allocators are never destroyed.
 void installGpuAllocator(std::chrono::milliseconds patience);
