@@ -83,7 +83,8 @@ for _type in (Checkpoint, DeviceBarrier, Error, Group, Hold, MulticastTensor, Ou
 
 def _open(ticket: bytes) -> Tensor:
     """A function that pickle can name."""
-    return open_shared(ticket)
+    tensor: Tensor = open_shared(ticket)
+    return tensor
 
 
 _ForkingPickler.register(Tensor, lambda tensor: (_open, (share(tensor),)))

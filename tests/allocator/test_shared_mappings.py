@@ -67,6 +67,11 @@ def pack(tensor):
     return bytes(ForkingPickler.dumps(tensor))
 
 
+def comes_to(allocated):
+    """The sender keeps a tensor until it has heard of the drop."""
+    return eventually(lambda: torch.cuda.memory_allocated() == allocated)
+
+
 def values_of(tensor):
     low, high = tensor.cpu().aminmax()
     return sorted({low.item(), high.item()})
@@ -124,7 +129,7 @@ def test_a_page_is_mapped_once_and_later_messages_cost_a_round_trip_and_a_wait(r
     else:
         assert hand_over(2) == {"trips": len(tensors), "cuCtxRecordEvent": len(tensors)}
     tensors.clear()
-    assert eventually(lambda: torch.cuda.memory_allocated() == before)
+    assert comes_to(before)
 
 
 def test_a_kept_mapping_never_shows_other_bytes_as_pages_move_and_are_made_anew(receiver):
@@ -136,7 +141,7 @@ def test_a_kept_mapping_never_shows_other_bytes_as_pages_move_and_are_made_anew(
         assert receiver(read_in_turn, [pack(tensor) for tensor, _ in live]) == [[byte] for _, byte in live]
         if step % 6 == 0:
             live.clear()
-        assert eventually(lambda: torch.cuda.memory_allocated() == before + sum(each.nbytes for each, _ in live))
+        assert comes_to(before + sum(each.nbytes for each, _ in live))
         torch.cuda.synchronize()
         if step % 6 == 0:
             torch.cuda.empty_cache()
@@ -176,7 +181,7 @@ def test_a_sleep_and_a_trim_take_their_pages_back_from_an_idle_receiver(receiver
     assert receiver(read_in_turn, [pack(fill(tensor, 2)[-MIB:])]) == [[2]]
     held = held_by(receiver)
     del tensor
-    assert eventually(lambda: torch.cuda.memory_allocated() == before)
+    assert comes_to(before)
     torch.cuda.empty_cache()
     assert held_by(receiver) < held
 
@@ -235,7 +240,7 @@ def test_a_drop_waits_for_queued_reads_on_any_stream_of_any_peer(receiver, devic
         need_peers()
     before = torch.cuda.memory_allocated()
     assert receiver(drop_under_a_queued_copy, pack(fill(empty(MIB), 5)), device) == (True, [5])
-    assert eventually(lambda: torch.cuda.memory_allocated() == before)
+    assert comes_to(before)
 
 
 @two_gpus
@@ -246,4 +251,4 @@ def test_a_receiver_may_change_the_device_of_a_message(receiver):
         assert receiver(rebuild_on, device, pickle.dumps(reduce_tensor(fill(tensor, 3)))) == (device, [3])
         assert holds(tensor, 9)
     del tensor
-    assert eventually(lambda: torch.cuda.memory_allocated() == before)
+    assert comes_to(before)
