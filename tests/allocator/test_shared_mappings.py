@@ -20,6 +20,8 @@ from tensorhold._core import _count_round_trips
 
 counted = pytest.mark.skipif(not ON_STAND_IN, reason="only the stand-in driver counts its calls")
 two_gpus = pytest.mark.skipif(th.device_count() < 2, reason="needs two GPUs")
+# On a GPU, enough to stand out from what the driver itself takes.
+LENT_BYTES = (16 if ON_STAND_IN else 512) * MIB
 COSTLY = (
     "cuMemImportFromShareableHandle",
     "cuMemMap",
@@ -152,12 +154,12 @@ def held_by(receiver):
     if ON_STAND_IN:
         return receiver(ask_stand_in, "Mappings")
     free, total = torch.cuda.mem_get_info()
-    return (total - free) // (48 * MIB)
+    return (total - free) // (LENT_BYTES // 2)
 
 
 def lend_and_get_back(receiver, tag):
     with th.tag(tag, sleepable=True):
-        tensor = fill(empty(64 * MIB), 1)
+        tensor = fill(empty(LENT_BYTES), 1)
     assert receiver(read_in_turn, [pack(tensor[:MIB])]) == [[1]]
     return tensor
 
