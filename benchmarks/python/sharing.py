@@ -42,8 +42,8 @@ def copy_together(messages: list[bytes], targets: list[torch.Tensor]) -> None:
 
 
 def copy_by_ticket(messages: list[bytes], targets: list[torch.Tensor]) -> None:
-    for source, target in zip(tensorhold.open_shared(messages[0]).values(), targets, strict=True):
-        target.copy_(torch.from_dlpack(source))
+    for source, target in zip(tensorhold.torch.open_shared(messages[0]).values(), targets, strict=True):
+        target.copy_(source)
 
 
 WAYS = {IN_TURN: copy_in_turn, TOGETHER: copy_together, ONE_TICKET: copy_by_ticket}

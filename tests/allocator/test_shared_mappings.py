@@ -16,6 +16,7 @@ from support import ON_STAND_IN, call_driver, delay
 from torch.multiprocessing.reductions import reduce_tensor
 
 import tensorhold as th
+import tensorhold.torch
 from tensorhold._core import _count_round_trips
 
 counted = pytest.mark.skipif(not ON_STAND_IN, reason="only the stand-in driver counts its calls")
@@ -88,7 +89,7 @@ def read_together(messages):
 
 
 def read_ticket(ticket):
-    return [values_of(torch.from_dlpack(tensor)) for tensor in th.open_shared(ticket).values()]
+    return [values_of(tensor) for tensor in tensorhold.torch.open_shared(ticket).values()]
 
 
 def ask_stand_in(name, *arguments):

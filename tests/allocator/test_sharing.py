@@ -129,3 +129,22 @@ def test_a_storage_is_lent_again_after_a_revocation_or_a_resize():
     assert holds(pickle.loads(send_and_spend(tensor)), 1)
     fill(tensor.resize_(4 * MIB), 2)
     assert holds(pickle.loads(send_and_spend(tensor)), 2)
+
+
+def test_a_state_dict_takes_one_ticket_and_arrives_as_pytorch_tensors():
+    before = torch.cuda.memory_allocated()
+    weight = torch.arange(24, dtype=torch.bfloat16).reshape(4, 6).cuda()
+    state = {"weight": weight, "tied": weight.T, "row": weight[1], "scalar": weight[0, 0], "none": weight[:0]}
+    state["host"] = torch.from_dlpack(th.zeros(3, shareable=True))
+    opened = tensorhold.torch.open_shared(th.share(state, expose_neighbours=True))
+
+    def describe(tensors):
+        return [(name, each.device, each.dtype, each.shape, each.stride()) for name, each in tensors.items()]
+
+    assert describe(opened) == describe(state)
+    assert opened["tied"].data_ptr() == opened["weight"].data_ptr() != weight.data_ptr()
+    assert all(torch.equal(opened[name].cpu(), state[name].cpu()) for name in state)
+    with pytest.raises(BufferError, match="negative strides"):
+        tensorhold.torch.open_shared(th.share(th.zeros(4, shareable=True)[::-1]))
+    del weight, state, opened
+    assert eventually(lambda: torch.cuda.memory_allocated() == before)

@@ -11,9 +11,10 @@ from tensorhold.torch._build import find_shim as _find_shim
 from tensorhold.torch._distributed import make_group, registrable_pool
 from tensorhold.torch._loading import load_file
 from tensorhold.torch._nccl import keep_off_the_pool as _keep_nccl_off_the_pool
+from tensorhold.torch._sharing import open_shared
 from tensorhold.torch._sharing import send_tickets as _send_tickets
 
-__all__ = ["install", "is_installed", "load_file", "make_group", "registrable_pool"]
+__all__ = ["install", "is_installed", "load_file", "make_group", "open_shared", "registrable_pool"]
 
 _OLDEST = (2, 11)
 _NEWEST_TESTED = (2, 16)

@@ -1,4 +1,6 @@
-"""Has torch.multiprocessing send CUDA tensors by ticket, since CUDA's own handles do not work on pages that move.
+"""Opens tickets as PyTorch tensors, and has torch.multiprocessing send CUDA tensors by ticket.
+
+CUDA's own handles do not work on pages that move.
 
 Only the two storage methods are replaced, so `reduce_tensor` and `rebuild_cuda_tensor` keep their arguments. PyTorch's
 own count of importers is left out: it never falls for one that dies.
@@ -61,6 +63,24 @@ def _accept_tickets() -> None:
         return storage
 
     torch.UntypedStorage._new_shared_cuda = staticmethod(open_either)
+
+
+def _to_torch(tensor: tensorhold.Tensor) -> Any:
+    """For a tensor that has just been opened. Its sender has waited for its work, so no stream need be ordered."""
+    import torch
+
+    # A capsule is five times quicker, but skips the check for layouts that PyTorch crashes on. A plain one is safe.
+    if tensor.data_ptr % 16 == 0 and min(tensor.strides, default=1) > 0 and 0 not in tensor.shape:
+        return torch.from_dlpack(tensor.__dlpack__(stream=-1, max_version=(1, 0)))
+    return torch.from_dlpack(tensor)
+
+
+def open_shared(ticket: bytes, timeout: float = 60.0, *, device: int | None = None) -> Any:
+    """As `tensorhold.open_shared`, but gives a PyTorch tensor, or a dict of them. It needs no `install()`."""
+    opened = tensorhold.open_shared(ticket, timeout, device=device)
+    if isinstance(opened, dict):
+        return {name: _to_torch(tensor) for name, tensor in opened.items()}
+    return _to_torch(opened)
 
 
 def _lend(storage: Any, whole: Any) -> bytes:

@@ -43,9 +43,9 @@ struct LeaseRequest
         kDESCRIBE, //!< The reply goes on with as much of the manifest as fits, from `offset`.
         kPAGES,    //!< The reply carries the descriptors of `pages`.
         kBORROW,   //!< The request carries the channel for recalls.
-                 // These two get no reply.
-        kCOUNT,   //!< One importer has opened the ticket, or will not.
-        kRELEASE, //!< The lease ends.
+                   // These two get no reply.
+        kCOUNT,    //!< One importer has opened the ticket, or will not.
+        kRELEASE,  //!< The lease ends.
     };
 
     Kind kind;
