@@ -78,6 +78,13 @@ _VLLM = [
     Bound(_IN_VLLM, ["A token, ms", "Blocks of KV cache"], at_least=0.99, at_most=1.01, of=["vLLM"]),
 ]
 
+_HANDOVER = "Milliseconds to open, copy and drop 290 tensors"
+
+_SHARING = [
+    Bound(_HANDOVER, ["Each in turn", "All opened, then dropped"], at_most=1, of=["PyTorch"]),
+    Bound(_HANDOVER, ["One ticket"], at_most=1 / 3, of=["PyTorch"]),
+]
+
 _FROM_PYTHON = "Microseconds from Python, on the GPU"
 
 _EXCHANGE = [
@@ -190,6 +197,7 @@ BOUNDS = {
     "tags": _TAGS,
     "sparse": _SPARSE,
     "groups": _GROUPS,
+    "sharing": _SHARING,
     "loading": _LOADING,
     "scaling": [],
     "report": [],

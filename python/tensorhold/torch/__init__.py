@@ -13,6 +13,7 @@ from tensorhold.torch._distributed import make_group, registrable_pool
 from tensorhold.torch._loading import load_file, safe_open
 from tensorhold.torch._nccl import keep_off_the_pool as _keep_nccl_off_the_pool
 from tensorhold.torch._pretrained import from_pretrained
+from tensorhold.torch._sharing import open_shared
 from tensorhold.torch._sharing import send_tickets as _send_tickets
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "is_installed",
     "load_file",
     "make_group",
+    "open_shared",
     "registrable_pool",
     "safe_open",
 ]
