@@ -1,4 +1,4 @@
-"""Times `from_pretrained`, a bare load and the pause for a save, beside the ordinary ways, on PyTorch's own allocator."""
+"""Times `from_pretrained`, a bare load and the pause for a save, beside the ordinary ways."""
 
 import argparse
 import gc
@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -29,9 +30,12 @@ def sample(torch: Any, load: Callable[[], object]) -> tuple[float, int]:
     if th.stats()["gpu_reserved_bytes"]:
         th.trim()
     torch.cuda.reset_peak_memory_stats()
-    kept = []
-    time = seconds(lambda: (kept.append(load()), torch.cuda.synchronize()))
-    return time, torch.cuda.max_memory_reserved() + th.stats()["gpu_reserved_bytes"]
+    start = time.perf_counter()
+    kept = load()
+    torch.cuda.synchronize()
+    elapsed = time.perf_counter() - start
+    del kept
+    return elapsed, torch.cuda.max_memory_reserved() + th.stats()["gpu_reserved_bytes"]
 
 
 def measure_models(torch: Any, row: str, folder: Path) -> None:

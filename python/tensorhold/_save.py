@@ -122,7 +122,7 @@ def _write_in_background(write: Callable[[_Named], str], copies: _Named) -> futu
     def run() -> None:
         try:
             finish = functools.partial(future.set_result, write(copies))
-        except BaseException as error:
+        except BaseException as error:  # noqa: BLE001 - the future raises it
             # A program that never asks the future would otherwise believe that it has a checkpoint.
             logging.getLogger("tensorhold").error("A save in the background failed: %s", error)
             finish = functools.partial(future.set_exception, error)

@@ -67,7 +67,7 @@ def test_headers_outside_the_umbrella_are_marked():
     pending = {"tensorhold.h"}
     while pending:
         included.add(header := pending.pop())
-        pending |= set(re.findall(r'#include "tensorhold/(.*)"', (INCLUDE / header).read_text())) - included
+        pending |= set(re.findall(r'#include "tensorhold/(?!compat/)(.*)"', (INCLUDE / header).read_text())) - included
     assert {header for header, row in CPP_ROWS.items() if "*" in row[0]} == set(CPP_ROWS) - included
 
 

@@ -7,7 +7,22 @@ import torch
 import tensorhold as th
 from tensorhold.torch import safe_open
 
-TYPES = "bool uint8 int8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64 complex64".split()
+TYPES = [
+    "bool",
+    "uint8",
+    "int8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+]
 TYPES += ["float8_e4m3fn", "float8_e5m2"]
 KEYS = [..., 1, -1, np.s_[:], np.s_[1:3], np.s_[:, 2:], np.s_[::2, 1], np.s_[..., 1:4:2], np.s_[1, ..., 2], np.s_[2:99]]
 

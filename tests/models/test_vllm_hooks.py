@@ -32,19 +32,21 @@ def vllm(monkeypatch):
     loaders, backends = {}, []
     factory = types.SimpleNamespace(register_backend=lambda *names: backends.append(names))
     modules = {
-        "vllm": dict(__version__="0.36.1", loaders=loaders, backends=backends, Worker=WorkerBase),
-        "vllm.device_allocator": dict(DEFERRABLE_TAGS=("weights", "kv_cache")),
-        "vllm.device_allocator.sleep_mode_backend": dict(SleepModeBackend=object, SleepModeBackendFactory=factory),
-        "vllm.model_executor.model_loader": dict(
-            register_model_loader=lambda name: lambda kind: loaders.setdefault(name, kind)
-        ),
-        "vllm.model_executor.model_loader.default_loader": dict(
-            DefaultModelLoader=DefaultModelLoader, safetensors_weights_iterator=None
-        ),
-        "vllm.model_executor.model_loader.weight_utils": dict(
-            _natural_sort_key=str, should_skip_weight=lambda name, _experts: name == "skipped"
-        ),
-        "vllm.v1.worker.worker_base": dict(WorkerBase=WorkerBase),
+        "vllm": {"__version__": "0.36.1", "loaders": loaders, "backends": backends, "Worker": WorkerBase},
+        "vllm.device_allocator": {"DEFERRABLE_TAGS": ("weights", "kv_cache")},
+        "vllm.device_allocator.sleep_mode_backend": {"SleepModeBackend": object, "SleepModeBackendFactory": factory},
+        "vllm.model_executor.model_loader": {
+            "register_model_loader": lambda name: lambda kind: loaders.setdefault(name, kind)
+        },
+        "vllm.model_executor.model_loader.default_loader": {
+            "DefaultModelLoader": DefaultModelLoader,
+            "safetensors_weights_iterator": None,
+        },
+        "vllm.model_executor.model_loader.weight_utils": {
+            "_natural_sort_key": str,
+            "should_skip_weight": lambda name, _experts: name == "skipped",
+        },
+        "vllm.v1.worker.worker_base": {"WorkerBase": WorkerBase},
     }
     for name, members in modules.items():
         monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))

@@ -76,7 +76,7 @@ def _group_by_storage(modules: Iterable[Any], tag: str) -> list[list[Any]]:
 
 
 def _group_by_segment(shares: list[list[Any]]) -> list[list[list[Any]]]:
-    """PyTorch's own allocator gives a segment back only when all of it is free, so its tensors have to move together."""
+    """PyTorch's own allocator gives a segment back only when all of it is free, so its tensors move together."""
     import torch
 
     if not shares or torch.cuda.get_allocator_backend() != "native":

@@ -19,6 +19,9 @@ from typing import Any
 
 from tensorhold.torch._loading import StoredTensor, read_tensors, safe_open
 
+# By the module and the name of the function that each replaces.
+_Wrappers = dict[tuple[str, str], Callable[..., Any]]
+
 # An attribute of a tensor that diffusers has mapped from a file, and not yet read.
 _SOURCE = "_tensorhold_source"
 
@@ -50,7 +53,7 @@ def loading(load: Load) -> Iterator[None]:
 
 
 def hook_transformers(load: Load) -> None:
-    wrappers = {
+    wrappers: _Wrappers = {
         ("modeling_utils", "safe_open"): _open_for_transformers,
         ("modeling_utils", "load_state_dict"): _notice_pickles,
         ("modeling_utils", "caching_allocator_warmup"): _warm_up_unless_tagged,
@@ -60,7 +63,7 @@ def hook_transformers(load: Load) -> None:
 
 
 def hook_diffusers(load: Load) -> None:
-    wrappers = {
+    wrappers: _Wrappers = {
         ("models.modeling_utils", "load_state_dict"): _open_for_diffusers,
         ("models.modeling_utils", "_caching_allocator_warmup"): _warm_up_unless_tagged,
         ("models.model_loading_utils", "load_state_dict"): _open_for_diffusers,
@@ -74,7 +77,7 @@ def _hook(
     library: str,
     oldest: tuple[int, int],
     end: tuple[int, int],
-    wrappers: dict[tuple[str, str], Callable[..., Any]],
+    wrappers: _Wrappers,
 ) -> None:
     """Each wrapper gets the function that it replaces, and then that function's arguments."""
     version = importlib.import_module(library).__version__

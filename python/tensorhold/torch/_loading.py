@@ -36,7 +36,7 @@ def load_file(
     return read_tensors(checkpoint, checkpoint.tensors, device, direct=direct, progress=progress)
 
 
-class safe_open:  # The name is that of the class which it stands in for.
+class safe_open:  # noqa: N801 - the name of the class that it stands in for
     """As `safetensors.safe_open`, for the framework "pt". It also takes an index or a model's folder.
 
     A slice reads only the rows and columns that it needs. Each result is a tensor of its own, complete on return.
