@@ -50,8 +50,7 @@ def measure_models(torch: Any, row: str, folder: Path) -> None:
     for column, load in ways.items():
         times, peaks = zip(*[sample(torch, load) for _ in range(1 + ROUNDS)][1:], strict=True)
         report_samples("Seconds for from_pretrained", row, column, times)
-        if "tag" not in column:  # The pool's peak cannot be reset from Python.
-            report_figure("Peak GPU memory of from_pretrained, MiB", row, column, max(peaks) / MIB)
+        report_figure("Peak GPU memory of from_pretrained, MiB", row, column, max(peaks) / MIB)
 
 
 def measure_link(torch: Any) -> float:

@@ -1,6 +1,7 @@
 """`--load-format tensorhold`. vLLM still finds, downloads and filters the files, and places each weight."""
 
 import copy
+import importlib
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ _BATCH_BYTES = 512 << 20
 class Loader(default_loader.DefaultModelLoader):  # type: ignore[misc]
     def __init__(self, load_config: Any) -> None:
         check_version()
+        importlib.import_module("tensorhold.torch")  # Now that it is asked for, and not in the middle of a load.
         load_config = copy.copy(load_config)
         load_config.load_format = "auto"
         super().__init__(load_config)

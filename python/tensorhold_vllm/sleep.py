@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
-from vllm.device_allocator import DEFERRABLE_TAGS
+from vllm.device_allocator import DEFERRABLE_TAGS, alloc_conf
 from vllm.device_allocator.sleep_mode_backend import SleepModeBackend
 
 import tensorhold
@@ -38,23 +38,22 @@ class Backend(SleepModeBackend):  # type: ignore[misc]
         self._prefix = f"vLLM {next(_engine_numbers)} "
         self._tags: set[str] = set()
         self._open_scopes = 0
-        self._finished_pools: list[Any] = []
+        self._pools: list[Any] = []
 
     @contextlib.contextmanager
     def allocating(self, tag: str) -> Iterator[None]:
-        pool = torch.cuda.MemPool(_segment_allocator())
+        self._drop_finished_pools()
+        self._tags.add(tag)
+        self._pools.append(torch.cuda.MemPool(_segment_allocator()))
         self._open_scopes += 1
         try:
-            with tensorhold.tag(self._prefix + tag, sleepable=True), torch.cuda.use_mem_pool(pool):
-                self._tags.add(tag)
+            scope = tensorhold.tag(self._prefix + tag, sleepable=True)
+            with _without_expandable_segments(), scope, torch.cuda.use_mem_pool(self._pools[-1]):
                 yield
         finally:
             self._open_scopes -= 1
-            self._finished_pools.append(pool)
-        del pool
-        if tag == "weights":
-            # What loading needed only for a while must be free when vLLM measures the room for its cache.
-            self._drop_finished_pools()
+        # What was needed only for a while must be free when vLLM measures the room for its cache.
+        if self._drop_finished_pools():
             tensorhold.trim()
 
     def suspend(self, discardable: Collection[int] = ()) -> None:
@@ -82,11 +81,27 @@ class Backend(SleepModeBackend):  # type: ignore[misc]
     def _is_asleep(self, tag: str) -> bool:
         return tensorhold.stats()["tags"][self._prefix + tag]["asleep"]
 
-    def _drop_finished_pools(self) -> None:
-        """Their tensors live on, and their unused segments come back. PyTorch aborts if another pool is in use."""
-        if self._open_scopes == 0:
-            self._finished_pools.clear()
-            torch.cuda.empty_cache()
+    def _drop_finished_pools(self) -> bool:
+        """Their tensors live on, and their unused segments come back. False where PyTorch would abort at that."""
+        if self._open_scopes or torch.cuda.is_current_stream_capturing():
+            return False
+        self._pools.clear()
+        torch.cuda.empty_cache()
+        return True
+
+
+@contextlib.contextmanager
+def _without_expandable_segments() -> Iterator[None]:
+    """Those would bypass a pool's allocator, and so never sleep."""
+    settings = alloc_conf.current_alloc_conf()
+    are_on = alloc_conf.conf_flag_enabled(settings, alloc_conf.EXPANDABLE_SEGMENTS)
+    if are_on:
+        alloc_conf.set_alloc_conf(alloc_conf.with_conf_flag(settings, alloc_conf.EXPANDABLE_SEGMENTS, False))
+    try:
+        yield
+    finally:
+        if are_on:
+            alloc_conf.set_alloc_conf(settings)
 
 
 @functools.cache

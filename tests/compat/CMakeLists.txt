@@ -9,6 +9,8 @@ set(root ${PROJECT_SOURCE_DIR}/compat/include)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${root} ${root}/*.h)
 # Those for PyTorch take too long: tests/torch compiles them together.
 list(FILTER headers EXCLUDE REGEX /torch)
+# This one needs TensorRT's, beside which tests/tensorrt compiles it.
+list(REMOVE_ITEM headers tensorhold/compat/tensorRtTypes.h)
 foreach(header IN LISTS headers)
     set(source ${CMAKE_CURRENT_BINARY_DIR}/${header}.cpp)
     file(CONFIGURE OUTPUT ${source} CONTENT "#include \"${header}\"\n")

@@ -5,6 +5,7 @@ import torch
 
 import tensorhold as th
 from tensorhold.torch import adopt
+from tensorhold.torch._tenants import tenants_of
 
 MIB = 1 << 20
 
@@ -65,6 +66,22 @@ def test_a_sleeping_module_raises_wherever_it_is_entered(gpu, tag):
         adopt(Tied(), tag)
     th.wake(tag)
     assert module(1) == 1 and module.second.forward is own_forward and "forward" not in vars(module)
+
+
+def test_a_module_with_parts_under_two_tags_waits_for_both(gpu, tag):
+    shared, first, second = torch.nn.Identity(), adopt(Tied(), tag), adopt(Tied(), tag + " other")
+    both = torch.nn.Sequential(first, second, shared)
+    both.forward = both_forward = lambda value: value
+    first.shared = second.shared = shared
+    tenants_of(tag + " other").add([both])
+    tenants_of(tag).add([both])
+    th.sleep(tag + " other")
+    th.swap(sleep=tag, wake=tag + " other")
+    assert second(1) == shared(1) == 1
+    with pytest.raises(th.Error, match="asleep"):
+        both(1)
+    th.wake(tag)
+    assert first(1) == 1 and both.forward is both_forward
 
 
 def test_a_sleep_that_fails_leaves_the_module_callable(gpu, tag):

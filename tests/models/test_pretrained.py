@@ -143,7 +143,7 @@ def test_goes_to_the_gpu_and_sleeps_under_its_tag(folders, name, kernels, tag):
         with pytest.raises(th.Error, match="asleep"), torch.no_grad():
             call(TOKENS.cuda())
     th.wake(tag)
-    ours.load_state_dict(theirs.state_dict())
+    ours.load_state_dict(from_pretrained(cls, folders / name, device_map="cpu").state_dict())
     assert torch.equal(logits_of(ours), expected) and torch.equal(logits_of(compiled), expected_compiled)
 
 

@@ -29,11 +29,24 @@ def vllm(monkeypatch):
             config = types.SimpleNamespace(sleep_mode_backend=backend, enable_sleep_mode=True)
             self.vllm_config = types.SimpleNamespace(model_config=config)
 
-    loaders, backends = {}, []
+    loaders, backends, settings = {}, [], [{"expandable": True}]
     factory = types.SimpleNamespace(register_backend=lambda *names: backends.append(names))
     modules = {
-        "vllm": {"__version__": "0.36.1", "loaders": loaders, "backends": backends, "Worker": WorkerBase},
+        "vllm": {
+            "__version__": "0.36.1",
+            "loaders": loaders,
+            "backends": backends,
+            "settings": settings,
+            "Worker": WorkerBase,
+        },
         "vllm.device_allocator": {"DEFERRABLE_TAGS": ("weights", "kv_cache")},
+        "vllm.device_allocator.alloc_conf": {
+            "EXPANDABLE_SEGMENTS": "expandable",
+            "current_alloc_conf": lambda: settings[-1],
+            "conf_flag_enabled": lambda conf, flag: conf[flag],
+            "with_conf_flag": lambda conf, flag, value: conf | {flag: value},
+            "set_alloc_conf": settings.append,
+        },
         "vllm.device_allocator.sleep_mode_backend": {"SleepModeBackend": object, "SleepModeBackendFactory": factory},
         "vllm.model_executor.model_loader": {
             "register_model_loader": lambda name: lambda kind: loaders.setdefault(name, kind)
@@ -92,7 +105,11 @@ def test_both_levels_and_a_wake_by_tags(vllm, gpu):
         with worker._maybe_get_memory_pool_context(tag=tag):
             tensors |= {name: torch.ones(1 << 20).cuda() for name in names}
             torch.empty(32 << 20, dtype=torch.uint8, device="cuda")
+            assert vllm.settings[-1] == {"expandable": False}
+    with worker._maybe_get_memory_pool_context("runtime"), worker._maybe_get_memory_pool_context("workspace"):
+        pass
     backend = worker._sleep_mode_backend
+    assert vllm.settings[-1] == {"expandable": True}
 
     def awake():
         return [name.split()[2] for name, tag in th.stats()["tags"].items() if "vLLM" in name and not tag["asleep"]]
@@ -103,11 +120,11 @@ def test_both_levels_and_a_wake_by_tags(vllm, gpu):
     backend.suspend()
     assert awake() == [] and th.stats()["gpu_sleeping_bytes"] == 60 << 20
     backend.resume(["weights"])
-    assert awake() == ["weights", "runtime"]
+    assert awake() == ["weights", "runtime", "workspace"]
     backend.resume(["kv_cache"])
     assert whole() == ["weight", "buffer", "runtime"]
     backend.discard(("kv_cache",))
-    assert awake() == ["weights", "runtime"]
+    assert awake() == ["weights", "runtime", "workspace"]
     backend.suspend({tensors["weight"].data_ptr()})
     backend.resume()
     assert whole() == ["buffer", "runtime"]

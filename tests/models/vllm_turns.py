@@ -1,5 +1,6 @@
 """Run by test_vllm.py, with the folders of two models that have one shape."""
 
+import contextlib
 import os
 import sys
 
@@ -34,20 +35,26 @@ def tokens_of(engine):
     )
 
 
-def main(first_folder, second_folder):
-    # No two of these fit the card.
-    share = {"gpu_memory_utilization": 0.55}
-    ordinary = start(second_folder, **share)
+def main(first_folder, second_folder, stack):
+    def start_large(folder, **options):
+        """No two of these fit the card."""
+        engine = start(folder, gpu_memory_utilization=0.55, **options)
+        stack.callback(engine.llm_engine.engine_core.shutdown)
+        return engine
+
+    ordinary = start_large(second_folder)
     second_tokens = tokens_of(ordinary)
     ordinary.sleep()
-    second = start(second_folder, **share, **OURS)
+    second = start_large(second_folder, **OURS)
     assert tokens_of(second) == second_tokens
     second.sleep()
-    first = start(first_folder, **share, **OURS)
+    # By default vLLM gives its cache back itself. This engine's is in our memory.
+    first = start_large(first_folder, enable_extensible_kv_cache=False, **OURS)
     first_tokens = tokens_of(first)
     assert first_tokens != second_tokens
 
     for turn in range(10):
+        print("Turn", turn, flush=True)
         first.sleep()
         free, total = torch.cuda.mem_get_info()
         assert free > 0.6 * total
@@ -63,9 +70,8 @@ def main(first_folder, second_folder):
     first.collective_rpc("reload_weights", kwargs={"weights_path": second_folder})
     first.wake_up(["kv_cache"])
     assert tokens_of(first) == second_tokens
-    for engine in (ordinary, first, second):
-        engine.llm_engine.engine_core.shutdown()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with contextlib.ExitStack() as engines:
+        main(*sys.argv[1:], engines)

@@ -9,6 +9,35 @@ from tensorhold._sleep import tenants
 from tensorhold.torch._memory import tag_of
 
 
+class _Guard:
+    """Stands in for a module's `forward` while any tag of its tensors sleeps.
+
+    Unlike a hook, it is also seen by a direct call of `forward`, and by what torch.compile has cached.
+    """
+
+    def __init__(self, own_forward: Any) -> None:
+        self.own_forward = own_forward  # What the module had as an attribute of its own, or None.
+        self.tags: set[str] = set()
+
+    def __call__(self, *_args: object, **_kwargs: object) -> NoReturn:
+        raise tensorhold.Error(f"the module is asleep: call tensorhold.wake({min(self.tags)!r}) first")
+
+    @classmethod
+    def add(cls, module: Any, tag: str) -> None:
+        if not isinstance(guard := vars(module).get("forward"), cls):
+            guard = vars(module)["forward"] = cls(guard)
+        guard.tags.add(tag)
+
+    @classmethod
+    def remove(cls, module: Any, tag: str) -> None:
+        if isinstance(guard := vars(module).get("forward"), cls):
+            guard.tags.discard(tag)
+            if not guard.tags:
+                del vars(module)["forward"]
+                if guard.own_forward is not None:
+                    vars(module)["forward"] = guard.own_forward
+
+
 class ModuleTenants:
     """The modules that were adopted under one tag. While it is awake, they are exactly as they were."""
 
@@ -17,8 +46,7 @@ class ModuleTenants:
         self._roots: weakref.WeakSet[Any] = weakref.WeakSet()
         self._is_asleep = False
         self._has_lost_contents = False
-        # Each guarded module, with the `forward` that it had as an attribute of its own, if any.
-        self._own_forwards: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._guarded: weakref.WeakSet[Any] = weakref.WeakSet()
         self._saved_buffers: list[tuple[weakref.ref[Any], Any]] = []
 
     def add(self, modules: Iterable[Any]) -> None:
@@ -34,10 +62,8 @@ class ModuleTenants:
                 torch.cuda.synchronize(device)
             self._saved_buffers = [(weakref.ref(each), _bytes_of(each).cpu()) for each in buffers]
             self._is_asleep = True
-            for module in {each for root in self._roots for each in root.modules()}:
-                self._own_forwards[module] = vars(module).get("forward")
-                # Unlike a hook, this is also seen by `forward()` itself and by what torch.compile has cached.
-                vars(module)["forward"] = self._refuse
+            for root in self._roots:
+                self._guard(root)
         self._has_lost_contents |= not keep
 
     def resume(self) -> None:
@@ -48,22 +74,26 @@ class ModuleTenants:
                 if (buffer := reference()) is not None and self._sleeps(buffer):
                     tensorhold.copy(saved, _bytes_of(buffer))
                     torch.cuda.current_stream(buffer.device).synchronize()
-        for module, forward in list(self._own_forwards.items()):
-            if vars(module).get("forward") == self._refuse:
-                del vars(module)["forward"]
-                if forward is not None:
-                    vars(module)["forward"] = forward
-        self._own_forwards.clear()
+        for module in self._guarded:
+            _Guard.remove(module, self._tag)
+        self._guarded.clear()
         self._saved_buffers, self._is_asleep, self._has_lost_contents = [], False, False
 
-    def _sleeps(self, buffer: Any) -> bool:
+    def _guard(self, module: Any) -> bool:
+        """Guards the modules that have a sleeping tensor in or below them, and says whether this is one."""
+        children = [self._guard(child) for child in module.children()]
+        own = (*module.parameters(recurse=False), *module.buffers(recurse=False))
+        sleeps = any(children) or any(map(self._sleeps, own))
+        if sleeps:
+            _Guard.add(module, self._tag)
+            self._guarded.add(module)
+        return sleeps
+
+    def _sleeps(self, tensor: Any) -> bool:
         import torch
 
-        is_plain = buffer.is_cuda and buffer.layout == torch.strided and buffer.numel() > 0
-        return bool(is_plain and tag_of(buffer.untyped_storage()) == self._tag)
-
-    def _refuse(self, *_args: object, **_kwargs: object) -> NoReturn:
-        raise tensorhold.Error(f"the module is asleep: call tensorhold.wake({self._tag!r}) first")
+        is_plain = tensor.is_cuda and tensor.layout == torch.strided and tensor.numel() > 0
+        return bool(is_plain and tag_of(tensor.untyped_storage()) == self._tag)
 
 
 def _bytes_of(tensor: Any) -> Any:
