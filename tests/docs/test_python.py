@@ -1,6 +1,7 @@
 """Runs each Python example in a process of its own."""
 
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
@@ -18,5 +19,7 @@ def test_an_example_runs(block, folder):
         pytest.skip("needs CuPy and Numba, which do not run on the stand-in driver")
     if "import transformers" in source and not (find_spec("transformers") and find_spec("accelerate")):
         pytest.skip("needs Transformers and accelerate")
+    if "HostMemPool" in source and not hasattr(import_module("torch").cuda, "HostMemPool"):
+        pytest.skip("needs PyTorch 2.16")
     (folder / "example.py").write_text(source)
     run(sys.executable, "example.py", folder=folder, variables=WITH_RUNTIME)

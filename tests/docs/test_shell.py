@@ -47,6 +47,9 @@ def check_pip(words, *_):
     """Runs no pip, which the tests' Python may lack. make test-install runs it."""
     assert words[1] == "install"
     for word in words[2:]:
+        if word.endswith(".whl"):
+            assert f"into {word.partition('/')[0]}/" in (ROOT / "Makefile").read_text(), "no wheel is built there"
+            continue
         path, _, extra = word.removesuffix("]").partition("[")
         project = ROOT / path / "pyproject.toml"
         assert project.exists(), f"{path} is no project here"

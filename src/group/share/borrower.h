@@ -1,7 +1,7 @@
 #pragma once
 
 #include "group/channel.h"
-#include "memory/pages/lentPage.h"
+#include "memory/runtime/lentPage.h"
 
 namespace tensorhold::detail::sharing
 {

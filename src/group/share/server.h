@@ -2,7 +2,7 @@
 
 #include "core/forkWatch.h"
 #include "group/share/protocol.h"
-#include "memory/pages/lentPage.h"
+#include "memory/runtime/lentPage.h"
 #include "tensorhold/memory/devicePool.h"
 
 #include <condition_variable>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device/pageSource.h"
-#include "memory/pages/lentPage.h"
+#include "memory/runtime/lentPage.h"
 #include "tensorhold/memory/devicePool.h"
 
 #include <map>
