@@ -6,6 +6,10 @@ install(TARGETS tensorhold_python LIBRARY DESTINATION tensorhold)
 install(PROGRAMS $<TARGET_FILE:tensorhold> RENAME $<TARGET_SONAME_FILE_NAME:tensorhold> DESTINATION tensorhold)
 # For the PyTorch shim.
 install(DIRECTORY include DESTINATION tensorhold FILES_MATCHING PATTERN *.h)
+# `make wheel`, whose wheels are handed on, gathers the licences of the libraries in them.
+if(TENSORHOLD_NOTICES)
+    install(FILES ${TENSORHOLD_NOTICES} DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+endif()
 
 if(TENSORHOLD_BUILD_CLI)
     set_target_properties(tensorhold_cli PROPERTIES INSTALL_RPATH $ORIGIN/..)

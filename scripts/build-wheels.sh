@@ -23,7 +23,8 @@ export PYTHONPATH=$manylinux/python:$packaging CMAKE_BUILD_PARALLEL_LEVEL=${JOBS
 
 # build_wheel TAG FOLDER
 build_wheel() {
-    local settings=(build-dir="$build" cmake.toolchain-file="$repository/scripts/wheel/manylinux.cmake")
+    local settings=(build-dir="$build" cmake.toolchain-file="$repository/scripts/wheel/manylinux.cmake"
+        cmake.define.TENSORHOLD_NOTICES="$scratch/THIRD_PARTY")
     [[ $1 != "$stable_tag" ]] || settings+=(wheel.py-api="$1")
     # The cache names the last Python. Without it, Ninja still rebuilds only what has changed.
     rm -f "$build/CMakeCache.txt"
@@ -36,6 +37,7 @@ toolchain=$(cat "$manylinux"/{toolchain,baseline}/pins.txt "$repository"/scripts
 [[ -f $build/toolchain.txt && $(<"$build/toolchain.txt") == "$toolchain" ]] || rm -rf "$build"
 mkdir -p "$build" "$repository/dist"
 printf '%s\n' "$toolchain" >"$build/toolchain.txt"
+python3 -X utf8 "$repository/scripts/wheel/notices.py" "$manylinux" >"$scratch/THIRD_PARTY"
 
 for tag in "$@"; do
     build_wheel "$tag" "$scratch/$tag/plain"

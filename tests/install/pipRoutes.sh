@@ -29,6 +29,7 @@ litter_checkout() {
         "$checkout"/python/tensorhold/{__pycache__/a.pyc,.a.py.swp}
 }
 
+# expect_wheel_contents WHEEL [FURTHER_FILE...]
 expect_wheel_contents() {
     local tracked found
     tracked=$(git -C "$checkout" ls-files python/tensorhold{,_vllm} include | sed 's|^python/||; s|^include/|tensorhold/&|')
@@ -36,7 +37,7 @@ expect_wheel_contents() {
         sed -E 's/^tensorhold-[0-9.]+\.//; s/_core\..*\.so/_core.so/; s/\.so\.[0-9.]+$/.so/')
     expect_same "the wheel" "$tracked
 $(printf '%s\n' tensorhold/{_core.so,libtensorhold.so,bin/tensorhold} data/scripts/tensorhold \
-        dist-info/{METADATA,RECORD,WHEEL,entry_points.txt,licenses/LICENSE})" "$found"
+        dist-info/{METADATA,RECORD,WHEEL,entry_points.txt,licenses/LICENSE} "${@:2}")" "$found"
 }
 
 # Adds the extra `torch` to ./venv, but lends it this machine's PyTorch, and has the shim compiled from the package.
@@ -81,7 +82,7 @@ route_dist() {
     compgen -G "$repository/dist/*manylinux*.whl" >/dev/null || fail "dist/ has no wheel: run make wheel"
     for wheel in "$repository"/dist/*manylinux*.whl; do
         echo "${wheel##*/}"
-        expect_wheel_contents "$wheel"
+        expect_wheel_contents "$wheel" dist-info/licenses/THIRD_PARTY
         tag=$(cut -d - -f 3 <<<"${wheel##*/}")
         rm -rf venv
         logged "$manylinux/$tag/bin/python" -m venv --without-pip venv
