@@ -1,7 +1,6 @@
 """Times `from_pretrained`, a bare load and the pause for a save, beside the ordinary ways."""
 
 import argparse
-import gc
 import importlib.util
 import os
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import engine_models
+from gpu_memory import release_unused, watch_peak
 from report import OURS, note, phase, report_figure, report_samples, seconds
 
 import tensorhold as th
@@ -23,19 +23,23 @@ GB, MIB = 1e9, 1 << 20
 PINNED = "A pinned copy"
 
 
-def sample(torch: Any, load: Callable[[], object]) -> tuple[float, int]:
-    """The seconds until the result is whole on the GPU, and the most GPU memory that was reserved."""
-    gc.collect()
-    torch.cuda.empty_cache()
-    if th.stats()["gpu_reserved_bytes"]:
-        th.trim()
-    torch.cuda.reset_peak_memory_stats()
+def time_load(torch: Any, load: Callable[[], object]) -> float:
+    """The seconds until the result is whole on the GPU."""
+    release_unused(torch)
     start = time.perf_counter()
     kept = load()
     torch.cuda.synchronize()
     elapsed = time.perf_counter() - start
     del kept
-    return elapsed, torch.cuda.max_memory_reserved() + th.stats()["gpu_reserved_bytes"]
+    return elapsed
+
+
+def find_peak(torch: Any, load: Callable[[], object]) -> int:
+    """The most GPU memory that the load adds, by the driver's count."""
+    with watch_peak(torch, release_unused(torch)) as peak:
+        kept = load()
+    del kept
+    return peak.total
 
 
 def measure_models(torch: Any, row: str, folder: Path) -> None:
@@ -48,9 +52,9 @@ def measure_models(torch: Any, row: str, folder: Path) -> None:
         "Transformers": partial(kind.from_pretrained, folder, device_map="cuda"),
     }
     for column, load in ways.items():
-        times, peaks = zip(*[sample(torch, load) for _ in range(1 + ROUNDS)][1:], strict=True)
-        report_samples("Seconds for from_pretrained", row, column, times)
-        report_figure("Peak GPU memory of from_pretrained, MiB", row, column, max(peaks) / MIB)
+        peak = find_peak(torch, load)  # This load is also the warm-up.
+        report_samples("Seconds for from_pretrained", row, column, [time_load(torch, load) for _ in range(ROUNDS)])
+        report_figure("Peak GPU memory of from_pretrained, MiB", row, column, peak / MIB)
 
 
 def measure_link(torch: Any) -> float:
@@ -89,7 +93,7 @@ def measure_bare_loads(torch: Any, folder: Path, size: int) -> None:
     else:
         note("safetensors' prefetch is left out: it needs release 0.9")
     for column, load in ways.items():
-        rates = [size / sample(torch, load)[0] / GB for _ in range(1 + ROUNDS)][1:]
+        rates = [size / time_load(torch, load) / GB for _ in range(1 + ROUNDS)][1:]
         report_samples("GB/s", "A bare load of 6.5 GB", column, rates)
     report_figure("GB/s", "A bare load of 6.5 GB", PINNED, measure_link(torch) / GB)
 
