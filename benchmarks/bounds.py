@@ -181,6 +181,37 @@ _LOADING = [
     Bound("Seconds to open a file and list it", ["100,000 tensors"], at_most=1),
 ]
 
+_TOKEN = "Milliseconds a token for a Llama of 16 GB"
+_OVER_RESIDENT = "Time over the resident model's, by rounds"
+_DECODING = ("Half streamed", "All streamed")
+_LONG_PASSES = ("Prefill, Llama of 16 GB", "Diffusion step, FLUX of 24 GB")
+_WHOLE_MODEL = ("Whole model, on PyTorch's allocator", "Whole model, on Tensorhold's allocator")
+_FROM_FILES = "Half streamed, from the files"
+_GROUP_OFFLOADING = ("Group offloading, leaf_level", "Group offloading, block_level")
+
+_STREAMING = [
+    # A token within 10% of the resident model's would do too, but over PCIe that is far harder than this rate.
+    Bound("GB/s of the streamed bytes in that decoding", _DECODING, at_least=1.25, of=_PINNED),
+    Bound(_TOKEN, _DECODING, at_most=1 / 8, of=["accelerate"]),
+    Bound(_TOKEN, _DECODING, at_most=1 / 1.5, of=_GROUP_OFFLOADING),
+    Bound(_TOKEN, _DECODING, at_most=1 / 1.2, of=["comfy-aimdo"]),
+    Bound(_OVER_RESIDENT, _LONG_PASSES, at_most=1.05),
+    Bound(_OVER_RESIDENT, _WHOLE_MODEL, at_most=1.01),
+    Bound(
+        "GPU memory for weights and staging, MiB",
+        [*_DECODING, *_LONG_PASSES, _FROM_FILES],
+        at_most=1,
+        of=["The budget"],
+    ),
+    Bound(
+        "Peak host memory, loading included, MiB",
+        [_FROM_FILES],
+        at_most=1,
+        of=["0.75 of the streamed bytes"],
+        or_plus=512,
+    ),
+]
+
 BOUNDS = {
     "pool": _POOL,
     "torch-pool": _TORCH_POOL,
@@ -199,6 +230,7 @@ BOUNDS = {
     "groups": _GROUPS,
     "sharing": _SHARING,
     "loading": _LOADING,
+    "streaming": _STREAMING,
     "scaling": [],
     "report": [],
 }

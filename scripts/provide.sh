@@ -22,7 +22,7 @@ python_wheels=(nanobind==3.1.0 apache-tvm-ffi==0.1.9 pytest==9.2.0 iniconfig==2.
     {exceptiongroup==1.3.0,typing-extensions==4.16.0}'; python_version < "3.11"')
 # The benchmarks' peers and models, and then what they and PyTorch import beyond the two lists above.
 peer_wheels=(librmm-cu13==26.10.0 fastsafetensors==0.5.0 runai-model-streamer==0.18.0 transformers==5.17.0 timm==1.0.29
-    torch-memory-saver==0.0.10 diffusers==0.44.0 accelerate==1.16.0 instanttensor==0.2.2
+    torch-memory-saver==0.0.10 diffusers==0.44.0 accelerate==1.16.0 instanttensor==0.2.2 comfy-aimdo==0.6.2
     charset-normalizer==3.5.3 importlib-metadata==10.2.0 psutil==7.2.2 requests==2.34.2 urllib3==2.8.1 zipp==4.1.2
     annotated-doc==0.0.6 annotated-types==0.8.0 anyio==4.16.0 certifi==2026.10.19.post1 click==8.5.1 filelock==4.1.0
     fsspec==2026.9.0 h11==0.16.0 hf-xet==1.8.2 httpcore==1.0.9 httpx==0.29.0 huggingface-hub==1.33.0 humanize==4.16.0

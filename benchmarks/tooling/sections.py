@@ -47,6 +47,11 @@ SECTIONS = {
     "vllm": Section(
         "Transformers and vLLM", ("benchmarks/python/vllm_engine.py", "--folder", "{build}"), ("torch", "vllm"), False
     ),
+    "streaming": Section(
+        "Models larger than the GPU",
+        ("benchmarks/python/streaming.py", "--folder", "{build}"),
+        ("torch", "transformers", "diffusers", "accelerate", "comfy-aimdo"),
+    ),
     "scaling": Section("At ten times the count", ("{build}/benchmarks/scalingBenchmark",)),
     # It needs a browser, which `make bench` does not install.
     "report": Section("The report", ("benchmarks/python/report_page.py", "{build}/bin/tensorhold"), (), False),
