@@ -10,6 +10,7 @@ layers='core device lifetime memory tensor copy group runtime io interop'
 memory_folders='runtime pages pool residency host diagnosis'
 # What later layers may include of the folders that hold the insides of a pool.
 pool_doors='memory/pool/access.h memory/residency/awakeScope.h memory/residency/backup.h memory/pages/hostPages.h'
+pool_doors+=' memory/residency/pageSet.h'
 
 cd "${1:-$(dirname "$0")/..}"
 mapfile -t files < <(find include/tensorhold src -type f ! -name CMakeLists.txt | sort)

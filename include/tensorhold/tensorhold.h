@@ -5,6 +5,7 @@
 #include "tensorhold/copy/blocks.h"
 #include "tensorhold/copy/copy.h"
 #include "tensorhold/copy/inputStager.h"
+#include "tensorhold/copy/weightStreamer.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/core/dataType.h"
 #include "tensorhold/core/dataTypeTraits.h"

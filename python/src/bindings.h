@@ -32,6 +32,7 @@ void bindGrowable(nb::module_& module, nb::class_<Tensor>& type);
 void bindSparse(nb::module_& module, nb::class_<Tensor>& type);
 void bindTags(nb::module_& module);
 void bindSleep(nb::module_& module);
+void bindStreamer(nb::module_& module);
 void bindScopes(nb::module_& module);
 void bindDiagnosis(nb::module_& module);
 void bindGroup(nb::module_& module);
@@ -105,6 +106,8 @@ auto raisingAs(PyObject* type, Action const& action)
 [[nodiscard]] MemoryType parseMemory(std::string const& memory);
 [[nodiscard]] char const* nameOf(MemoryType memory);
 [[nodiscard]] std::int64_t parseInteger(nb::handle value);
+//! A number of bytes, or a text such as "2MiB". `what` names it in the ValueError.
+[[nodiscard]] std::size_t parseSize(nb::handle size, char const* what);
 [[nodiscard]] std::chrono::milliseconds parseSeconds(double seconds);
 [[nodiscard]] Shape parseShape(nb::handle shape);
 //! Raises ValueError for a negative extent.

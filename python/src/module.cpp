@@ -47,6 +47,7 @@ NB_MODULE(_core, module)
     bindSparse(module, type);
     bindTags(module);
     bindSleep(module);
+    bindStreamer(module);
     bindScopes(module);
     bindDiagnosis(module);
     bindGroup(module);

@@ -1,6 +1,7 @@
 //! Python's spellings of types, kinds of memory and shapes.
 
 #include "bindings.h"
+#include "tensorhold/core/byteSize.h"
 
 #include <string_view>
 
@@ -66,6 +67,20 @@ std::int64_t parseInteger(nb::handle value)
         throw nb::python_error{};
     }
     return result;
+}
+
+std::size_t parseSize(nb::handle size, char const* what)
+{
+    if (nb::isinstance<nb::str>(size))
+    {
+        return raisingAs(PyExc_ValueError, [&] { return parseByteSize(nb::cast<std::string>(size)); });
+    }
+    auto const bytes = parseInteger(size);
+    if (bytes < 0)
+    {
+        raise(PyExc_ValueError, "%s is a number of bytes or a size such as '2MiB', not %R", what, size.ptr());
+    }
+    return static_cast<std::size_t>(bytes);
 }
 
 std::chrono::milliseconds parseSeconds(double seconds)

@@ -1,31 +1,12 @@
 //! `sparse`, and the members of a Tensor that commit and count its pages.
 
 #include "bindings.h"
-#include "tensorhold/core/byteSize.h"
 #include "tensorhold/tensor/sparseTensor.h"
 
 namespace tensorhold::python
 {
 namespace
 {
-
-std::optional<std::size_t> parsePageSize(nb::handle size)
-{
-    if (size.is_none())
-    {
-        return std::nullopt;
-    }
-    if (nb::isinstance<nb::str>(size))
-    {
-        return raisingAs(PyExc_ValueError, [&] { return parseByteSize(nb::cast<std::string>(size)); });
-    }
-    auto const bytes = parseInteger(size);
-    if (bytes < 0)
-    {
-        raise(PyExc_ValueError, "a page size is a number of bytes or a size such as '2MiB', not %R", size.ptr());
-    }
-    return static_cast<std::size_t>(bytes);
-}
 
 Tensor makeSparse(
     nb::handle extents, nb::handle dtype, std::string const& memoryName, std::optional<int> device, nb::handle pageSize)
@@ -38,7 +19,7 @@ Tensor makeSparse(
     auto const queue = chooseQueue(memory == MemoryType::kGPU, memory, device, nb::none());
     auto tensor
         = Tensor::describe(parseExtents(extents), parseType(dtype), memory, queue ? queue->stream.getDevice() : -1);
-    auto const pageBytes = parsePageSize(pageSize);
+    auto const pageBytes = pageSize.is_none() ? std::nullopt : std::optional{parseSize(pageSize, "a page size")};
 
     Unlocked const unlocked;
     auto owner = std::make_shared<SparseMemory>(tensor.getBytes(), memory, tensor.ref.device, pageBytes);

@@ -108,7 +108,7 @@ void* ArrayAllocator::allocate(std::size_t bytes, int device, cudaStream_t strea
     {
         logFailure([&] { pool::collectIdleMemory(devicePool); });
     }
-    auto const block = Pressure::retryIfShort(shortageOn(device),
+    auto const block = Pressure::retryIfShort(shortageOn(device, bytes),
         [&] {
             return pool::allocateForFramework(
                 devicePool, roundUpForArrays(bytes), timeline, ArenaId::kDEFAULT, kAlignment);

@@ -10,6 +10,7 @@ from tensorhold import Error
 from tensorhold.torch._adopt import adopt
 from tensorhold.torch._build import find_shim as _find_shim
 from tensorhold.torch._distributed import make_group, registrable_pool
+from tensorhold.torch._fit import Fit, fit
 from tensorhold.torch._loading import load_file, safe_open
 from tensorhold.torch._nccl import keep_off_the_pool as _keep_nccl_off_the_pool
 from tensorhold.torch._pretrained import from_pretrained
@@ -17,7 +18,9 @@ from tensorhold.torch._sharing import open_shared
 from tensorhold.torch._sharing import send_tickets as _send_tickets
 
 __all__ = [
+    "Fit",
     "adopt",
+    "fit",
     "from_pretrained",
     "install",
     "is_installed",

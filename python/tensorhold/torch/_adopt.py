@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import tensorhold
-from tensorhold.torch._memory import empty, tag_of
+from tensorhold.torch._memory import empty, streamed_address_of, tag_of
 from tensorhold.torch._tenants import tenants_of
 
 _Module = TypeVar("_Module")
@@ -52,7 +52,7 @@ def list_modules(owner: Any) -> list[Any]:
     if isinstance(owner, torch.nn.Module):
         return [owner]
     if not isinstance(components := getattr(owner, "components", None), dict):
-        raise TypeError(f"only a torch.nn.Module or a pipeline can take a tag, not {type(owner).__name__}")
+        raise TypeError(f"expected a torch.nn.Module or a pipeline, not {type(owner).__name__}")
     return [each for each in components.values() if isinstance(each, torch.nn.Module)]
 
 
@@ -68,6 +68,8 @@ def _group_by_storage(modules: Iterable[Any], tag: str) -> list[list[Any]]:
             if tensor.layout != torch.strided or tensor.is_quantized or hasattr(tensor, "__tensor_flatten__"):
                 raise tensorhold.Error(f"adopt: {name!r} is a {type(tensor).__name__} without plain memory of its own")
             storage = tensor.untyped_storage()
+            if streamed_address_of(storage) is not None:
+                raise tensorhold.Error(f"adopt: {name!r} is under a budget; call `remove` on the result of `fit` first")
             if (former := tag_of(storage)) not in (None, tag):
                 raise tensorhold.Error(f"adopt: {name!r} is under the tag {former!r} already")
             if former is None and storage.nbytes():

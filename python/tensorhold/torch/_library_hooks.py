@@ -31,6 +31,7 @@ class Load:
     """One call of `from_pretrained`."""
 
     tag: str | None
+    defers: bool = False  # Whether the weights stay in their files, for `fit` to read.
     libraries: set[str] = dataclasses.field(default_factory=set)  # Those whose wrappers serve it.
     has_read: bool = False
     reason: str | None = None  # Why some of it went the ordinary way.
@@ -56,7 +57,7 @@ def hook_transformers(load: Load) -> None:
     wrappers: _Wrappers = {
         ("modeling_utils", "safe_open"): _open_for_transformers,
         ("modeling_utils", "load_state_dict"): _notice_pickles,
-        ("modeling_utils", "caching_allocator_warmup"): _warm_up_unless_tagged,
+        ("modeling_utils", "caching_allocator_warmup"): _warm_up_unless_ours,
         ("core_model_loading", "_materialize_copy"): _read_for_transformers,
     }
     _hook(load, "transformers", (5, 17), (6, 0), wrappers)
@@ -65,7 +66,7 @@ def hook_transformers(load: Load) -> None:
 def hook_diffusers(load: Load) -> None:
     wrappers: _Wrappers = {
         ("models.modeling_utils", "load_state_dict"): _open_for_diffusers,
-        ("models.modeling_utils", "_caching_allocator_warmup"): _warm_up_unless_tagged,
+        ("models.modeling_utils", "_caching_allocator_warmup"): _warm_up_unless_ours,
         ("models.model_loading_utils", "load_state_dict"): _open_for_diffusers,
         ("models.model_loading_utils", "load_model_dict_into_meta"): _read_for_diffusers,
     }
@@ -96,9 +97,9 @@ def _hook(
     load.libraries.add(library)
 
 
-def _warm_up_unless_tagged(warm_up: Any, *args: Any, **kwargs: Any) -> None:
-    """It has PyTorch cache the model's size, none of which a tag's tensors could use."""
-    if (load := _current.get()) is None or load.tag is None:
+def _warm_up_unless_ours(warm_up: Any, *args: Any, **kwargs: Any) -> None:
+    """It has PyTorch cache the model's size, none of which the tensors under a tag or a budget could use."""
+    if (load := _current.get()) is None or (load.tag is None and not load.defers):
         warm_up(*args, **kwargs)
 
 
@@ -129,10 +130,17 @@ def _open_for_transformers(ordinary_open: Any, *args: Any, **kwargs: Any) -> Any
     return _OpenedForLoad(load, *args, **kwargs)
 
 
+def _read(load: Load, checkpoint: Any, dtypes: dict[str, Any], device: Any, progress: bool = False) -> dict[str, Any]:
+    if load.defers:
+        from tensorhold.torch._streaming.unread import Unread
+
+        return {name: Unread.of_file(checkpoint, name, dtype, device) for name, dtype in dtypes.items()}
+    return read_tensors(checkpoint, dtypes, device, dtypes=dtypes, tag=load.tag, progress=progress)
+
+
 def _read_for_transformers(materialize: Any, tensor: Any, device: Any = None, dtype: Any = None) -> Any:
     if isinstance(tensor, StoredTensor) and "load" in vars(tensor):
-        name, tag = tensor.name, vars(tensor)["load"].tag
-        tensor = read_tensors(tensor.checkpoint, [name], device, dtypes={name: dtype}, tag=tag)[name]
+        tensor = _read(vars(tensor)["load"], tensor.checkpoint, {tensor.name: dtype}, device)[tensor.name]
         return tensor if dtype is None else tensor.to(dtype)
     return materialize(tensor, device, dtype)
 
@@ -184,7 +192,7 @@ def _read_state(
     state = dict(state_dict)
     for (checkpoint, device), batch in batches.items():
         dtypes = {stored.name: type_for(key) for key, stored in batch.items()}
-        tensors = read_tensors(checkpoint, dtypes, device, dtypes=dtypes, tag=load.tag, progress=True)
+        tensors = _read(load, checkpoint, dtypes, device, progress=True)
         state |= {key: tensors[stored.name] for key, stored in batch.items()}
         load.has_read = True
     return state

@@ -142,7 +142,7 @@ def read_tensors(
     device = torch.device("cpu" if device is None else device)
     place = device if device.type == "cuda" else torch.device("cpu")
     boxes, dtypes = boxes or {}, dtypes or {}
-    plans = {name: _plan(name, checkpoint._info(name), boxes.get(name, ()), dtypes.get(name)) for name in names}
+    plans = {name: plan_read(name, checkpoint._info(name), boxes.get(name, ()), dtypes.get(name)) for name in names}
     if len(plans) > 1 and tag is None and place.type == "cuda" and torch.cuda.get_allocator_backend() == "tensorhold":
         # One block for all of them, freed at once, makes the pool grow in a few large pages.
         sizes = (shape.numel() * dtype.itemsize for shape, dtype in plans.values())
@@ -162,7 +162,7 @@ def _open(filename: Path) -> Checkpoint:
         raise
 
 
-def _plan(name: str, info: TensorInfo, box: tuple[slice, ...], wanted: Any) -> tuple[Any, Any]:
+def plan_read(name: str, info: TensorInfo, box: tuple[slice, ...], wanted: Any) -> tuple[Any, Any]:
     """The shape and type of the tensor to read into."""
     import torch
 

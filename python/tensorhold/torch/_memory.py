@@ -1,4 +1,4 @@
-"""PyTorch tensors under a sleepable tag, with or without `install`."""
+"""PyTorch tensors under a sleepable tag or a budget, with or without `install`."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorhold
 
-# An attribute of an UntypedStorage. PyTorch keeps it for as long as the storage lives.
+# Attributes of an UntypedStorage. PyTorch keeps them for as long as the storage lives.
 _TAG = "_tensorhold_tag"
+STREAMED_ADDRESS = "_tensorhold_streamed_address"
 
 
 def empty(shape: Sequence[int], dtype: Any, device: Any, tag: str | None) -> Any:
@@ -32,3 +33,8 @@ def empty(shape: Sequence[int], dtype: Any, device: Any, tag: str | None) -> Any
 def tag_of(storage: Any) -> str | None:
     """The tag that `empty` has put the storage under, if any."""
     return getattr(storage, _TAG, None)
+
+
+def streamed_address_of(storage: Any) -> int | None:
+    """The address of the weight under a budget that the storage stands for, if any."""
+    return getattr(storage, STREAMED_ADDRESS, None)

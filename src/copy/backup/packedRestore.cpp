@@ -24,9 +24,10 @@ void drawKey(std::span<std::byte> key)
 
 } // namespace
 
-PackedRestore::PackedRestore(SavedPieces& saved, std::vector<Range> ranges, std::size_t spareBytes)
+PackedRestore::PackedRestore(
+    SavedPieces& saved, std::vector<Range> ranges, std::size_t spareBytes, std::span<std::byte> staging)
     : mSaved{saved}
-    , mPipeline{saved.device}
+    , mPipeline{saved.device, staging}
     , mRanges{std::move(ranges)}
     , mNext{saved.byEnd.begin()}
 {

@@ -10,7 +10,9 @@ namespace tensorhold
 class PackedRestore final : public Backup::Restore
 {
 public:
-    PackedRestore(SavedPieces& saved, std::vector<Range> ranges, std::size_t spareBytes);
+    //! `staging` is GPU memory that it may use. See BackupPipeline.
+    PackedRestore(
+        SavedPieces& saved, std::vector<Range> ranges, std::size_t spareBytes, std::span<std::byte> staging = {});
 
     void queueBelow(Address limit) override;
 

@@ -60,10 +60,11 @@ void dropPiecesIf(SavedPieces& saved, Address address, Predicate const& predicat
 
 } // namespace
 
-PackedSave::PackedSave(SavedPieces& saved, std::vector<Range> const& ranges, Address savedBelow)
+PackedSave::PackedSave(
+    SavedPieces& saved, std::vector<Range> const& ranges, Address savedBelow, std::span<std::byte> staging)
     : mSaved{saved}
     , mSavedEarlierBelow{savedBelow}
-    , mPipeline{saved.device}
+    , mPipeline{saved.device, staging}
 {
     setUnsaved(cutIntoPieces(ranges));
     mLargestPiece = mUnsaved.empty() ? 0 : std::ranges::max(mUnsaved, {}, &Range::size).size();

@@ -13,7 +13,9 @@ namespace tensorhold
 class PackedSave final : public Backup::Save
 {
 public:
-    PackedSave(SavedPieces& saved, std::vector<Range> const& ranges, Address savedBelow);
+    //! `staging` is GPU memory that it may use. See BackupPipeline.
+    PackedSave(
+        SavedPieces& saved, std::vector<Range> const& ranges, Address savedBelow, std::span<std::byte> staging = {});
 
     Address advance() override;
 

@@ -7,6 +7,17 @@
 
 namespace tensorhold
 {
+namespace
+{
+
+constexpr std::size_t kCursorBytes = 256;
+
+std::size_t countTrackBytes(std::size_t largestPiece) noexcept
+{
+    return kCursorBytes + roundUp(kernels::countTableBytes(BackupPipeline::kLargestPiece) + largestPiece, kCursorBytes);
+}
+
+} // namespace
 
 std::size_t BackupPipeline::findFreeBytes() const
 {
@@ -16,32 +27,46 @@ std::size_t BackupPipeline::findFreeBytes() const
     return available;
 }
 
+std::size_t BackupPipeline::countStagingBytes(std::size_t largestPiece) noexcept
+{
+    return kernels::kKeyBytes + std::tuple_size_v<decltype(mTracks)> * countTrackBytes(largestPiece);
+}
+
+std::byte* BackupPipeline::findStaging(std::size_t bytes, std::size_t spareBytes)
+{
+    if (mLent.size() >= bytes)
+    {
+        return mLent.data();
+    }
+    if (findFreeBytes() < bytes + spareBytes)
+    {
+        return nullptr;
+    }
+    try
+    {
+        return mStaging.emplace(mDevice, bytes).get();
+    }
+    catch (OutOfMemory const&)
+    {
+        return nullptr;
+    }
+}
+
 bool BackupPipeline::prepareKernels(std::span<std::byte> control, std::size_t largestPiece, std::size_t spareBytes)
 {
-    if (mStaging)
+    if (hasSlots())
     {
         return true;
     }
     mKey = control.data();
-    constexpr std::size_t kCursorBytes = 256;
-    auto const trackBytes
-        = kCursorBytes + roundUp(kernels::countTableBytes(kLargestPiece) + largestPiece, kCursorBytes);
-    auto const stagingBytes = kernels::kKeyBytes + mTracks.size() * trackBytes;
-    if (findFreeBytes() < stagingBytes + spareBytes)
+    auto* const staging = findStaging(countStagingBytes(largestPiece), spareBytes);
+    if (staging == nullptr)
     {
         return false;
     }
-    try
-    {
-        mStaging.emplace(mDevice, stagingBytes);
-    }
-    catch (OutOfMemory const&)
-    {
-        return false;
-    }
-    mKey = mStaging->get();
-    mTracks[0].mStream.copy(control.data(), mStaging->get(), kernels::kKeyBytes);
-    auto* next = mStaging->get() + kernels::kKeyBytes;
+    mKey = staging;
+    mTracks[0].mStream.copy(control.data(), staging, kernels::kKeyBytes);
+    auto* next = staging + kernels::kKeyBytes;
     for (auto& track : mTracks)
     {
         track.mCursor = next;
@@ -49,7 +74,7 @@ bool BackupPipeline::prepareKernels(std::span<std::byte> control, std::size_t la
         // The tracks can share these, since `pack` waits for its kernel.
         track.mPayloadBytes = control.data() + kernels::kKeyBytes;
         track.mStream.zero({toAddress(next), toAddress(next) + kCursorBytes});
-        next += trackBytes;
+        next += countTrackBytes(largestPiece);
     }
     mTracks[1].mStream.follow(mTracks[0].mStream);
     return true;

@@ -63,9 +63,13 @@ public:
     static constexpr std::size_t kControlBytes
         = kernels::kKeyBytes + kernels::countTiles(kLargestPiece) * sizeof(std::uint32_t);
 
-    //! At first it can only copy.
-    explicit BackupPipeline(int device)
+    //! The GPU memory that it needs to pack or unpack pieces of up to that size.
+    [[nodiscard]] static std::size_t countStagingBytes(std::size_t largestPiece) noexcept;
+
+    //! At first it can only copy. It takes its staging from `lent`, which no work uses, or else from the driver.
+    BackupPipeline(int device, std::span<std::byte> lent)
         : mDevice{device}
+        , mLent{lent}
         , mTracks{Track{device}, Track{device}}
     {
     }
@@ -76,7 +80,7 @@ public:
 
     [[nodiscard]] bool hasSlots() const noexcept
     {
-        return mStaging.has_value();
+        return mTracks[0].mSlot != nullptr;
     }
 
     //! Those of the card.
@@ -95,7 +99,11 @@ public:
     void finish();
 
 private:
+    //! Null if there is no room.
+    [[nodiscard]] std::byte* findStaging(std::size_t bytes, std::size_t spareBytes);
+
     int mDevice;
+    std::span<std::byte> mLent;
     std::optional<TemporaryPage> mStaging; //!< Before the tracks, so that it ends after their work.
     std::array<Track, 2> mTracks;
     std::size_t mTurns{};

@@ -230,7 +230,8 @@ Allocation AllocatorState::allocateWhenShort(Allocation const& request)
     Pressure::makeRoom(shortageOn(request.stream.device));
     try
     {
-        return allocateWithLock(request);
+        return Pressure::retryAtCostOfWeights(
+            shortageOn(request.stream.device, request.size), [&] { return allocateWithLock(request); });
     }
     catch (OutOfMemory const&)
     {

@@ -165,6 +165,15 @@ void Reservation::decommit(std::span<Range const> ranges, Cause cause, std::opti
     }
 }
 
+void Reservation::releaseUnused()
+{
+    auto const locked = mPool.lock("free");
+    auto const runs = mCommitted.listWithin(mAddresses);
+    mCommitted.record(locked.parts, runs, false, {});
+    std::ranges::for_each(runs, [this](Range run) { mArena.idle[kLARGE].give(run); });
+    locked.trimmer.releaseIdlePagesOf(getZone().arena);
+}
+
 void Reservation::abandon()
 {
     decommit({&mAddresses, 1}, Cause::kDROPPED);

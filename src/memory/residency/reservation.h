@@ -51,6 +51,9 @@ public:
     //! the work queued on the process's GPUs and the reservation's recorded uses have ended.
     void decommit(std::span<Range const> ranges, Cause cause, std::optional<std::size_t> liveBytes = {});
 
+    //! Gives all pages to the driver at once. No queued work, graph or hold may use them.
+    void releaseUnused();
+
     //! Gives up all pages, and the addresses once the pages have left.
     void abandon();
 

@@ -17,6 +17,7 @@ struct Shortage
     //! Other libraries' owners are dropped for GPU memory, and with this for any kind. It is for callers that hold no
     //! lock, since pinning is otherwise done under some.
     bool dropsOwners{};
+    std::size_t bytes{}; //!< Of the allocation that has failed, or 0 if that is not known.
 };
 
 inline constexpr Shortage kPinnedShortage{MemoryType::kPINNED};
@@ -29,9 +30,10 @@ public:
     //! Room is made in this order, since what one stage gives back may leave the next one's memory idle.
     enum class Stage : std::uint8_t
     {
-        kFREED,  //!< Its owner has freed it, and it was only kept for a graph, a capture or the checking mode.
-        kCACHES, //!< It is kept for reuse.
-        kPOOLS,  //!< Idle chunks of the pools that caches draw on.
+        kFREED,   //!< Its owner has freed it, and it was only kept for a graph, a capture or the checking mode.
+        kCACHES,  //!< It is kept for reuse.
+        kPOOLS,   //!< Idle chunks of the pools that caches draw on.
+        kWEIGHTS, //!< It is in use, but can be streamed instead. The last resort, and only for a known size.
     };
 
     //! Gives back what it can of the memory that is short, and tells whether a retry is worth it. It runs on any thread
@@ -59,9 +61,23 @@ public:
     //! when called from within a relief or a Pause, or once the driver is closed.
     static bool makeRoom(Shortage const& shortage, Stage last = Stage::kPOOLS);
 
-    //! Calls `take`. If that runs out of memory and room can be made, calls it once more.
+    //! Calls `take`. If that runs out of memory and room can be made, calls it again.
     template <typename Take>
     static auto retryIfShort(Shortage const& shortage, Take const& take)
+    {
+        return retryAtCostOfWeights(shortage, [&] { return retryAfter(Stage::kPOOLS, shortage, take); });
+    }
+
+    //! The same for a `take` that has already been given all the room that costs nothing.
+    template <typename Take>
+    static auto retryAtCostOfWeights(Shortage const& shortage, Take const& take)
+    {
+        return shortage.bytes != 0 ? retryAfter(Stage::kWEIGHTS, shortage, take) : take();
+    }
+
+private:
+    template <typename Take>
+    static auto retryAfter(Stage last, Shortage const& shortage, Take const& take)
     {
         try
         {
@@ -69,7 +85,7 @@ public:
         }
         catch (OutOfMemory const&)
         {
-            if (!makeRoom(shortage))
+            if (!makeRoom(shortage, last))
             {
                 throw;
             }
@@ -79,9 +95,9 @@ public:
 };
 
 //! That of a pool on `device`, or of host pages for -1.
-[[nodiscard]] inline Shortage shortageOn(int device) noexcept
+[[nodiscard]] inline Shortage shortageOn(int device, std::size_t bytes = 0) noexcept
 {
-    return {device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device};
+    return {device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device, false, device >= 0 ? bytes : 0};
 }
 
 } // namespace tensorhold

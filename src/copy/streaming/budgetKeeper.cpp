@@ -1,0 +1,125 @@
+#include "copy/streaming/budgetKeeper.h"
+
+#include "core/sizeMath.h"
+#include "tensorhold/core/byteSize.h"
+
+#include <algorithm>
+
+namespace tensorhold::streaming
+{
+
+BudgetKeeper::BudgetKeeper(
+    GroupStore& store, std::vector<Demand> demands, std::size_t granularity, StreamerOptions const& options)
+    : mStore{store}
+    , mDemands{std::move(demands)}
+    , mGranularity{granularity}
+    , mOtherBytes{options.otherBytes}
+    , mKeepsRing{options.yieldsMemory}
+{
+}
+
+void BudgetKeeper::setBudget(std::size_t bytes)
+{
+    rearrange(mDemands, bytes, false, "these weights");
+    mBudget = bytes;
+}
+
+void BudgetKeeper::prefer(std::span<std::size_t const> groups)
+{
+    auto demands = mDemands;
+    ++mLastPreference;
+    std::ranges::for_each(groups, [&](std::size_t group) { demands[group].preference = mLastPreference; });
+    // The least budget depends a little on the ranking, and a preference is only a wish.
+    if (BudgetPlanner{fixHeldGroups(demands), mGranularity, mKeepsRing}.getLeastBudget() + mOtherBytes <= mBudget)
+    {
+        rearrange(std::move(demands), mBudget, true, "these weights");
+    }
+}
+
+bool BudgetKeeper::needsPlace(std::size_t group) const noexcept
+{
+    auto const* const slot = mStore.findSlot(group);
+    auto const isInTheWay
+        = [&](auto const& held) { return held.first != group && mStore.findSlot(held.first) == slot; };
+    return slot == nullptr || (!mStore.isResident(group) && std::ranges::any_of(mHolders, isInTheWay));
+}
+
+void BudgetKeeper::findPlace(std::size_t group)
+{
+    // Remembering earlier clashes keeps a group from going back and forth between two slots.
+    auto others = mHeldWith[group];
+    std::ranges::for_each(mHolders, [&others](auto const& held) { others.insert(held.first); });
+    auto demands = mDemands;
+    auto& slot = demands[group].slot;
+    while (std::ranges::any_of(others, [&](std::size_t other) { return demands[other].slot == slot; }))
+    {
+        ++slot;
+    }
+    auto const least = BudgetPlanner{fixHeldGroups(demands), mGranularity, mKeepsRing}.getLeastBudget() + mOtherBytes;
+    rearrange(
+        std::move(demands), std::clamp(least, mPresentBudget, mBudget), false, "the weights that are in use at once");
+    std::ranges::for_each(others, [&](std::size_t other) { mHeldWith[other].insert(group); });
+    mHeldWith[group] = std::move(others);
+}
+
+bool BudgetKeeper::yield(std::size_t neededBytes, std::size_t wantedBytes)
+{
+    StreamerStats stats;
+    mStore.report(stats);
+    auto const least = BudgetPlanner{fixHeldGroups(mDemands), mGranularity, mKeepsRing}.getLeastBudget();
+    if (stats.gpuBytes <= least || stats.gpuBytes - least < neededBytes)
+    {
+        return false;
+    }
+    rearrange(mDemands, std::max(least, subtractOrZero(stats.gpuBytes, wantedBytes)) + mOtherBytes,
+        mLastPreference != 0, "these weights");
+    return true;
+}
+
+bool BudgetKeeper::removeHolder(std::size_t group)
+{
+    auto const held = mHolders.find(group);
+    if (held == mHolders.end())
+    {
+        fail("WeightStreamer::release: group {} is not held", group);
+    }
+    return --held->second == 0 && mHolders.erase(group) != 0;
+}
+
+std::vector<Demand> BudgetKeeper::fixHeldGroups(std::vector<Demand> demands) const
+{
+    for (auto const& [group, count] : mHolders)
+    {
+        demands[group].isResident = mStore.isResident(group);
+        demands[group].leastSlotBytes = mStore.findSlot(group)->plannedBytes;
+    }
+    return demands;
+}
+
+void BudgetKeeper::rearrange(
+    std::vector<Demand> demands, std::size_t budget, bool keepsCopies, std::string_view purpose)
+{
+    BudgetPlanner const planner{fixHeldGroups(demands), mGranularity, mKeepsRing};
+    if (auto const least = planner.getLeastBudget() + mOtherBytes; budget < least)
+    {
+        fail("a budget of {} bytes ({}) is too small for {}: the least that would do is {} bytes ({})", budget,
+            formatByteSize(budget), purpose, least, formatByteSize(least));
+    }
+    ++mRearrangements;
+    auto const plan = planner.plan(budget - mOtherBytes);
+    mStore.vacate(plan, demands);
+    // Only now has every group whose slot's number changes left the old slot.
+    mDemands = std::move(demands);
+    mPresentBudget = budget;
+    mBudget = std::max(mBudget, budget);
+    mStore.occupy(plan, mDemands, keepsCopies);
+}
+
+void BudgetKeeper::report(StreamerStats& stats) const
+{
+    stats.budget = mBudget;
+    stats.leastBudget = BudgetPlanner{mDemands, mGranularity, mKeepsRing}.getLeastBudget() + mOtherBytes;
+    stats.rearrangements = mRearrangements;
+}
+
+} // namespace tensorhold::streaming
