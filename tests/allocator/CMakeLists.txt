@@ -7,6 +7,7 @@ set_property(TEST allocatorTests.standin allocatorTests.gpu APPEND PROPERTY ENVI
     PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python
     PYTHONPATH=path_list_append:${PROJECT_SOURCE_DIR}/tests/python
     PYTHONPATH=path_list_append:${PROJECT_SOURCE_DIR}/.tools/python
+    PYTHONPATH=path_list_append:${PROJECT_SOURCE_DIR}/.tools/peers
     PYTEST_DISABLE_PLUGIN_AUTOLOAD=set:1
     TENSORHOLD_CACHE_DIR=set:${CMAKE_CURRENT_BINARY_DIR}/cache
     CUDA_HOME=set:${CUDAToolkit_BIN_DIR}/..

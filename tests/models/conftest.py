@@ -1,8 +1,10 @@
+import contextlib
 import gc
 import os
 
 import pytest
 import torch
+from host_kernels import HostKernels
 from support import ON_STAND_IN, need_driver
 
 import tensorhold as th
@@ -23,6 +25,12 @@ def gpu():
 def kernels(gpu):
     if ON_STAND_IN:
         pytest.skip("PyTorch's kernels do not run on the stand-in driver")
+
+
+@pytest.fixture
+def any_kernels(gpu):
+    with HostKernels() if ON_STAND_IN else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -64,7 +64,12 @@ class Weight:
     def lend(self, tensor: Any) -> Iterator[None]:
         with self.group.owner.turn([self.group]):
             self.attach(tensor)
-            yield
+            # A view that was made under a dispatch mode has a version of its own, or none.
+            version = None if tensor.is_inference() else tensor._version
+            try:
+                yield
+            finally:
+                self.group.is_written |= version is None or tensor._version != version
 
     def guard_views(self, result: Any) -> None:
         self.group.owner.guard_views(result)
@@ -80,6 +85,7 @@ class Group:
         self.weights = [Weight(span, self, owner.streamer.address(index, place)) for place, span in enumerate(spans)]
         self.is_resident = owner.streamer.is_resident(index)
         self.holders = 0
+        self.is_written = False  # In this turn, in a way that its tensors' versions may not show.
         self._classes: list[tuple[Any, guards.Classes]] = []  # Empty while its tensors have their own classes.
         self._version = 0
 
@@ -106,8 +112,9 @@ class Group:
             self.close()
             raise
 
-    def close(self, is_written: bool = False) -> None:
+    def close(self) -> None:
         self.holders -= 1
+        is_written, self.is_written = self.is_written, False
         if self.holders == 0:
             is_written = is_written or (not self.is_resident and self._sum_versions() != self._version)
             for tensor, classes in self._classes:

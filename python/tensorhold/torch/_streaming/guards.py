@@ -56,7 +56,9 @@ def classes_for(original: type) -> Classes:
     return Classes(original, derive(torch._C._disabled_torch_function_impl), derive(classmethod(_fetch_and_call)))
 
 
-@torch.compiler.disable(reason="tensorhold.torch.fit fetches this weight, so compile the model's blocks one by one")  # type: ignore[untyped-decorator]
+@torch.compiler.disable(
+    reason="tensorhold.torch.fit fetches this weight, so compile the model block by block, as by block.compile()"
+)  # type: ignore[untyped-decorator]
 def _fetch_and_call(_class: type, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
     kwargs = kwargs or {}
     with torch._C.DisableTorchFunctionSubclass():

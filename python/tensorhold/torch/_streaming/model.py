@@ -98,7 +98,8 @@ class StreamedModel:
                     taken.append(group)
                     group.guard()
                 finally:
-                    group.close(is_written=True)
+                    group.is_written = True
+                    group.close()
                 if torch.cuda.memory_reserved() > torch.cuda.memory_allocated() + 32 * _PAGE_BYTES:
                     torch.cuda.empty_cache()
         except BaseException:

@@ -9,7 +9,7 @@ import torch
 
 import tensorhold
 from tensorhold.torch._memory import streamed_address_of
-from tensorhold.torch._streaming.unread import Unread
+from tensorhold.torch._streaming.unread import Unread, outline_of
 
 _GPU_ALIGNMENT = 512
 # Below this a tensor is not worth a turn. That also covers statistics that kernels write without telling PyTorch.
@@ -117,7 +117,7 @@ def move_spans(moves: list[tuple[Span, Any]]) -> None:
     for span, storage in moves:
         if span.is_unread():
             source = span.tensors[0]
-            layout = torch.empty_like(source, device="meta")  # Dense, with the axes in the same order.
+            layout = torch.empty_like(outline_of(source))  # Dense, with the axes in the same order.
             unread.append((source, alias_on(storage, layout)))
         elif span.size:
             source, destination = bytes_of(span.tensors[0].untyped_storage(), span.begin, span.size), bytes_of(storage)

@@ -9,7 +9,9 @@ import torch
 import tensorhold
 from tensorhold.torch._streaming.groups import Group, Groups
 
-_REASON = "tensorhold.torch.fit brings a block's weights in here, so compile the model's blocks one by one"
+_REASON = (
+    "tensorhold.torch.fit brings a block's weights in here, so compile the model block by block, as by block.compile()"
+)
 
 
 class Replacement:

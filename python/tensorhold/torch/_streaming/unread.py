@@ -95,9 +95,6 @@ class Unread(torch.Tensor):  # type: ignore[misc]
 
     @classmethod
     def _defer(cls, operation: Any, args: Any, kwargs: Any, inputs: list[Any]) -> Any:
-        def outline_of(tensor: Any) -> Any:
-            return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-
         def wrap(outline: Any) -> Unread:
             results.append(_Contents(_Computed(operation, *recorded, len(results))))
             return cls._like(outline, inputs[0].device, results[-1])
@@ -111,23 +108,23 @@ class Unread(torch.Tensor):  # type: ignore[misc]
             each._contents.dependents += results
         return deferred
 
-    def is_plain_read(self) -> bool:
-        """Whether `read_into` needs no GPU memory beside its destination."""
-        return self._contents.kept is None and isinstance(self._contents.recipe, _Stored)
-
     @staticmethod
     def read_into(pairs: list[tuple["Unread", Any]]) -> None:
         """Fills each destination with the values of its unread tensor. Those of one file travel in one load."""
         loads: dict[Checkpoint, dict[str, Any]] = {}
         for source, destination in pairs:
             recipe = source._contents.recipe
-            is_plain = isinstance(recipe, _Stored) and source.is_plain_read() and destination.numel() > 0
-            if isinstance(recipe, _Stored) and is_plain and recipe.name not in loads.get(recipe.checkpoint, ()):
+            is_unchanged = source._contents.kept is None and destination.numel() > 0
+            if isinstance(recipe, _Stored) and is_unchanged and recipe.name not in loads.get(recipe.checkpoint, ()):
                 loads.setdefault(recipe.checkpoint, {})[recipe.name] = destination
             else:
                 destination.copy_(source._contents.read(destination.device))
         for checkpoint, destinations in loads.items():
             checkpoint.load_into(destinations, progress=False)
+
+
+def outline_of(tensor: Any) -> Any:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
 # These only move or convert values, so they give the same on the GPU later as on the CPU now.

@@ -1,0 +1,365 @@
+"""`fit` gives the resident model's results, whatever the program does with its weights."""
+
+import copy
+import gc
+import io
+import re
+import threading
+
+import pytest
+import torch
+from support import ON_STAND_IN
+from torch import nn
+
+import tensorhold as th
+from tensorhold.torch import adopt, fit
+
+MIB = 1 << 20
+WIDTH = 512  # A layer has 2 MiB.
+TIGHT = 16 * MIB
+
+
+class Layer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.fails = False
+
+    def forward(self, value):
+        value = value + self.down(self.up(value).relu())
+        if self.fails:
+            raise KeyError("in the middle")
+        return value
+
+
+class Model(nn.Module):
+    def __init__(self, count=12):
+        super().__init__()
+        self.embedding = nn.Embedding(1024, WIDTH)
+        self.layers = nn.ModuleList(Layer() for _ in range(count))
+        self.head = nn.Linear(WIDTH, 1024, bias=False)
+        self.head.weight = self.embedding.weight
+        self.register_buffer("scale", torch.rand(WIDTH), persistent=False)
+
+    def forward(self, tokens, order=None):
+        value = self.embedding(tokens) * self.scale
+        for index in range(len(self.layers)) if order is None else order:
+            value = self.layers[index](value)
+        return self.head(value + value @ self.layers[3].up.weight.T)
+
+
+@pytest.fixture
+def models(any_kernels):
+    """One on the CPU, and its copy on the GPU."""
+    torch.manual_seed(0)
+    model = Model()
+    with torch.no_grad():
+        yield model, copy.deepcopy(model).cuda()
+
+
+def run(model, **options):
+    return model(torch.tensor([[3, 1, 900]]).cuda(), **options).cpu()
+
+
+def assert_same(ours, theirs):
+    assert torch.equal(run(ours), run(theirs))
+    expected = theirs.state_dict()
+    assert all(torch.equal(each.cpu(), expected[name].cpu()) for name, each in ours.state_dict().items())
+
+
+@pytest.mark.parametrize("origin", ["cpu", "cuda"])
+def test_any_order_gives_the_resident_outputs_within_the_budget(models, origin):
+    model, resident = models
+    weights = list(model.to(origin).parameters())
+    stats = fit(model, "16MiB").stats
+    assert all(
+        a is b and b.is_cuda and isinstance(b, nn.Parameter) for a, b in zip(weights, model.parameters(), strict=True)
+    )
+    assert model.head.weight is model.embedding.weight
+    for order in (None, None, [5, 5, 0, 11, 5], [], list(reversed(range(12))), None):
+        assert torch.equal(run(model, order=order), run(resident, order=order))
+    assert stats()["streamed_bytes"] > 8 * MIB and 0 < stats()["resident_bytes"] < stats()["peak_gpu_bytes"] <= TIGHT
+    assert stats()["host_bytes"] < 1.05 * stats()["streamed_bytes"] + 2 * MIB
+    assert th.stats()["gpu_reserved_bytes"] <= TIGHT
+
+
+def test_a_steady_pass_sends_each_streamed_weight_once(models):
+    model, _ = models
+    stats = fit(model, TIGHT).stats
+    run(model), run(model), run(model)
+    before = stats()
+    run(model)
+    moved = {name: value - before[name] for name, value in stats().items()}
+    assert moved["rearrangements"] == 0 and 0 < moved["sent_bytes"] < 0.9 * moved["loaded_bytes"]
+
+
+def test_a_budget_that_is_too_small_gives_the_least_that_would_do(models):
+    model, resident = models
+    with pytest.raises(th.Error, match="too small") as refusal:
+        fit(model, MIB)
+    assert not any(each.is_cuda for each in model.parameters()) and "forward" not in vars(model)
+    least = int(re.search(r"would do is (\d+) bytes", str(refusal.value))[1])
+    with pytest.raises(th.Error, match=str(least)):
+        fit(model, least - 1)
+    fit(model, least)
+    assert_same(model, resident)
+
+
+@pytest.mark.parametrize(("budget", "error"), [("lots", ValueError), (-1, ValueError), (1.5, TypeError)])
+def test_a_budget_that_is_no_size_is_refused(budget, error):
+    with pytest.raises(error):
+        fit(nn.Linear(2, 2), budget)
+
+
+def test_a_model_that_fits_is_left_as_pytorch_made_it_until_the_budget_shrinks(models):
+    model, resident = models
+    handle = fit(model)
+    assert handle.stats()["streamed_bytes"] == handle.stats()["host_bytes"] == 0
+    assert {type(each) for each in model.parameters()} == {nn.Parameter} and "forward" not in vars(model.layers[0])
+    for each in (model, resident):
+        each.layers[2].up.weight.data.mul_(3)
+    for budget in (TIGHT, 12 * MIB, "1GiB", TIGHT):
+        assert fit(model, budget) is handle
+        assert_same(model, resident)
+    assert handle.stats()["gpu_bytes"] <= handle.stats()["budget"] == TIGHT
+
+
+def test_an_exception_in_a_pass_leaves_nothing_held(models):
+    model, resident = models
+    fit(model, TIGHT)
+    for layer in model.layers:
+        layer.fails = True
+        with pytest.raises(KeyError):
+            run(model)
+        layer.fails = False
+    fit(model, 12 * MIB)
+    assert_same(model, resident)
+
+
+def write_in_forward(layer):
+    layer.up.register_forward_pre_hook(lambda module, _: module.weight.data.mul_(0.9) is None or None)
+
+
+WRITES = {
+    "in place": lambda layer: layer.up.weight.mul_(2),
+    "through data": lambda layer: setattr(layer.up.weight, "data", layer.up.weight.data.add_(0.01)),
+    "new data": lambda layer: setattr(layer.up.weight, "data", layer.down.weight.data * 2),
+    "a view": lambda layer: layer.up.weight.T[5].zero_(),
+    "an item": lambda layer: layer.up.weight.__setitem__((1, 2), 7),
+    "out": lambda layer: torch.neg(layer.down.weight, out=layer.up.weight.data),
+    "state_dict": lambda layer: layer.state_dict()["down.weight"].fill_(0.001),
+    "load_state_dict": lambda layer: layer.load_state_dict({k: v.cpu() / 2 for k, v in layer.state_dict().items()}),
+    "in forward": write_in_forward,
+}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_is_kept(models, write, mode):
+    model, resident = models
+    fit(model, TIGHT)
+    with mode():
+        run(model)
+        for layer in (*model.layers[3:7], *resident.layers[3:7]):
+            WRITES[write](layer)
+        assert_same(model, resident)
+        assert_same(model, resident)
+
+
+def test_a_model_that_was_made_in_inference_mode(models):
+    with torch.inference_mode():
+        model, resident = copy.deepcopy(models[0]), copy.deepcopy(models[1])
+        fit(model, TIGHT)
+        for layer in (*model.layers, *resident.layers):
+            layer.up.weight.mul_(2)
+        assert_same(model, resident)
+
+
+def test_an_operation_on_several_streamed_weights(models):
+    model, resident = models
+    fit(model, 20 * MIB)
+    ours, theirs = (torch.cat([each.layers[index].up.weight for index in (1, 2, 3)]) for each in (model, resident))
+    assert torch.equal(ours, theirs)
+    with pytest.raises(th.Error, match="in use at once: the least that would do"):
+        torch.cat([layer.up.weight for layer in model.layers])
+    assert_same(model, resident)
+
+
+def test_a_view_from_a_forward_fetches_itself_or_raises(models):
+    model, resident = models
+    kept = []
+    for layer in model.layers:
+        layer.forward = lambda _, layer=layer: kept.append(layer.up.weight[:2]) or {"rows": layer.up.weight[2:4]}
+    fit(model, 12 * MIB)
+    returned = [layer(None)["rows"] for layer in model.layers]
+    refused = 0
+    for early, late, layer in zip(kept, returned, resident.layers, strict=True):
+        assert torch.equal(late, layer.up.weight[2:4])
+        try:
+            assert torch.equal(early, layer.up.weight[:2])
+        except RuntimeError as error:
+            refused += "streamed by tensorhold" in str(error)
+    assert refused >= 10
+
+
+def test_what_bypasses_pytorchs_operations_is_refused(models):
+    model, _ = models
+    fit(model, 12 * MIB)
+    weight = model.layers[1].up.weight
+    with pytest.raises(BufferError, match="clone"):
+        weight.detach().__dlpack__()
+    with pytest.raises(RuntimeError, match="streamed by tensorhold"), torch._C.DisableTorchFunction():
+        weight.cpu()
+    with pytest.raises((RuntimeError, BufferError), match="streamed by tensorhold"):
+        th.from_dlpack(weight.detach())
+
+
+def test_a_parent_may_take_a_childs_address_within_a_pass(models):
+    model, resident = models
+    seen = []
+
+    def read_raw(_):
+        weight = model.layers[1].up.weight
+        address = weight.data_ptr()
+        for layer in model.layers[2:]:
+            layer(torch.zeros(WIDTH).cuda())
+        storage = torch._C._construct_storage_from_data_pointer(address, weight.device, weight.nbytes)
+        seen.append(torch.empty(0, device="cuda").set_(storage).cpu())
+
+    model.forward = read_raw
+    fit(model, TIGHT)
+    model(None)
+    assert torch.equal(seen[0], resident.layers[1].up.weight.cpu().flatten())
+
+
+def test_backward_is_refused_while_streaming_and_right_when_all_fits(models):
+    model, resident = models
+    fit(model, TIGHT)
+    with torch.enable_grad():
+        output = run(model)
+        assert torch.equal(output, run(resident))
+        with pytest.raises(RuntimeError, match="a backward pass"):
+            output.sum().backward()
+        if not ON_STAND_IN:
+            fit(model, "1GiB").stats()
+            model.zero_grad()
+            run(model).sum().backward(), run(resident).sum().backward()
+            assert torch.equal(model.layers[5].up.weight.grad, resident.layers[5].up.weight.grad)
+
+
+def test_conversions_and_copies_of_the_module_are_refused_whole(models, tag):
+    model, resident = models
+    fit(model, TIGHT)
+    for change in (
+        model.cpu,
+        model.half,
+        lambda: copy.deepcopy(model),
+        lambda: adopt(model, tag),
+        lambda: fit(model.head),
+    ):
+        with pytest.raises(th.Error, match="remove"):
+            change()
+    assert_same(model.cuda().float(), resident)
+
+
+def test_a_state_dict_reads_nothing_until_it_is_saved(models):
+    model, resident = models
+    stats = fit(model, TIGHT).stats
+    loads = stats()["loads"]
+    state = model.state_dict()
+    assert stats()["loads"] == loads
+    torch.save(state, file := io.BytesIO())
+    resident.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    assert type(copy.deepcopy(model.head.weight)) is nn.Parameter
+    assert_same(model, resident)
+
+
+@pytest.mark.parametrize("budget", [TIGHT, None])
+@pytest.mark.parametrize(("origin", "target"), [("cpu", None), ("cuda", None), ("cpu", "cuda")])
+def test_remove_gives_an_ordinary_model_and_all_memory_back(models, origin, target, budget):
+    model, resident = models
+    handle = fit(model.to(origin), budget)
+    for layer in (*model.layers, *resident.layers):
+        layer.down.weight.mul_(2)
+    view = model.layers[0].up.weight[0]
+    handle.remove(target), handle.remove()
+    assert th.stats()["gpu_reserved_bytes"] == 0
+    assert {each.device.type for each in (*model.parameters(), *model.buffers())} == {target or origin}
+    assert {type(each) for each in model.parameters()} == {nn.Parameter} and "forward" not in vars(model.layers[0])
+    assert_same(copy.deepcopy(model).cuda(), resident)
+    with pytest.raises(RuntimeError, match=r"removed|streamed by tensorhold"):
+        view.cpu()
+
+
+@pytest.mark.parametrize("budget", [TIGHT, None])
+def test_dropping_the_model_frees_its_memory(any_kernels, budget):
+    model = Model()
+    fit(model, budget)
+    run(model)
+    del model
+    gc.collect()
+    assert th.stats()["gpu_reserved_bytes"] == 0
+
+
+def test_a_failure_leaves_the_model_where_it_was(models, monkeypatch):
+    model, resident = models
+    copies, copy_bytes = [], th.copy
+
+    def copy_for_a_while(*args):
+        copies.append(copy_bytes(*args))
+        if len(copies) == 40:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(th, "copy", copy_for_a_while)
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, TIGHT)
+    assert th.stats()["gpu_reserved_bytes"] == 0 and not any(each.is_cuda for each in model.parameters())
+    assert_same(model.cuda(), resident)
+
+
+def test_views_of_one_storage_and_a_model_that_is_one_layer(any_kernels):
+    layer, flat = nn.Linear(WIDTH, WIDTH), torch.randn(8 * WIDTH * WIDTH)
+    layer.weight = nn.Parameter(flat[3 : 3 + WIDTH * WIDTH].view(WIDTH, WIDTH).T)
+    layer.rows = nn.Parameter(flat[WIDTH : 3 * WIDTH])
+    expected = layer.weight.detach().clone()
+    assert fit(layer, "8MiB").stats()["resident_bytes"] < 4 * MIB
+    assert torch.equal(layer.weight.cpu(), expected)
+    layer.rows.data.zero_()
+    assert (layer.weight == 0).sum() == 2 * WIDTH
+
+
+def test_threads_and_streams_share_a_model(kernels, models):
+    model, resident = models
+    fit(model, TIGHT)
+    expected, results = run(resident), []
+
+    @torch.no_grad()
+    def serve():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            results.extend(run(model) for _ in range(20))
+
+    threads = [threading.Thread(target=serve) for _ in range(3)]
+    [each.start() for each in threads], [each.join() for each in threads]
+    assert len(results) == 60 and all(torch.equal(each, expected) for each in results)
+
+
+def test_a_graph_of_a_pass_replays(kernels, models):
+    model, resident = models
+    fit(model, TIGHT)
+    tokens = torch.tensor([[3, 1, 900]]).cuda()
+    model(tokens)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        output = model(tokens)
+    for token in range(4):
+        tokens.fill_(token)
+        graph.replay()
+        assert torch.equal(output, resident(tokens)) and torch.equal(model(tokens + 1), resident(tokens + 1))
+
+
+def test_inductor_gives_the_resident_outputs(kernels, models):
+    torch.compiler.reset()
+    model, resident = models
+    fit(model, TIGHT)
+    for layer in (*model.layers, *resident.layers):
+        layer.compile(fullgraph=True)
+    assert_same(model, resident)
