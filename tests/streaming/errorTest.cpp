@@ -1,6 +1,7 @@
 // Bad arguments are refused, and a failure of the driver costs no contents and no memory.
 
 #include "streaming/model.h"
+#include "support/graph.h"
 #include "support/standIn.h"
 
 namespace tensorhold::test
@@ -62,16 +63,24 @@ TEST(StreamerArguments, MustNameAStreamOfThePoolsDevice)
     EXPECT_TRUE(model.hasAllContents());
 }
 
-class StreamerFaults : public testing::Test
+class StreamerFaults : public testing::TestWithParam<CUresult>
 {
 protected:
     void SetUp() override
     {
         SKIP_UNLESS_STAND_IN("it injects faults");
+        // Each fault in a destructor would write a line.
+        setLogLevel(LogLevel::kOFF);
+    }
+
+    void TearDown() override
+    {
+        setLogLevel(mLogLevel);
     }
 
     //! `act` meets the faults, and begins without a streamer if there is no `prepare`.
-    static void expectNoLoss(std::function<void(Model&)> const& prepare, std::function<void(Model&)> const& act)
+    static void expectNoLoss(
+        std::function<void(Model&)> const& prepare, std::function<void(Model&)> const& act, bool mayLeak = false)
     {
         // Only the first group is large enough to be packed.
         Model model{0};
@@ -107,7 +116,7 @@ protected:
             model.streamer.reset();
             model.pool.trim();
             trimPinned();
-            if (!fault.hitRelease())
+            if (!mayLeak && !fault.hitRelease())
             {
                 auto const after = liveObjects();
                 EXPECT_EQ(after.pageBytes, before.pageBytes);
@@ -117,21 +126,24 @@ protected:
             }
             model.pool.validate();
         };
-        EXPECT_GT(failEachCallInTurn(scenario), 10);
+        EXPECT_GT(failEachCallInTurn(scenario, GetParam()), 10);
     }
+
+private:
+    LogLevel mLogLevel = getLogLevel();
 };
 
-TEST_F(StreamerFaults, InTheConstructorLeakNothing)
+TEST_P(StreamerFaults, InTheConstructorLeakNothing)
 {
     expectNoLoss({}, [](Model& model) { model.start(1); });
 }
 
-TEST_F(StreamerFaults, InAPassLoseNothing)
+TEST_P(StreamerFaults, InAPassLoseNothing)
 {
     expectNoLoss([](Model& model) { model.start(); }, [](Model& model) { model.run({0, 1, 3, 0}, model.stream); });
 }
 
-TEST_F(StreamerFaults, InAWriteBackLoseNothing)
+TEST_P(StreamerFaults, InAWriteBackLoseNothing)
 {
     expectNoLoss([](Model& model) { model.start(); },
         [](Model& model)
@@ -141,7 +153,7 @@ TEST_F(StreamerFaults, InAWriteBackLoseNothing)
         });
 }
 
-TEST_F(StreamerFaults, InAChangeOfBudgetLoseNothing)
+TEST_P(StreamerFaults, InAChangeOfBudgetLoseNothing)
 {
     expectNoLoss(
         [](Model& model)
@@ -156,7 +168,7 @@ TEST_F(StreamerFaults, InAChangeOfBudgetLoseNothing)
         });
 }
 
-TEST_F(StreamerFaults, InAMoveToAnotherSlotLoseNothing)
+TEST_P(StreamerFaults, InAMoveToAnotherSlotLoseNothing)
 {
     expectNoLoss([](Model& model) { model.start(1); },
         [](Model& model)
@@ -176,16 +188,40 @@ TEST_F(StreamerFaults, InAMoveToAnotherSlotLoseNothing)
         });
 }
 
-TEST_F(StreamerFaults, InTheDestructorWaitForTheWorkAllTheSame)
+TEST_P(StreamerFaults, InACaptureLoseNothing)
 {
+    expectNoLoss([](Model& model) { model.start(); },
+        [](Model& model)
+        {
+            CapturedGraph graph{model.stream};
+            try
+            {
+                model.run({0, 1}, model.stream);
+            }
+            catch (Error const&)
+            {
+                // The caller then throws the graph away.
+            }
+            graph.reset();
+            model.forgetReads();
+        });
+}
+
+TEST_P(StreamerFaults, InTheDestructorWaitForTheWorkAllTheSame)
+{
+    // Each of its calls serves to give something back, so one that fails may leak.
     expectNoLoss([](Model& model) { model.start(1); },
         [](Model& model)
         {
             model.run({0}, model.stream);
             model.streamer.reset();
             EXPECT_TRUE(model.isIntact());
-        });
+        },
+        true);
 }
+
+INSTANTIATE_TEST_SUITE_P(Each, StreamerFaults, testing::Values(CUDA_ERROR_UNKNOWN, CUDA_ERROR_OUT_OF_MEMORY),
+    [](auto const& each) { return each.param == CUDA_ERROR_UNKNOWN ? "Unknown" : "OutOfMemory"; });
 
 } // namespace
 } // namespace tensorhold::test

@@ -50,6 +50,7 @@ TEST(StreamingGraph, TakesTurnsWithAnotherAndWithPassesOutsideIt)
     auto const forward = capturePass(model, model.listAll());
     auto const backward = capturePass(model, {8, 6, 4, 2, 4});
     StreamGate gate{model.stream};
+    gate.releaseAfter();
     for (int round = 0; round < 2; ++round)
     {
         forward->launch(model.stream);
@@ -58,7 +59,6 @@ TEST(StreamingGraph, TakesTurnsWithAnotherAndWithPassesOutsideIt)
         // The graph has overwritten the group that the pass left in the slot.
         model.run({model.listStreamed().back()}, model.stream);
     }
-    gate.release();
     EXPECT_TRUE(model.isIntact());
     forward->reset();
     backward->reset();
@@ -160,6 +160,18 @@ TEST(StreamingGraph, CannotBeginWhileAStreamedGroupIsHeldOrMakeAStreamer)
     graph.end();
     EXPECT_EQ(streamer.getStats().rearrangements, rearrangements);
     streamer.release(streamed[0], model.stream);
+    EXPECT_TRUE(model.hasAllContents());
+}
+
+TEST(StreamingGraph, RefusesTheReleaseOfAStreamedGroupThatItDidNotBringIn)
+{
+    Model model;
+    auto& streamer = model.start();
+    streamer.acquire(1, model.stream);
+    CapturedGraph graph{model.stream};
+    EXPECT_THROW_WITH(streamer.release(1, model.stream), Error, "capture", "held");
+    graph.end();
+    EXPECT_THROW_WITH(streamer.release(1, model.stream), Error, "not held");
     EXPECT_TRUE(model.hasAllContents());
 }
 

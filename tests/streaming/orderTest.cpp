@@ -160,11 +160,12 @@ TEST(OrderOfUse, IsLearnedSoThatNothingIsSentTwice)
         }
         auto const before = streamer.getStats();
         model.run(order, model.stream);
+        model.run(order, model.stream);
         auto const after = streamer.getStats();
-        EXPECT_EQ(after.loads - before.loads, order.size());
-        EXPECT_EQ(after.loadedBytes - before.loadedBytes, order.size() * kLargeGroup);
+        EXPECT_EQ(after.loads - before.loads, 2 * order.size());
+        EXPECT_EQ(after.loadedBytes - before.loadedBytes, 2 * order.size() * kLargeGroup);
         // How much is under way at the end of a pass may differ by a group.
-        EXPECT_LE(after.sentBytes - before.sentBytes, (order.size() + 1) * kLargeGroup);
+        EXPECT_LE(after.sentBytes - before.sentBytes, (2 * order.size() + 1) * kLargeGroup);
         EXPECT_TRUE(model.isIntact());
     }
 }

@@ -3,6 +3,7 @@
 #include "streaming/model.h"
 
 #include <future>
+#include <thread>
 
 namespace tensorhold::test
 {
@@ -119,23 +120,32 @@ TEST_F(Yielding, IsReportedLikeEveryRearrangementAfterTheConstructor)
     EXPECT_EQ(streamedCounts, (std::vector{afterYield, mModel.groups.size()}));
 }
 
-TEST_F(Yielding, OnAnotherThreadMayOverlapTheStreamersEnd)
+TEST_F(Yielding, OnAnotherThreadEndsBeforeTheStreamerDoes)
 {
     std::promise<void> hasYielded;
-    std::promise<void> hasEnded;
+    std::atomic<bool> hasReturned{false};
     mModel.options.afterRearranging = [&]
     {
         hasYielded.set_value();
-        hasEnded.get_future().wait();
+        std::this_thread::sleep_for(std::chrono::milliseconds{30});
+        hasReturned = true;
     };
     start();
     auto block = std::async(std::launch::async, [this] { return mModel.pool.allocate(kLarge, mModel.stream); });
     hasYielded.get_future().wait();
     mModel.streamer.reset();
-    // The pool may be destroyed next, so the other thread must have nothing left to give back to it.
-    EXPECT_EQ(mModel.pool.getStats().reservedBytes, 0);
-    hasEnded.set_value();
+    EXPECT_TRUE(hasReturned);
     mModel.pool.free(block.get(), mModel.stream);
+    EXPECT_TRUE(trimsToNothing(mModel.pool));
+}
+
+TEST_F(Yielding, MayEndTheStreamerFromItsReport)
+{
+    mModel.options.afterRearranging = [this] { mModel.streamer.reset(); };
+    start();
+    mModel.pool.free(mModel.pool.allocate(kLarge, mModel.stream), mModel.stream);
+    EXPECT_EQ(mModel.streamer, nullptr);
+    EXPECT_TRUE(trimsToNothing(mModel.pool));
 }
 
 } // namespace

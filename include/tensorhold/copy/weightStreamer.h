@@ -35,8 +35,8 @@ struct StreamerOptions
     std::size_t otherBytes{};
     //! Streams more groups when an allocation from the pool would otherwise fail, until `setBudget` or `prefer`.
     bool yieldsMemory = true;
-    //! Called when groups may have changed places, by the thread whose call or allocation has caused that. It may call
-    //! the streamer's const methods, and must not throw.
+    //! Called when groups may have changed places after the constructor, by the thread whose call or allocation has
+    //! caused that. It may call the streamer's const methods, and must not throw. The destructor waits for it.
     std::function<void()> afterRearranging{};
 };
 
@@ -98,7 +98,11 @@ public:
     //! Ends one `acquire`, behind the work queued on `stream`. It does so even if it throws.
     void release(std::size_t group, StreamRef stream = {}, WeightUse use = WeightUse::kREAD);
 
-    //! Held groups stay where they are. Throws Error, and changes nothing, for a budget that is too small.
+    //! Held groups stay where they are. Throws Error, and changes nothing, for a budget that is too small. For one that
+    //! the pool cannot supply, it throws OutOfMemory and keeps the earlier one.
+    //!
+    //! A budget that fits every group may have no room for staging. A change from or to such a budget borrows up to
+    //! 66 MiB from the driver for that, if the card has it, and gives it back before it returns.
     void setBudget(std::size_t bytes);
 
     //! Gives these groups the first claim to be resident, as for the model of a pipeline that runs next. Those that

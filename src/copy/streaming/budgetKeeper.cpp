@@ -20,7 +20,20 @@ BudgetKeeper::BudgetKeeper(
 
 void BudgetKeeper::setBudget(std::size_t bytes)
 {
-    rearrange(mDemands, bytes, false, "these weights");
+    auto const earlierBudget = mPresentBudget;
+    try
+    {
+        rearrange(mDemands, bytes, false, "these weights");
+    }
+    catch (OutOfMemory const&)
+    {
+        // A plan whose pages are not there would fail in every acquire.
+        if (earlierBudget != 0 && earlierBudget < bytes)
+        {
+            detail::logFailure([&] { rearrange(mDemands, earlierBudget, false, "these weights"); });
+        }
+        throw;
+    }
     mBudget = bytes;
 }
 
@@ -30,9 +43,25 @@ void BudgetKeeper::prefer(std::span<std::size_t const> groups)
     ++mLastPreference;
     std::ranges::for_each(groups, [&](std::size_t group) { demands[group].preference = mLastPreference; });
     // The least budget depends a little on the ranking, and a preference is only a wish.
-    if (BudgetPlanner{fixHeldGroups(demands), mGranularity, mKeepsRing}.getLeastBudget() + mOtherBytes <= mBudget)
+    auto const least = findLeastBudget(demands);
+    if (least > mBudget)
     {
-        rearrange(std::move(demands), mBudget, true, "these weights");
+        return;
+    }
+    auto const earlierBudget = mPresentBudget;
+    auto const earlierDemands = mDemands;
+    try
+    {
+        rearrange(demands, mBudget, true, "these weights");
+    }
+    catch (OutOfMemory const&)
+    {
+        if (earlierBudget >= mBudget)
+        {
+            throw;
+        }
+        // The memory that was yielded is still in use.
+        rearrange(least <= earlierBudget ? demands : earlierDemands, earlierBudget, true, "these weights");
     }
 }
 
@@ -48,16 +77,21 @@ void BudgetKeeper::findPlace(std::size_t group)
 {
     // Remembering earlier clashes keeps a group from going back and forth between two slots.
     auto others = mHeldWith[group];
-    std::ranges::for_each(mHolders, [&others](auto const& held) { others.insert(held.first); });
+    for (auto const& [held, count] : mHolders)
+    {
+        if (!mStore.isResident(held))
+        {
+            others.insert(held);
+        }
+    }
     auto demands = mDemands;
     auto& slot = demands[group].slot;
     while (std::ranges::any_of(others, [&](std::size_t other) { return demands[other].slot == slot; }))
     {
         ++slot;
     }
-    auto const least = BudgetPlanner{fixHeldGroups(demands), mGranularity, mKeepsRing}.getLeastBudget() + mOtherBytes;
-    rearrange(
-        std::move(demands), std::clamp(least, mPresentBudget, mBudget), false, "the weights that are in use at once");
+    auto const budget = std::max(mPresentBudget, std::min(findLeastBudget(demands), mBudget));
+    rearrange(std::move(demands), budget, mLastPreference != 0, "the weights that are in use at once");
     std::ranges::for_each(others, [&](std::size_t other) { mHeldWith[other].insert(group); });
     mHeldWith[group] = std::move(others);
 }
@@ -66,7 +100,7 @@ bool BudgetKeeper::yield(std::size_t neededBytes, std::size_t wantedBytes)
 {
     StreamerStats stats;
     mStore.report(stats);
-    auto const least = BudgetPlanner{fixHeldGroups(mDemands), mGranularity, mKeepsRing}.getLeastBudget();
+    auto const least = findLeastBudget(mDemands) - mOtherBytes;
     if (stats.gpuBytes <= least || stats.gpuBytes - least < neededBytes)
     {
         return false;
@@ -76,14 +110,20 @@ bool BudgetKeeper::yield(std::size_t neededBytes, std::size_t wantedBytes)
     return true;
 }
 
-bool BudgetKeeper::removeHolder(std::size_t group)
+void BudgetKeeper::checkHeld(std::size_t group) const
 {
-    auto const held = mHolders.find(group);
-    if (held == mHolders.end())
+    if (!isHeld(group))
     {
         fail("WeightStreamer::release: group {} is not held", group);
     }
-    return --held->second == 0 && mHolders.erase(group) != 0;
+}
+
+void BudgetKeeper::removeHolder(std::size_t group)
+{
+    if (--mHolders.at(group) == 0)
+    {
+        mHolders.erase(group);
+    }
 }
 
 std::vector<Demand> BudgetKeeper::fixHeldGroups(std::vector<Demand> demands) const
@@ -94,6 +134,11 @@ std::vector<Demand> BudgetKeeper::fixHeldGroups(std::vector<Demand> demands) con
         demands[group].leastSlotBytes = mStore.findSlot(group)->plannedBytes;
     }
     return demands;
+}
+
+std::size_t BudgetKeeper::findLeastBudget(std::vector<Demand> const& demands) const
+{
+    return BudgetPlanner{fixHeldGroups(demands), mGranularity, mKeepsRing}.getLeastBudget() + mOtherBytes;
 }
 
 void BudgetKeeper::rearrange(
@@ -111,13 +156,12 @@ void BudgetKeeper::rearrange(
     // Only now has every group whose slot's number changes left the old slot.
     mDemands = std::move(demands);
     mPresentBudget = budget;
-    mBudget = std::max(mBudget, budget);
     mStore.occupy(plan, mDemands, keepsCopies);
 }
 
 void BudgetKeeper::report(StreamerStats& stats) const
 {
-    stats.budget = mBudget;
+    stats.budget = std::max(mBudget, mPresentBudget);
     stats.leastBudget = BudgetPlanner{mDemands, mGranularity, mKeepsRing}.getLeastBudget() + mOtherBytes;
     stats.rearrangements = mRearrangements;
 }

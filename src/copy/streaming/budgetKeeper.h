@@ -16,10 +16,13 @@ public:
     BudgetKeeper(
         GroupStore& store, std::vector<Demand> demands, std::size_t granularity, StreamerOptions const& options);
 
-    //! These three throw Error, and change nothing, if the budget is too small.
+    //! Throws Error, and changes nothing, if the budget is too small. Goes back to the earlier one, and throws
+    //! OutOfMemory, if the pool cannot supply a larger one.
     void setBudget(std::size_t bytes);
+    //! Also takes back the memory that was yielded, if that is free again.
     void prefer(std::span<std::size_t const> groups);
-    //! Gives a group that has no slot, or whose slot is held by another, one that is free.
+    //! Gives a group that has no slot, or whose slot is held by another, one that is free. Throws Error, and changes
+    //! nothing, if the budget is too small for that.
     void findPlace(std::size_t group);
 
     //! Frees `wantedBytes` of pages if it can, and else all that it can, provided that is at least `neededBytes`.
@@ -32,8 +35,9 @@ public:
         ++mHolders[group];
     }
 
-    //! Throws Error if it has none. True if that was the last.
-    bool removeHolder(std::size_t group);
+    //! Throws Error unless it has a holder.
+    void checkHeld(std::size_t group) const;
+    void removeHolder(std::size_t group);
 
     [[nodiscard]] bool isHeld(std::size_t group) const noexcept
     {
@@ -56,6 +60,8 @@ public:
 
 private:
     [[nodiscard]] std::vector<Demand> fixHeldGroups(std::vector<Demand> demands) const;
+    //! With the held groups where they are.
+    [[nodiscard]] std::size_t findLeastBudget(std::vector<Demand> const& demands) const;
     void rearrange(std::vector<Demand> demands, std::size_t budget, bool keepsCopies, std::string_view purpose);
 
     GroupStore& mStore;
@@ -64,7 +70,7 @@ private:
     std::size_t mOtherBytes;
     bool mKeepsRing;
     std::size_t mBudget{};
-    std::size_t mPresentBudget{}; //!< Lower after a yield.
+    std::size_t mPresentBudget{}; //!< That of the plan. Lower after a yield, and the new one after a failed change.
     std::uint64_t mLastPreference{};
     std::uint64_t mRearrangements{};
     std::map<std::size_t, std::size_t> mHolders;            //!< How often each held group is held.

@@ -22,7 +22,14 @@ void Turns::acquire(std::size_t group, StreamScope const& scope)
 {
     if (mKeeper.needsPlace(group))
     {
-        if (mGraphs.exist())
+        bool const hasSlot = mStore.findSlot(group) != nullptr;
+        if (!hasSlot && mGraphs.exist())
+        {
+            fail("WeightStreamer::acquire: an earlier error has left group {} without memory, and it can get none "
+                 "while a graph uses the streamer; run one pass before the capture",
+                group);
+        }
+        if (hasSlot && (mGraphs.exist() || scope.isCapturing()))
         {
             fail("WeightStreamer::acquire: group {} shares its memory with one that is held, and cannot move while a "
                  "graph uses the streamer; run one pass before the capture",
@@ -97,6 +104,11 @@ StreamingGraphs::Capture& Turns::findCapture(StreamScope const& scope)
                 slot->occupant.reset();
             }
         }
+        else if (slot != nullptr && mStore.findPacked(group) != nullptr)
+        {
+            // An error has left it packed. Unpacking takes the whole ring, of which a replay may be using half later.
+            mStore.prepare(group);
+        }
     }
     // A graph cannot wait for work from before its capture.
     mStore.settle();
@@ -161,9 +173,10 @@ std::vector<SavedPieces const*> Turns::listUpcoming(std::size_t group, std::size
 
 void Turns::release(std::size_t group, StreamScope const& scope, WeightUse use)
 {
-    mKeeper.removeHolder(group);
+    mKeeper.checkHeld(group);
     try
     {
+        // It still counts as held, so that a capture which did not bring it in is refused.
         auto* const slot = mStore.findSlot(group);
         auto& lastUse = scope.isCapturing() ? findCapture(scope).slots[slot].lastUse : slot->lastUse;
         // One point then stands for the releases on all streams.
@@ -181,13 +194,14 @@ void Turns::release(std::size_t group, StreamScope const& scope, WeightUse use)
 
 void Turns::releaseAfterDevice(std::size_t group, int device, WeightUse use)
 {
-    mKeeper.removeHolder(group);
+    mKeeper.checkHeld(group);
     detail::logFailure([device] { Fence::awaitDevice(device); });
     endTurn(group, use);
 }
 
 void Turns::endTurn(std::size_t group, WeightUse use)
 {
+    mKeeper.removeHolder(group);
     if (mStore.isResident(group))
     {
         return;
@@ -208,8 +222,8 @@ void Turns::endTurn(std::size_t group, WeightUse use)
     }
     if (use == WeightUse::kWRITTEN)
     {
-        fail("a streamed weight cannot be written while a graph reads its packed copy, so group {} keeps its old "
-             "contents; destroy the graph first",
+        fail("WeightStreamer::release: a streamed weight cannot be written while a graph reads its packed copy, so "
+             "group {} keeps its old contents; destroy the graph first",
             group);
     }
 }

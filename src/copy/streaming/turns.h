@@ -45,7 +45,7 @@ private:
     [[nodiscard]] std::span<std::byte> findRingMemory(bool isCaptured);
     //! The packed copies of the group, and of the streamed ones that are expected after it.
     [[nodiscard]] std::vector<SavedPieces const*> listUpcoming(std::size_t group, std::size_t ringBytes) const;
-    //! Throws Error, at the end, for a write that cannot be kept.
+    //! Removes a holder. Throws Error, at the end, for a write that cannot be kept.
     void endTurn(std::size_t group, WeightUse use);
 
     GroupStore& mStore;

@@ -1,10 +1,11 @@
 #include "tensorhold/copy/weightStreamer.h"
 
 #include "copy/streaming/groupLayout.h"
+#include "copy/streaming/memoryOffer.h"
 #include "copy/streaming/turns.h"
-#include "core/forkSafeMutex.h"
 #include "core/sizeMath.h"
 #include "lifetime/releases.h"
+#include "memory/pool/access.h"
 #include "memory/runtime/pressure.h"
 #include "tensorhold/copy/copy.h"
 #include "tensorhold/core/byteSize.h"
@@ -16,8 +17,13 @@ namespace tensorhold
 namespace
 {
 
+//! Checks the options too.
 DevicePool& findStreamersPool(StreamerOptions const& options)
 {
+    if (options.otherBytes > std::numeric_limits<std::size_t>::max() / 2)
+    {
+        fail("WeightStreamer: no budget has room for otherBytes of {}", options.otherBytes);
+    }
     auto& pool = options.pool != nullptr ? *options.pool : DevicePool::forDevice(ensureContext());
     if (pool.getDevice() < 0 || !PageSource::forDevice(pool.getDevice())->canMap())
     {
@@ -43,30 +49,16 @@ public:
     {
     }
 
-    //! Lets allocations that run out of memory ask this streamer, for as long as it exists.
-    static void offerMemory(std::shared_ptr<State> const& state)
+    //! Ends the construction. From now on it reports rearrangements, and may yield.
+    static void open(std::shared_ptr<State> const& state)
     {
-        static auto& yielding = *[]
+        state->mIsOpen = true;
+        if (state->options.yieldsMemory)
         {
-            auto* const states = new std::vector<std::weak_ptr<State>>;
-            Pressure::add(Pressure::Stage::kWEIGHTS,
-                [states](Shortage const& shortage)
-                {
-                    std::unique_lock lock{forkSafeMutex<State>()};
-                    auto const candidates = *states;
-                    lock.unlock();
-                    return std::ranges::any_of(candidates,
-                        [&shortage](auto const& weak)
-                        {
-                            auto const each = weak.lock();
-                            return each && each->yield(shortage);
-                        });
-                });
-            return states;
-        }();
-        std::scoped_lock const lock{forkSafeMutex<State>()};
-        std::erase_if(yielding, [](auto const& weak) { return weak.expired(); });
-        yielding.push_back(state);
+            // The reference keeps it if `afterRearranging` destroys the streamer.
+            state->offer.emplace(
+                [weak = std::weak_ptr{state}](Shortage const& shortage) { return weak.lock()->yield(shortage); });
+        }
     }
 
     [[nodiscard]] std::unique_lock<std::mutex> lock()
@@ -107,7 +99,7 @@ public:
     streaming::GroupStore store;
     streaming::BudgetKeeper keeper;
     streaming::Turns turns;
-    bool isEnded{};
+    std::optional<streaming::MemoryOffer> offer;
 
 private:
     template <typename Step>
@@ -119,7 +111,7 @@ private:
         {
             bool const hasRearranged = keeper.countRearrangements() != before;
             guard.unlock();
-            if (hasRearranged && options.afterRearranging)
+            if (hasRearranged && mIsOpen && options.afterRearranging)
             {
                 options.afterRearranging();
             }
@@ -145,9 +137,12 @@ private:
         auto const step = [&]
         {
             auto const stats = pool.getStats();
-            auto const room = std::min(subtractOrZero(pool.getLimit(), stats.reservedBytes), source->getAvailable());
-            // With room to spare the cause is another, such as a tag's limit.
-            if (!isEnded && !turns.getGraphs().exist() && subtractOrZero(room, kMargin) < shortage.bytes)
+            // Another pool gains only what the card does.
+            bool const isOurs = shortage.pool == nullptr || shortage.pool == detail::pool::identify(pool);
+            auto const limit = isOurs ? pool.getLimit() : PoolOptions::kNoLimit;
+            auto const room = std::min(subtractOrZero(limit, stats.reservedBytes), source->getAvailable());
+            // With room to spare the cause is another, such as that pool's limit.
+            if (!turns.getGraphs().exist() && subtractOrZero(room, kMargin) < shortage.bytes)
             {
                 DeviceGuard const guard{pool.getDevice()};
                 auto const unusedBytes = subtractOrZero(stats.reservedBytes, stats.usedBytes + stats.heldBytes);
@@ -163,6 +158,7 @@ private:
     }
 
     int const mDevice = pool.getDevice();
+    bool mIsOpen{};
     std::mutex mMutex;
 };
 
@@ -217,10 +213,7 @@ WeightStreamer::WeightStreamer(
             mState->change([&] { mState->store.save(group); });
         }
     }
-    if (options.yieldsMemory)
-    {
-        State::offerMemory(mState);
-    }
+    State::open(mState);
 }
 
 WeightStreamer::~WeightStreamer()
@@ -231,11 +224,11 @@ WeightStreamer::~WeightStreamer()
         static_cast<void>(new std::shared_ptr{std::move(mState)}); // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
         return;
     }
+    mState->offer.reset();
     detail::logFailure(
         [this]
         {
             auto guard = mState->lock();
-            mState->isEnded = true;
             auto graphs = mState->turns.getGraphs().exist() ? mState->turns.getGraphs().listUses() : UseSet{};
             bool const isAnyHeld = mState->keeper.isAnyHeld();
             guard.unlock();
@@ -303,7 +296,8 @@ void WeightStreamer::setBudget(std::size_t bytes)
         {
             if (mState->turns.getGraphs().exist())
             {
-                fail("the budget cannot change while a graph uses the weights; destroy the graph first");
+                fail("WeightStreamer::setBudget: the budget cannot change while a graph uses the weights; destroy the "
+                     "graph first");
             }
             mState->keeper.setBudget(bytes);
         });

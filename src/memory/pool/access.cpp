@@ -17,6 +17,11 @@ NotedBlock toNotedBlock(Block block) noexcept
 
 } // namespace
 
+void const* identify(DevicePool& pool) noexcept
+{
+    return &Pool::of(pool);
+}
+
 bool canMap(DevicePool& pool) noexcept
 {
     return Pool::of(pool).canMap();

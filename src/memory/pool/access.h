@@ -68,6 +68,9 @@ struct MappedPage
 //! True once DevicePool::forDevice has made the device's pool.
 [[nodiscard]] bool hasProcessPool(int device) noexcept;
 
+//! What a Shortage calls the pool.
+[[nodiscard]] void const* identify(DevicePool& pool) noexcept;
+
 //! False on a device without virtual memory.
 [[nodiscard]] bool canMap(DevicePool& pool) noexcept;
 

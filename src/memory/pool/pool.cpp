@@ -169,7 +169,7 @@ Address Pool::allocate(std::size_t bytes, StreamRef const& stream, ArenaId arena
 [[gnu::noinline]] Address Pool::allocateSlowly(
     std::size_t bytes, StreamRef stream, ArenaId arena, UsedBy usedBy, std::size_t alignment)
 {
-    return Pressure::retryIfShort(shortageOn(getDevice(), bytes),
+    return Pressure::retryIfShort(shortageOn(getDevice(), bytes, this),
         [&] { return allocate(bytes, timelineOf(stream, usedBy), arena, {}, alignment); });
 }
 

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "core/sizeMath.h"
 #include "memory/pool/inventory.h"
+#include "memory/runtime/pressure.h"
 #include "tensorhold/core/byteSize.h"
 
 #include <algorithm>
@@ -126,6 +127,7 @@ std::string describeContents(PoolParts& parts, Timeline const* caller)
 }
 
 //! `bound` says what the request has met.
+template <typename Exception = OutOfMemory>
 [[noreturn]] void failOutOfMemory(PoolParts& parts, Request const& request, std::string const& bound)
 {
     auto const* const caller = request.timeline;
@@ -135,8 +137,8 @@ std::string describeContents(PoolParts& parts, Timeline const* caller)
         ? "\n  A capture can use what its stream freed earlier only if CudaStream::synchronize was called before it "
           "began"
         : "";
-    fail<OutOfMemory>("{}: out of memory for {} bytes ({}) on {}: the pool has {} live, {} freed but "
-                      "held, and {} reserved; {}{}{}",
+    fail<Exception>("{}: out of memory for {} bytes ({}) on {}: the pool has {} live, {} freed but "
+                    "held, and {} reserved; {}{}{}",
         request.operation, request.bytes, formatByteSize(request.bytes), describePlace(parts.device),
         formatByteSize(parts.accounts.getTotals()[kLIVE_BYTES]), formatByteSize(parts.held.getFreedBytes()),
         formatByteSize(parts.supply.getReservedBytes()), bound, describeContents(parts, caller), hint);
@@ -166,7 +168,8 @@ TagClaim admit(PoolParts& parts, Request const& request)
             return claim;
         }
     }
-    failOutOfMemory(parts, {request.operation, request.tag, request.bytes}, account.tag->describeLimit(live));
+    failOutOfMemory<OutOfTagsMemory>(
+        parts, {request.operation, request.tag, request.bytes}, account.tag->describeLimit(live));
 }
 
 void failAtCeiling(PoolParts& parts, Request const& request, std::size_t ceiling)

@@ -5,6 +5,8 @@
 #include "memory/pool/access.h"
 #include "memory/residency/ownedReservation.h"
 
+#include <algorithm>
+
 namespace tensorhold
 {
 namespace
@@ -85,7 +87,11 @@ PageViews::~PageViews()
     {
         cleanUp([&] { unmap(view); });
     }
-    cleanUp([this] { mSource->unreserve(mReserved.begin, mReserved.size()); });
+    // The driver refuses to free addresses that still have a mapping.
+    if (std::ranges::all_of(mViews, [](View const& view) { return view.mappings.empty(); }))
+    {
+        cleanUp([this] { mSource->unreserve(mReserved.begin, mReserved.size()); });
+    }
 }
 
 void PageViews::map(std::size_t view, PageSet const& pages)

@@ -18,6 +18,14 @@ struct Shortage
     //! lock, since pinning is otherwise done under some.
     bool dropsOwners{};
     std::size_t bytes{}; //!< Of the allocation that has failed, or 0 if that is not known.
+    void const* pool{};  //!< The pool that has refused it, as detail::pool::identify names it, or null if not known.
+};
+
+//! A tag is at its limit, so it would not help to stream weights.
+class OutOfTagsMemory : public OutOfMemory
+{
+public:
+    using OutOfMemory::OutOfMemory;
 };
 
 inline constexpr Shortage kPinnedShortage{MemoryType::kPINNED};
@@ -83,9 +91,10 @@ private:
         {
             return take();
         }
-        catch (OutOfMemory const&)
+        catch (OutOfMemory const& error)
         {
-            if (!makeRoom(shortage, last))
+            bool const isHopeless = last == Stage::kWEIGHTS && dynamic_cast<OutOfTagsMemory const*>(&error) != nullptr;
+            if (isHopeless || !makeRoom(shortage, last))
             {
                 throw;
             }
@@ -95,9 +104,9 @@ private:
 };
 
 //! That of a pool on `device`, or of host pages for -1.
-[[nodiscard]] inline Shortage shortageOn(int device, std::size_t bytes = 0) noexcept
+[[nodiscard]] inline Shortage shortageOn(int device, std::size_t bytes = 0, void const* pool = nullptr) noexcept
 {
-    return {device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device, false, device >= 0 ? bytes : 0};
+    return {device >= 0 ? MemoryType::kGPU : MemoryType::kCPU, device, false, device >= 0 ? bytes : 0, pool};
 }
 
 } // namespace tensorhold
