@@ -1,6 +1,7 @@
 // Everything at once, from eight threads under a tight limit, in rounds between which nothing may have grown.
 
 #include "io/scratchFolder.h"
+#include "soak/streamedWeights.h"
 #include "soak/worker.h"
 #include "support/graph.h"
 #include "support/sanitizer.h"
@@ -152,7 +153,7 @@ TEST(Soak, LosesNoByteAndGrowsInNothing)
             counts[name] += count;
         }
         ASSERT_TRUE(settles(pool));
-        gauges = readGauges(counts["capture"] + counts["written by a graph"]);
+        gauges = readGauges(counts["capture"] + counts["written by a graph"] + counts[kStreamedByAGraph]);
         for (auto const& [name, gauge] : gauges)
         {
             history[name].push_back(gauge.value);

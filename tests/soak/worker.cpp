@@ -1,6 +1,7 @@
 #include "soak/worker.h"
 
 #include "soak/guardedCapture.h"
+#include "soak/streamedWeights.h"
 #include "tags/fixtures.h"
 #include "tensorhold/interop/handover.h"
 
@@ -38,10 +39,10 @@ void demand(bool condition, char const* what)
 
 } // namespace
 
-std::array<Worker::Step, 8> const Worker::kSteps{{{"allocate", &Worker::allocateOnNewStream, 8},
+std::array<Worker::Step, 9> const Worker::kSteps{{{"allocate", &Worker::allocateOnNewStream, 8},
     {"copy", &Worker::copyAround, 2}, {"capture", &Worker::captureAndReplay, 1}, {"resize", &Worker::resizeCache, 3},
     {"sleep", &Worker::sleepOrWake, 2}, {"swap", &Worker::swapModels, 1}, {"share", &Worker::share, 1},
-    {"load", &Worker::load, 1}}};
+    {"load", &Worker::load, 1}, {"stream", &Worker::stream, 1}}};
 
 bool Worker::Step::isLeftOut() const
 {
@@ -306,6 +307,11 @@ void Worker::load()
         demand(value == index / columns * kStoredShape.d[1] + shard * columns + index % columns, "a loaded shard");
         ++index;
     }
+}
+
+void Worker::stream()
+{
+    streamWeights(mRandom, mStream, mCounts);
 }
 
 } // namespace tensorhold::test

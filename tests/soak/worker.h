@@ -29,7 +29,7 @@ public:
         [[nodiscard]] bool isLeftOut() const;
     };
 
-    static std::array<Step, 8> const kSteps;
+    static std::array<Step, 9> const kSteps;
     //! The step "sleep" alone proves nothing: it makes the cache if there is none, and an empty one has no pages.
     static constexpr char const* kWokeWithContents = "woke with contents";
     //! Eight workers want about twice this at times.
@@ -78,6 +78,7 @@ private:
     void swapModels();
     void share();
     void load();
+    void stream();
 
     std::mt19937 mRandom;
     std::string mTag;
