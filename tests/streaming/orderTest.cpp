@@ -19,7 +19,7 @@ void addNoise(Model& model, std::size_t groupCount)
     auto contents = noise(kLargeGroup, model.random);
     for (std::size_t group = 0; group < groupCount; ++group)
     {
-        std::ranges::rotate(contents, contents.begin() + 1);
+        std::rotate(contents.begin(), contents.begin() + 1, contents.end());
         model.addGroup({contents});
     }
 }

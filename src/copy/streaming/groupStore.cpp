@@ -203,8 +203,8 @@ void GroupStore::save(std::size_t group)
     mRing.drain();
     if (!packed)
     {
-        packed.reset(new SavedPieces{
-            mPool.getDevice(), PinnedArena{mHostBytes}}); // NOLINT(modernize-make-unique): it cannot move
+        // NOLINTNEXTLINE(modernize-make-unique): it is an aggregate that cannot move.
+        packed.reset(new SavedPieces{mPool.getDevice(), PinnedArena{mHostBytes}});
     }
     PackedSave save{*packed, {getAddresses(group)}, 0, getRingMemory()};
     while (save.advance() != kAllAddresses.end)
