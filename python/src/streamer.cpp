@@ -82,7 +82,6 @@ void bindStreamer(nb::module_& module)
 {
     using WithoutGil = nb::call_guard<Unlocked>;
     module.def("_parse_budget", [](nb::handle budget) { return parseSize(budget, "a budget"); });
-    module.def("_pool_limit", [](int device) { return DevicePool::forDevice(device).getLimit(); });
     module.def("_least_budget",
         [](GroupSizes const& groups, int device, std::size_t otherBytes) {
             return WeightStreamer::findLeastBudget(

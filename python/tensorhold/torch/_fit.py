@@ -1,10 +1,13 @@
 """Running a module whose weights exceed a budget of GPU memory. `_streaming` has the parts, which import PyTorch."""
 
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import tensorhold
 from tensorhold._core import _parse_budget
 from tensorhold.torch._adopt import list_modules
+
+if TYPE_CHECKING:
+    from tensorhold.torch._streaming.model import StreamedModel
 
 # An attribute of each module that was fitted as a whole.
 _FIT = "_tensorhold_fit"
@@ -60,7 +63,7 @@ class Fit:
     def __reduce__(self) -> NoReturn:
         raise tensorhold.Error("a fitted module cannot be copied or pickled: use its state_dict(), or remove() first")
 
-    def _model(self) -> Any:
+    def _model(self) -> "StreamedModel":
         if self._streamed is None:
             raise tensorhold.Error("this Fit has been removed")
         return self._streamed

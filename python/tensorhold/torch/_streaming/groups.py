@@ -17,8 +17,8 @@ from tensorhold.torch._streaming.spans import Span, alias_on, set_data
 
 _OUT_OF_TURN = (
     "This weight is streamed by tensorhold.torch.fit, and its bytes are on the GPU only during its module's forward or "
-    "an operation of PyTorch's on it. So a backward pass, a view kept from an earlier forward, and a library that reads "
-    "its memory directly cannot use it. Pass weight.clone() or weight.cpu(), or call remove() on the Fit first."
+    "an operation of PyTorch's on it. So a backward pass, a view kept from an earlier forward, and a library that "
+    "reads its memory directly cannot use it. Pass weight.clone() or weight.cpu(), or call remove() on the Fit first."
 )
 # No memory has such an address, so one with this bit only tells tensors apart.
 _UNUSABLE = 1 << 62
@@ -132,7 +132,7 @@ class Group:
         """From the end of this turn on, its tensors fetch themselves."""
         for weight in self.weights:
             for tensor in weight.span.tensors:
-                self._classes.append((tensor, classes := guards.classes_for(type(tensor))))
+                self._classes.append((tensor, classes := guards.classes_for(tensor.__class__)))
                 vars(tensor)[guards.HOME] = weight
                 tensor.__class__ = classes.present
 
@@ -217,7 +217,7 @@ class Groups:
                 weight = self._by_address.get(streamed_address_of(result.untyped_storage()) or 0)
                 if weight is not None:
                     vars(result)[guards.HOME] = weight
-                    result.__class__ = guards.classes_for(torch.Tensor).away
+                    result.__class__ = guards.classes_for(result.__class__).away
         elif isinstance(result, tuple | list | dict):
             for each in result.values() if isinstance(result, dict) else result:
                 self.guard_views(each)

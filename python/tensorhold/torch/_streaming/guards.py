@@ -12,10 +12,10 @@ import tensorhold
 
 HOME = "_tensorhold_home"  # The attribute that has a tensor's Home.
 
-_ATTRIBUTES = ("device", "dtype", "grad", "grad_fn", "is_cpu", "is_cuda", "is_leaf", "is_meta", "is_nested")
-_ATTRIBUTES += ("is_quantized", "is_sparse", "itemsize", "layout", "nbytes", "ndim", "requires_grad", "shape", "T")
-_METHODS = ("detach", "dim", "element_size", "is_complex", "is_contiguous", "is_floating_point", "numel", "size")
-_METHODS += ("requires_grad_", "storage_offset", "stride", "t", "transpose", "untyped_storage", "view")
+_ATTRIBUTES = ["device", "dtype", "grad", "grad_fn", "is_cpu", "is_cuda", "is_leaf", "is_meta", "is_nested"]
+_ATTRIBUTES += ["is_quantized", "is_sparse", "itemsize", "layout", "nbytes", "ndim", "requires_grad", "shape", "T"]
+_METHODS = ["detach", "dim", "element_size", "is_complex", "is_contiguous", "is_floating_point", "numel", "size"]
+_METHODS += ["requires_grad_", "storage_offset", "stride", "t", "transpose", "untyped_storage", "view"]
 # A call that is missing here still works. It only fetches the weight for nothing.
 _NEEDING_NO_BYTES = {
     *(getattr(torch.Tensor, name).__get__ for name in _ATTRIBUTES),

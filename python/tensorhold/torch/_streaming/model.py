@@ -126,8 +126,8 @@ class StreamedModel:
     def _add_turns(self) -> None:
         component_of = {part: root for root in reversed(self.modules) for part in root.modules()}
         # A whole pass is a turn too, in which a parent can hold a weight whose address it has taken.
-        blocks = {root: [] for root in self.modules if has_forward(root)} | self._division.blocks
-        for block, indices in blocks.items():
+        passes: dict[Any, list[int]] = {root: [] for root in self.modules if has_forward(root)}
+        for block, indices in (passes | self._division.blocks).items():
             announce = functools.partial(self._prefer, component_of[block]) if len(self.modules) > 1 else None
             self._turns.append(Turn(block, self._groups, [self._groups.all[index] for index in indices], announce))
 

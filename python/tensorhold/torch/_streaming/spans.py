@@ -34,8 +34,9 @@ class Span:
 
 def find_spans(modules: Iterable[Any]) -> list[Span]:
     """In the modules' order. Refuses what cannot move before anything does."""
-    by_storage = collections.defaultdict(dict)
-    state, order = set(), {}
+    by_storage: dict[int, dict[int, Any]] = collections.defaultdict(dict)
+    state: set[int] = set()
+    order: dict[int, int] = {}
     for root in modules:
         for prefix, module in root.named_modules():
             for name, tensor in (*module._parameters.items(), *module._buffers.items()):
@@ -141,7 +142,7 @@ def move_spans(moves: list[tuple[Span, Any]]) -> None:
 def _replace(tensor: Any, plain: Any) -> None:
     kind = type(tensor)
     if isinstance(tensor, Unread):
-        kind = torch.nn.Parameter if vars(tensor).pop("_is_param", False) else torch.Tensor
+        kind = torch.nn.Parameter if tensor.__dict__.pop("_is_param", False) else torch.Tensor
         del tensor._contents
     replacement = torch.Tensor._make_subclass(kind, plain, tensor.requires_grad)
     torch._C._swap_tensor_impl(tensor, replacement)

@@ -96,11 +96,11 @@ class Unread(torch.Tensor):  # type: ignore[misc]
     @classmethod
     def _defer(cls, operation: Any, args: Any, kwargs: Any, inputs: list[Any]) -> Any:
         def wrap(outline: Any) -> Unread:
-            results.append(_Contents(_Computed(operation, *recorded, len(results))))
+            results.append(_Contents(_Computed(operation, recorded_args, recorded_kwargs, len(results))))
             return cls._like(outline, inputs[0].device, results[-1])
 
         results: list[_Contents] = []
-        recorded = tree_map_only(cls, lambda each: each._contents, (args, kwargs))
+        recorded_args, recorded_kwargs = tree_map_only(cls, lambda each: each._contents, (args, kwargs))
         args, kwargs = tree_map_only(cls, outline_of, (args, kwargs))
         outlines = operation(*args, **(kwargs | {"device": "meta"} if "device" in kwargs else kwargs))
         deferred = tree_map_only(torch.Tensor, wrap, outlines)
