@@ -82,73 +82,114 @@ public:
         }
     }
 
+    // These two are unrolled for each form, so that a thread's loads are all under way at once.
+
     TENSORHOLD_HOST_DEVICE std::uint32_t countEscapes(std::uint32_t thread) const
     {
         std::uint32_t count = 0;
-        FloatLayout::of(mEntry.form)
-            .specialise(
-                [&](FloatLayout layout)
+        withLayout(mEntry.form,
+            [&](FloatLayout layout)
+            {
+                FieldReader reader{getPayload(), thread};
+                auto const lowestCodeBits = inEachLane(
+                    1U << (layout.mantissaBits + 1), layout.getPackedValueBits(), layout.valuesPerWord);
+                TENSORHOLD_UNROLL
+                for (std::uint32_t word = 0; word < kQuadsPerThread * 4; ++word)
                 {
-                    FieldReader reader{getPayload(), thread};
-                    TENSORHOLD_NO_UNROLL
-                    for (std::uint32_t word = 0; word < kQuadsPerThread * 4; ++word)
-                    {
-                        auto const fields = reader.next(layout);
-                        for (std::uint32_t value = 0; value < layout.valuesPerWord; ++value)
-                        {
-                            count += codeOf(fields >> (value * layout.getPackedValueBits()), layout) == kEscape ? 1 : 0;
-                        }
-                    }
-                });
+                    // An escape has all three bits of its code set.
+                    auto const fields = reader.next(layout);
+                    count += countBits(fields & (fields >> 1) & (fields >> 2) & lowestCodeBits);
+                }
+            });
         return count;
     }
 
     TENSORHOLD_HOST_DEVICE void writeFloats(std::uint32_t thread, std::uint32_t escapesBefore) const
     {
-        FloatLayout::of(mEntry.form)
-            .specialise(
-                [&](FloatLayout layout)
+        withLayout(mEntry.form,
+            [&](FloatLayout layout)
+            {
+                FieldReader reader{getPayload(), thread};
+                auto const* nextEscape = getPayload() + layout.getFieldBytes() + escapesBefore;
+                TENSORHOLD_UNROLL
+                for (std::uint32_t quad = 0; quad < kQuadsPerThread; ++quad)
                 {
-                    FieldReader reader{getPayload(), thread};
-                    auto const* nextEscape = getPayload() + layout.getFieldBytes() + escapesBefore;
-                    TENSORHOLD_NO_UNROLL
-                    for (std::uint32_t quad = 0; quad < kQuadsPerThread; ++quad)
+                    Quad words;
+                    TENSORHOLD_UNROLL
+                    for (auto& word : words.at)
                     {
-                        Quad words;
-                        TENSORHOLD_UNROLL
-                        for (auto& word : words.at)
-                        {
-                            word = toWord(reader.next(layout), layout, nextEscape);
-                        }
-                        if (auto const offset = offsetOfQuad(thread, quad); isWanted(offset))
-                        {
-                            write(offset, words);
-                        }
+                        word = toWord(reader.next(layout), layout, nextEscape);
                     }
-                });
+                    if (auto const offset = offsetOfQuad(thread, quad); isWanted(offset))
+                    {
+                        write(offset, words);
+                    }
+                }
+            });
     }
 
 private:
-    TENSORHOLD_HOST_DEVICE static std::uint32_t codeOf(std::uint32_t fields, FloatLayout layout)
+    //! Calls `visit` with the layout of a form of floats, all of which the compiler then knows.
+    template <TileForm kForm = TileForm::kF32, typename Visit>
+    TENSORHOLD_HOST_DEVICE static void withLayout(TileForm form, Visit const& visit)
     {
-        return lowBits(fields >> (layout.mantissaBits + 1), kCodeBits);
+        constexpr auto kNext = static_cast<std::uint32_t>(kForm) + 1;
+        if (form == kForm)
+        {
+            visit(FloatLayout::of(kForm));
+        }
+        else if constexpr (kNext < kFloatForms)
+        {
+            withLayout<static_cast<TileForm>(kNext)>(form, visit);
+        }
     }
 
+    TENSORHOLD_HOST_DEVICE static std::uint32_t inEachLane(std::uint32_t bits, std::uint32_t width, std::uint32_t lanes)
+    {
+        std::uint32_t word = 0;
+        TENSORHOLD_UNROLL
+        for (std::uint32_t lane = 0; lane < lanes; ++lane)
+        {
+            word |= bits << (lane * width);
+        }
+        return word;
+    }
+
+    TENSORHOLD_HOST_DEVICE static std::uint32_t countBits(std::uint32_t word)
+    {
+#ifdef __CUDA_ARCH__
+        return __popc(word);
+#else
+        return static_cast<std::uint32_t>(__builtin_popcount(word));
+#endif
+    }
+
+    //! Each value's fields first move to that value's lane of the word, so that one operation serves all the values.
     TENSORHOLD_HOST_DEVICE std::uint32_t toWord(
         std::uint32_t fields, FloatLayout layout, std::byte const*& nextEscape) const
     {
-        std::uint32_t word = 0;
+        auto const width = layout.getValueBits();
+        auto const ones = inEachLane(1, width, layout.valuesPerWord);
+        std::uint32_t lanes = 0;
+        TENSORHOLD_UNROLL
         for (std::uint32_t value = 0; value < layout.valuesPerWord; ++value)
         {
-            auto const bits = fields >> (value * layout.getPackedValueBits());
-            auto const code = codeOf(bits, layout);
-            auto const exponent = code == kEscape ? static_cast<std::uint32_t>(*nextEscape++) : mEntry.base + code;
-            auto const sign = lowBits(bits >> layout.mantissaBits, 1);
-            word |= ((((sign << layout.exponentBits) | exponent) << layout.mantissaBits)
-                        | lowBits(bits, layout.mantissaBits))
-                << (value * layout.getValueBits());
+            lanes |= lowBits(fields >> (value * layout.getPackedValueBits()), layout.getPackedValueBits())
+                << (value * width);
         }
-        return word;
+        auto const codes = (lanes >> (layout.mantissaBits + 1)) & (kEscape * ones);
+        auto exponents = codes + mEntry.base * ones;
+        TENSORHOLD_UNROLL
+        for (std::uint32_t value = 0; value < layout.valuesPerWord; ++value)
+        {
+            if (auto const escape = kEscape << (value * width); (codes & escape) == escape)
+            {
+                exponents += (static_cast<std::uint32_t>(*nextEscape++) - mEntry.base - kEscape) << (value * width);
+            }
+        }
+        auto const signBits = ones << layout.mantissaBits;
+        return ((lanes & signBits) << layout.exponentBits) | (exponents << layout.mantissaBits)
+            | (lanes & (signBits - ones));
     }
 
     TENSORHOLD_HOST_DEVICE std::byte const* getPayload() const
