@@ -13,8 +13,10 @@ from vllm.model_executor.model_loader import default_loader, weight_utils
 
 from tensorhold_vllm import check_version
 
-# One batch is read while vLLM copies the one before into the model.
-_BATCH_BYTES = 512 << 20
+# One batch is read while vLLM copies the one before into the model. Each leaves the link idle for about 4 ms, so they
+# are large where there is room, as there is before vLLM makes its cache.
+_LEAST_BATCH_BYTES = 512 << 20
+_MOST_BATCH_BYTES = 4 << 30
 
 
 class Loader(default_loader.DefaultModelLoader):  # type: ignore[misc]
@@ -57,7 +59,7 @@ def _read_weights(files: list[str], local_expert_ids: Any) -> Iterator[tuple[str
 
     with ThreadPoolExecutor(1) as reader:
         ready: dict[str, Any] = {}
-        for batch in _plan_batches(files, local_expert_ids):
+        for batch in _plan_batches(files, local_expert_ids, _choose_batch_bytes(stream.device)):
             coming = reader.submit(read, *batch)
             yield from _drain(ready)
             ready = coming.result()
@@ -70,7 +72,12 @@ def _drain(tensors: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         yield name, tensors.pop(name)
 
 
-def _plan_batches(files: list[str], local_expert_ids: Any) -> Iterator[tuple[Any, list[str]]]:
+def _choose_batch_bytes(device: Any) -> int:
+    """Two batches exist at once, and together take at most a quarter of what is free."""
+    return int(min(max(torch.cuda.mem_get_info(device)[0] // 8, _LEAST_BATCH_BYTES), _MOST_BATCH_BYTES))
+
+
+def _plan_batches(files: list[str], local_expert_ids: Any, batch_bytes: int) -> Iterator[tuple[Any, list[str]]]:
     """In the order of vLLM's own reader, on which some models rely."""
     from tensorhold import Checkpoint
 
@@ -81,7 +88,7 @@ def _plan_batches(files: list[str], local_expert_ids: Any) -> Iterator[tuple[Any
         for name in sorted(checkpoint.tensors):
             if weight_utils.should_skip_weight(name, local_expert_ids):
                 continue
-            if names and size + checkpoint.tensors[name].nbytes > _BATCH_BYTES:
+            if names and size + checkpoint.tensors[name].nbytes > batch_bytes:
                 yield checkpoint, names
                 names, size = [], 0
             names.append(name)

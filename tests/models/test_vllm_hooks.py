@@ -90,7 +90,7 @@ def test_an_unsupported_release_is_named_only_when_asked_for(vllm):
 
 
 def test_weights_come_in_order_and_in_batches(vllm, gpu, tmp_path, monkeypatch):
-    monkeypatch.setattr("tensorhold_vllm.loader._BATCH_BYTES", 4096)
+    monkeypatch.setattr("tensorhold_vllm.loader._MOST_BATCH_BYTES", 4096)
     weights = {name: torch.randn(512) for name in ("c", "a", "skipped", "b", "e", "d")}
     items = list(weights.items())
     files = [th.save(dict(items[4:]), tmp_path / "2.safetensors"), th.save(dict(items[:4]), tmp_path / "1.safetensors")]
