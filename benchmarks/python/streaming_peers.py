@@ -75,14 +75,17 @@ def offload_groups(level: str, model: Any, offloaded: list[str]) -> Any:
     chosen.forward = model.forward
     settings = {"use_stream": True, "record_stream": True, "non_blocking": True, "exclude_kwargs": ["past_key_values"]}
     apply_group_offloading(chosen, DEVICE, offload_type=level, num_blocks_per_group=1, **settings)
+    # Its first pass finds the order. That one does not wait for its own copies, so its output may be wrong.
+    chosen(input_ids=torch.zeros(1, 1, dtype=torch.long, device=DEVICE))
+    torch.cuda.synchronize()
     return chosen
 
 
 def measure_group_offloading(sizes: Sizes) -> None:
     reference = get_reference(sizes)
-    for level, staged_layers in ("leaf_level", 1), ("block_level", 2):
+    for level in "leaf_level", "block_level":
         offload = functools.partial(offload_groups, level)
-        reference.measure(f"Group offloading, {level}", offload, reference.pinned, staged_layers, warming=0, timed=3)
+        reference.measure(f"Group offloading, {level}", offload, reference.pinned, staged_layers=1, warming=0, timed=3)
 
 
 def measure_accelerate(sizes: Sizes) -> None:
@@ -95,4 +98,4 @@ def measure_accelerate(sizes: Sizes) -> None:
     reference = get_reference(sizes)
     pageable = {name: torch.empty(each.shape, dtype=each.dtype).copy_(each) for name, each in reference.pinned.items()}
     for column, host in ("accelerate", pageable), ("accelerate, with weights pinned for it", reference.pinned):
-        reference.measure(column, dispatch, host, staged_layers=1, watched=1, warming=0, timed=2)
+        reference.measure(column, dispatch, host, staged_layers=0, watched=1, warming=0, timed=2)
