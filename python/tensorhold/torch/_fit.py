@@ -23,7 +23,7 @@ def fit(module: Any, budget: int | str | None = None) -> "Fit":
     """
     import torch
 
-    modules = list_modules(module)
+    modules = list(dict.fromkeys(list_modules(module)))  # A pipeline may list one module under two names.
     wanted = None if budget in (None, "auto") else _parse_budget(budget)
     if not torch.cuda.is_available():
         raise tensorhold.Error("fit: a budget is for a GPU, and PyTorch finds none")

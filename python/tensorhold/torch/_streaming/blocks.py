@@ -10,8 +10,8 @@ import torch
 
 from tensorhold.torch._streaming.spans import Span
 
-# These pass their children's weights to one fused operation.
-_INDIVISIBLE = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
+# These use their children's weights from C++, without calling the children's `forward`.
+_INDIVISIBLE = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.jit.ScriptModule)
 
 
 @dataclasses.dataclass
@@ -71,4 +71,6 @@ def divide(modules: list[Any], spans: list[Span], largest_block: int) -> Divisio
 
 
 def has_forward(module: Any) -> bool:
+    if isinstance(module, torch.jit.ScriptModule):
+        return hasattr(module, "forward")
     return type(module).forward is not torch.nn.Module.forward or "forward" in vars(module)
