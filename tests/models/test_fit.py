@@ -4,6 +4,7 @@ import copy
 import gc
 import io
 import re
+import sys
 import threading
 
 import pytest
@@ -140,6 +141,12 @@ def write_in_forward(layer):
     layer.up.register_forward_pre_hook(lambda module, _: module.weight.data.mul_(0.9) is None or None)
 
 
+def swap_data(layer):
+    old = layer.up.weight.data
+    layer.up.weight.data = old * 2
+    layer.up.weight.data = old
+
+
 WRITES = {
     "in place": lambda layer: layer.up.weight.mul_(2),
     "through data": lambda layer: setattr(layer.up.weight, "data", layer.up.weight.data.add_(0.01)),
@@ -150,6 +157,9 @@ WRITES = {
     "state_dict": lambda layer: layer.state_dict()["down.weight"].fill_(0.001),
     "load_state_dict": lambda layer: layer.load_state_dict({k: v.cpu() / 2 for k, v in layer.state_dict().items()}),
     "in forward": write_in_forward,
+    "without a version": lambda layer: torch._foreach_mul_([layer.up.weight, layer.down.weight], 2),
+    "old data put back": swap_data,
+    "old data put back in forward": lambda layer: layer.up.register_forward_pre_hook(lambda *_: swap_data(layer)),
 }
 
 
@@ -326,6 +336,114 @@ def test_views_of_one_storage_and_a_model_that_is_one_layer(any_kernels):
     assert torch.equal(layer.weight.cpu(), expected)
     layer.rows.data.zero_()
     assert (layer.weight == 0).sum() == 2 * WIDTH
+
+
+@pytest.mark.parametrize("budget", [TIGHT, None])
+@pytest.mark.parametrize("shrinks", [False, True])
+def test_a_view_that_has_become_a_parameter_stays_usable(models, budget, shrinks):
+    model, resident = models
+    handle = fit(model, budget)
+    model.load_state_dict(model.state_dict(), assign=True)
+    if shrinks:
+        fit(model, 14 * MIB)
+    assert_same(model, resident)
+    handle.remove("cuda")
+    assert_same(model, resident)
+
+
+def test_autocast_keeps_no_copy_of_the_streamed_weights(any_kernels):
+    model = nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(40)))
+    fit(model, 12 * MIB)
+    with torch.no_grad(), torch.autocast("cuda", torch.float16):
+        model(torch.ones(2, WIDTH).cuda())
+        during = torch.cuda.memory_allocated()
+    assert during - torch.cuda.memory_allocated() < 4 * MIB
+
+
+def test_a_change_of_memory_format_is_refused(any_kernels):
+    model = nn.Sequential(*(nn.Conv2d(128, 128, 3) for _ in range(30)))
+    handle = fit(model, 12 * MIB)
+    with pytest.raises(th.Error, match="memory format"):
+        model.to(memory_format=torch.channels_last)
+    handle.remove()
+    fit(model.to(memory_format=torch.channels_last), 12 * MIB)
+    assert model.to(memory_format=torch.channels_last)[0].weight.stride(1) == 1
+
+
+def test_gradients_follow_weights_that_can_be_trained(models):
+    model, _ = models
+    model.head.weight.grad = torch.ones_like(model.head.weight)
+    handle = fit(model)
+    assert model.head.weight.grad.is_cuda
+    handle.remove()
+    assert model.head.weight.grad.is_cpu
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_layers_of_torchscript(models):
+    model, resident = models
+    for each in models:
+        each.layers = nn.ModuleList(map(torch.jit.script, each.layers))
+    handle = fit(model, TIGHT)
+    with torch.jit.optimized_execution(False):
+        assert_same(model, resident)
+        handle.remove("cuda")
+        assert_same(model, resident)
+
+
+def test_a_pipeline_that_lists_one_module_twice(models):
+    model, resident = models
+    fit(type("Pipeline", (), {"components": {"first": model, "second": model}})(), TIGHT).remove("cuda")
+    assert_same(model, resident)
+
+
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_the_budget_cannot_shrink_under_a_graph_of_the_resident_model(models):
+    model, resident = models
+    with torch.cuda.graph(_unrelated := torch.cuda.CUDAGraph()):
+        pass
+    fit(model)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        pass
+    fit(model, "1GiB")
+    with pytest.raises(th.Error, match="CUDA graph"):
+        fit(model, TIGHT)
+    graph.reset()
+    fit(model, TIGHT)
+    assert_same(model, resident)
+
+
+def test_ctrl_c_at_any_point_of_a_pass_leaves_nothing_held(models):
+    model, resident = models
+    model.forward = lambda: [layer(None) for layer in model.layers[:4]]
+    for layer in model.layers:
+        layer.forward = lambda _: None
+    handle = fit(model, 14 * MIB)
+    model(), model()
+    rearrangements, remaining = handle.stats()["rearrangements"], 0
+
+    def interrupt(frame, event, _):
+        # Python handles a signal as a function begins, and as a call into C returns.
+        nonlocal remaining
+        if event in ("call", "c_return") and "_streaming" in frame.f_code.co_filename:
+            remaining -= 1
+            if remaining == 0:
+                raise KeyboardInterrupt
+
+    for point in range(1, 10_000):
+        remaining = point
+        sys.setprofile(interrupt)
+        try:
+            model()
+            break
+        except KeyboardInterrupt:
+            assert handle.stats()["rearrangements"] == rearrangements
+        finally:
+            sys.setprofile(None)
+    assert point > 50
+    handle.remove("cuda")
+    assert th.stats()["gpu_reserved_bytes"] == 0
+    assert all(map(torch.equal, model.parameters(), resident.parameters()))
 
 
 def test_threads_and_streams_share_a_model(kernels, models):

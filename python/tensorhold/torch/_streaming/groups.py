@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from tensorhold._core import _Streamer
 from tensorhold.torch._memory import STREAMED_ADDRESS, streamed_address_of
 from tensorhold.torch._streaming import guards
 from tensorhold.torch._streaming.blocks import Division
-from tensorhold.torch._streaming.spans import Span, alias_on, set_data
+from tensorhold.torch._streaming.spans import Span, alias_on, bytes_of, set_data
 
 _OUT_OF_TURN = (
     "This weight is streamed by tensorhold.torch.fit, and its bytes are on the GPU only during its module's forward or "
@@ -31,12 +31,14 @@ class Weight:
     def __init__(self, span: Span, group: "Group", address: int) -> None:
         self.span, self.group, self.address = span, group, address
         self.storage: Any = None  # None while it is sealed.
+        self._views: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def unseal(self) -> Any:
         if self.storage is None:
             owner = self.group.owner
-            self.storage = torch._C._construct_storage_from_data_pointer(self.address, owner.device, self.span.size)
-            vars(self.storage).update({STREAMED_ADDRESS: self.address, "_streamer": owner.streamer})
+            storage = torch._C._construct_storage_from_data_pointer(self.address, owner.device, self.span.size)
+            vars(storage).update({STREAMED_ADDRESS: self.address, "_streamer": owner.streamer})
+            self.storage = storage
         return self.storage
 
     def seal(self) -> None:
@@ -61,7 +63,7 @@ class Weight:
     # The rest is what guards.Home asks for.
 
     @contextlib.contextmanager
-    def lend(self, tensor: Any) -> Iterator[None]:
+    def lend(self, tensor: Any, is_written: bool) -> Iterator[None]:
         with self.group.owner.turn([self.group]):
             self.attach(tensor)
             # A view that was made under a dispatch mode has a version of its own, or none.
@@ -69,7 +71,20 @@ class Weight:
             try:
                 yield
             finally:
-                self.group.is_written |= version is None or tensor._version != version
+                self.group.is_written |= is_written or version is None or tensor._version != version
+
+    def remember_view(self, view: Any) -> None:
+        self._views[id(view)] = view
+
+    def separate_views(self, tensor: Any) -> None:
+        own = {id(each) for each in (tensor, *self.span.tensors)}
+        views = [view for key, view in self._views.items() if key not in own]
+        if views := [view for view in views if streamed_address_of(view.untyped_storage()) == self.address]:
+            with self.group.owner.turn([self.group]), torch._C._InferenceMode(False):
+                copy = bytes_of(self.storage).clone().untyped_storage()
+                for view in views:
+                    guards.restore_class(view)
+                    set_data(view, alias_on(copy, view))
 
     def guard_views(self, result: Any) -> None:
         self.group.owner.guard_views(result)
@@ -90,10 +105,15 @@ class Group:
         self._version = 0
 
     def open(self) -> None:
+        streamer, stream = self.owner.streamer, self.owner.find_stream()
         # Counted first, since the call may make other groups leave, and this one must not be sealed with them.
         self.holders += 1
         try:
-            self.owner.streamer.acquire(self.index, self.owner.find_stream())
+            streamer.acquire(self.index, stream)
+        except KeyboardInterrupt:  # Python raises it once the call has succeeded.
+            self.holders -= 1
+            streamer.release(self.index, stream, False)
+            raise
         except BaseException:
             self.holders -= 1
             raise
@@ -109,20 +129,24 @@ class Group:
                         weight.attach(tensor)
             self._version = 0 if self.is_resident else self._sum_versions()
         except BaseException:
-            self.close()
+            self._close_halfway()
             raise
 
     def close(self) -> None:
-        self.holders -= 1
-        is_written, self.is_written = self.is_written, False
-        if self.holders == 0:
+        """If Ctrl-C interrupts it, `holders` still equals the streamer's count, so it can be called again."""
+        streamer, stream = self.owner.streamer, self.owner.find_stream()
+        is_written = self.is_written
+        if self.holders == 1:
             is_written = is_written or (not self.is_resident and self._sum_versions() != self._version)
             for tensor, classes in self._classes:
                 tensor.__class__ = classes.away
             # A backward pass has no turns, so a resident group might leave in the middle of it.
             if not self.is_resident or torch.is_grad_enabled():
                 self.seal()
-        self.owner.streamer.release(self.index, self.owner.find_stream(), is_written)
+            if not self.is_resident:
+                torch.clear_autocast_cache()  # It would collect a converted copy of the whole model on the GPU.
+        self.holders, self.is_written = self.holders - 1, False
+        streamer.release(self.index, stream, is_written)
 
     def seal(self) -> None:
         for weight in self.weights:
@@ -132,15 +156,37 @@ class Group:
         """From the end of this turn on, its tensors fetch themselves."""
         for weight in self.weights:
             for tensor in weight.span.tensors:
-                self._classes.append((tensor, classes := guards.classes_for(tensor.__class__)))
-                vars(tensor)[guards.HOME] = weight
-                tensor.__class__ = classes.present
+                tensor.__class__ = self._enrol(weight, tensor).present
+
+    def add_alias(self, weight: Weight, tensor: Any) -> None:
+        """Treats a view of a weight like the weight's own tensors from now on. The group is guarded, and not held."""
+        guards.restore_class(tensor)
+        weight.span.tensors.append(tensor)
+        tensor.__class__ = self._enrol(weight, tensor).away
+        weight.seal()  # So that the next turn attaches it.
+
+    def abandon(self) -> None:
+        """Ends its turns, wherever they were interrupted. A group that is not guarded is held for good."""
+        while self.holders > (0 if self._classes else 1):
+            self._close_halfway()
+        if self._classes:
+            self.seal()
 
     def unguard(self) -> None:
         for tensor, classes in self._classes:
             tensor.__class__ = classes.original
             del vars(tensor)[guards.HOME]
         self._classes = []
+
+    def _close_halfway(self) -> None:
+        """After an `open` or `close` that did not finish, some tensors would fetch themselves when `close` looks."""
+        with torch._C.DisableTorchFunctionSubclass():
+            self.close()
+
+    def _enrol(self, weight: Weight, tensor: Any) -> guards.Classes:
+        self._classes.append((tensor, classes := guards.classes_for(tensor.__class__)))
+        vars(tensor)[guards.HOME] = weight
+        return classes
 
     def _sum_versions(self) -> int:
         """A tensor shares its version with its views, and a write through PyTorch raises it."""
@@ -202,6 +248,23 @@ class Groups:
         finally:
             self.end_turn()
 
+    def abandon_turns(self) -> None:
+        """Ends all of this thread's turns. Ctrl-C can strike between any two steps of a turn's beginning or end."""
+        with self.lock:
+            self.turns.clear()
+            for group in self.all:
+                group.abandon()
+        with contextlib.suppress(RuntimeError):  # Raised once this thread no longer has the lock.
+            while True:
+                self.lock.release()
+
+    def add_aliases(self, tensors: Iterable[Any]) -> None:
+        """Takes charge of the views of weights among these tensors, such as one that has become a parameter."""
+        for tensor in tensors:
+            weight = self._find_weight(tensor)
+            if weight is not None and not any(tensor is each for each in weight.span.tensors):
+                weight.group.add_alias(weight, tensor)
+
     def hold_for_the_turn(self, group: Group) -> bool:
         """False if this thread has no turn."""
         with self.lock:
@@ -213,11 +276,10 @@ class Groups:
     def guard_views(self, result: Any) -> None:
         """Lets the views of weights in a result fetch themselves later."""
         if isinstance(result, torch.Tensor):
-            if type(result) is torch.Tensor and torch._C._has_storage(result):
-                weight = self._by_address.get(streamed_address_of(result.untyped_storage()) or 0)
-                if weight is not None:
-                    vars(result)[guards.HOME] = weight
-                    result.__class__ = guards.classes_for(result.__class__).away
+            if type(result) is torch.Tensor and (weight := self._find_weight(result)) is not None:
+                weight.remember_view(result)
+                vars(result)[guards.HOME] = weight
+                result.__class__ = guards.classes_for(result.__class__).away
         elif isinstance(result, tuple | list | dict):
             for each in result.values() if isinstance(result, dict) else result:
                 self.guard_views(each)
@@ -228,6 +290,11 @@ class Groups:
             group.unguard()
             group.seal()
         self._streamer = None
+
+    def _find_weight(self, tensor: Any) -> Weight | None:
+        if not torch._C._has_storage(tensor):
+            return None
+        return self._by_address.get(streamed_address_of(tensor.untyped_storage()) or 0)
 
     def _notice_moves(self) -> None:
         """It may run within an allocation on any thread, so it takes no lock. No group that is held has moved."""

@@ -28,8 +28,14 @@ _EXPORTS = {torch.Tensor.__dlpack__, torch.Tensor.__cuda_array_interface__.__get
 class Home(Protocol):
     """Where a streamed tensor's bytes come from."""
 
-    def lend(self, tensor: Any) -> contextlib.AbstractContextManager[None]:
+    def lend(self, tensor: Any, is_written: bool) -> contextlib.AbstractContextManager[None]:
         """The tensor is usable within the block."""
+
+    def remember_view(self, view: Any) -> None:
+        """Lists it for `separate_views`."""
+
+    def separate_views(self, tensor: Any) -> None:
+        """Moves the listed views, other than `tensor`, to a copy of the present bytes."""
 
     def guard_views(self, result: Any) -> None:
         """Gives the views of weights among these tensors the class that fetches."""
@@ -73,9 +79,13 @@ def _fetch_and_call(_class: type, function: Any, _types: Any, args: Any = (), kw
         streamed = [
             each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor) and HOME in vars(each)
         ]
+        # Some operations, such as fused optimizers, write without raising a version. Only their names show it.
+        name = getattr(function, "__name__", "")
+        is_in_place = name.endswith("_") and not name.endswith("__")
+        written = {id(each) for each in tree_leaves(args[:1])} if is_in_place else ()
         with contextlib.ExitStack() as turns:
             for tensor in streamed:
-                turns.enter_context(vars(tensor)[HOME].lend(tensor))
+                turns.enter_context(vars(tensor)[HOME].lend(tensor, id(tensor) in written))
             result = function(*args, **kwargs)
         for tensor in streamed:
             vars(tensor)[HOME].guard_views(result)
@@ -84,7 +94,10 @@ def _fetch_and_call(_class: type, function: Any, _types: Any, args: Any = (), kw
 
 def _get_data(self: Any) -> Any:
     """Unlike PyTorch's `data`, this shares the tensor's version, so that a write through it is noticed."""
-    return self.detach()
+    view = self.detach()
+    if not torch.compiler.is_compiling():
+        vars(self)[HOME].remember_view(view)
+    return view
 
 
 def _set_data(self: Any, value: Any) -> None:
@@ -96,7 +109,15 @@ def _set_data(self: Any, value: Any) -> None:
     # As after `weight.data += change`.
     is_same_memory = value.untyped_storage().data_ptr() == self.untyped_storage().data_ptr()
     if not (is_same_memory and (value.storage_offset(), value.stride()) == (self.storage_offset(), self.stride())):
+        # In PyTorch the old memory stays as it is, and programs rely on that to put `old = weight.data` back later.
+        vars(self)[HOME].separate_views(self)
         self.detach().copy_(value.detach())
+
+
+def restore_class(tensor: Any) -> None:
+    """Makes it an ordinary tensor again, if it is not."""
+    if vars(tensor).pop(HOME, None) is not None:
+        tensor.__class__ = tensor._original_class
 
 
 def _as_original(tensor: Any, values: Any) -> Any:

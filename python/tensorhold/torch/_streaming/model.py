@@ -9,6 +9,7 @@ import tensorhold
 import tensorhold.torch
 from tensorhold._core import _least_budget
 from tensorhold.torch._streaming.blocks import Division, divide, has_forward
+from tensorhold.torch._streaming.graphs import find_captured_graphs
 from tensorhold.torch._streaming.groups import Group, Groups
 from tensorhold.torch._streaming.room import choose_budget, find_free_bytes
 from tensorhold.torch._streaming.spans import Span, bytes_of, find_spans, move_spans
@@ -34,6 +35,7 @@ class StreamedModel:
 
         self._turns: list[Replacement] = []
         self._running: Any = None  # The component that has the first claim to the budget.
+        self._earlier_graphs: Any = None  # Those that existed when the model stopped taking turns, if it has.
         self._yields_memory = tensorhold.torch.is_installed()
         # If the card cannot hold a model beside its copy, the copy waits on the host until the original is freed.
         first_budget = min(budget, max(least, choose_budget(free_bytes))) if own_bytes else budget
@@ -41,7 +43,7 @@ class StreamedModel:
         torch.cuda.empty_cache()
         with torch.cuda.device(self._device), torch.inference_mode(False), torch.no_grad():
             self._groups = Groups(self._division, first_budget, self._device, other_bytes, self._yields_memory)
-            self._checks = [ConversionCheck(each, self._device, self._list_types(each)) for each in modules]
+            self._checks = [ConversionCheck(each, self._device) for each in modules]
             self._take_weights()
             self._add_turns()
         self.set_budget(budget)
@@ -55,17 +57,24 @@ class StreamedModel:
             torch.cuda.empty_cache()
             if budget is None:
                 budget = choose_budget(find_free_bytes(self._device) + self.stats()["gpu_bytes"])
+            if budget < self.stats()["gpu_bytes"]:
+                self._refuse_under_a_graph()
             self._guard_weights()
             try:
                 self._groups.streamer.set_budget(budget)
             finally:
                 if not self._yields_memory and all(group.is_resident for group in self._groups.all):
                     self._unguard_weights()
+                else:
+                    self._earlier_graphs = None
 
     def remove(self, device: Any) -> None:
         with self._groups.lock, torch.inference_mode(False), torch.no_grad():
             self._refuse_within_a_pass("it cannot be removed")
-            self._give_back(self._groups.all, self._unstreamed, None if device is None else torch.device(device))
+            target = None if device is None else torch.device(device)
+            self._guard_weights()
+            self._give_back(self._groups.all, self._unstreamed, target)
+            self._move_gradients()
 
     def _divide(self, spans: list[Span], budget: int, other_bytes: int) -> tuple[Division, int]:
         """Whole layers if the budget has room for a few of them, and otherwise the smallest blocks."""
@@ -78,8 +87,14 @@ class StreamedModel:
             f"({least >> 20}MiB)"
         )
 
-    def _list_types(self, module: Any) -> set[Any]:
-        return {tensor.dtype for tensor in module.parameters()}
+    def _list_tensors(self) -> list[Any]:
+        return [tensor for module in self.modules for tensor in (*module.parameters(), *module.buffers())]
+
+    def _move_gradients(self) -> None:
+        """As `to` does. They stay behind while weights are streamed, since no backward pass can use them then."""
+        for tensor in self._list_tensors():
+            if tensor.is_leaf and tensor.grad is not None and tensor.grad.device != tensor.device:
+                tensor.grad = tensor.grad.to(tensor.device)
 
     def _take_weights(self) -> None:
         """After a failure the tensors that had values are where they were."""
@@ -147,6 +162,9 @@ class StreamedModel:
             group.unguard()
         while self._turns:
             self._turns.pop().undo()
+        if self._earlier_graphs is None:
+            self._earlier_graphs = find_captured_graphs()
+        self._move_gradients()
 
     def _guard_weights(self) -> None:
         if any(group.holders for group in self._groups.all):
@@ -154,6 +172,15 @@ class StreamedModel:
                 group.guard()
                 group.close()
             self._add_turns()
+        self._groups.add_aliases(self._list_tensors())
+
+    def _refuse_under_a_graph(self) -> None:
+        """A graph that was captured without turns would go on reading the addresses of weights that have left."""
+        if self._earlier_graphs is not None and self._groups.all and find_captured_graphs() - self._earlier_graphs:
+            raise tensorhold.Error(
+                "fit: a CUDA graph that was captured while the whole model was resident may read its weights, so the "
+                "budget cannot shrink; delete or reset() the graph first"
+            )
 
     def _refuse_within_a_pass(self, consequence: str) -> None:
         if self._groups.turns:

@@ -1,6 +1,8 @@
 """What stands in for methods of a fitted model's modules."""
 
 import inspect
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -49,11 +51,15 @@ class Turn(Replacement):
         if self._is_undone:
             return self.__wrapped__(*args, **kwargs)
         result = None
-        self._begin()
         try:
-            result = self.__wrapped__(*args, **kwargs)
-        finally:
-            self._end(result)
+            self._begin()
+            try:
+                result = self.__wrapped__(*args, **kwargs)
+            finally:
+                self._end(result)
+        except KeyboardInterrupt:
+            self._recover()
+            raise
         return result
 
     def _begin(self) -> None:
@@ -65,22 +71,34 @@ class Turn(Replacement):
         self._owner.end_turn()
         self._owner.guard_views(result)
 
+    def _recover(self) -> None:
+        """Only the outermost turn cleans up, since the program may catch the interrupt inside another."""
+        code = inspect.unwrap(Turn.__call__).__code__
+        turns = [frame.f_locals["self"] for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code is code]
+        if sum(turn._owner is self._owner for turn in turns) == 1:
+            self._owner.abandon_turns()
+
 
 class ConversionCheck(Replacement):
     """Refuses `to`, `half` and their like before they have changed any tensor, unless they would change none."""
 
-    def __init__(self, module: Any, device: Any, dtypes: set[Any]) -> None:
+    def __init__(self, module: Any, device: Any) -> None:
         super().__init__(module, "_apply")
-        self._device, self._dtypes = device, dtypes
+        self._device = device
 
     def __call__(self, convert: Callable[[Any], Any], *args: Any, **kwargs: Any) -> Any:
-        for dtype in self._dtypes if not self._is_undone else ():
-            converted = convert(torch.empty(0, 0, 0, 0, dtype=dtype, device=self._device))
+        layouts = {(each.dtype, each.shape, each.stride()) for each in self._module.parameters()}
+        for dtype, shape, strides in layouts if not self._is_undone else ():
+            # Without elements, it needs neither memory nor a kernel.
+            sample = torch.empty_strided((0, *shape[1:]), strides or (1,), dtype=dtype, device=self._device)
+            converted = convert(sample)
             if (converted.dtype, converted.device) != (dtype, self._device):
                 raise tensorhold.Error(
                     f"a fitted module stays on {self._device} in its present types, and cannot become "
                     f"{converted.dtype} on {converted.device}; call remove() on the Fit first"
                 )
+            if converted.stride() != sample.stride():
+                raise tensorhold.Error("a fitted module keeps its memory format; call remove() on the Fit first")
         return self.__wrapped__(convert, *args, **kwargs)
 
 
@@ -92,4 +110,4 @@ def _keep_from_compiler(*functions: Any) -> None:
         frames.set_code_exec_strategy(inspect.unwrap(function).__code__, skip)
 
 
-_keep_from_compiler(Turn._begin, Turn._end)
+_keep_from_compiler(Turn._begin, Turn._end, Turn._recover)
