@@ -47,9 +47,21 @@ std::function<void()> callingFromAnywhere(nb::handle callable)
     return [kept = share(callable.inc_ref().ptr()), callable]
     {
         nb::gil_scoped_acquire const locked;
-        if (!nb::steal(PyObject_CallNoArgs(callable.ptr())).is_valid())
+        // The call must finish, and nobody here can raise. So Ctrl-C is put off until it has.
+        bool isInterrupted = false;
+        while (!nb::steal(PyObject_CallNoArgs(callable.ptr())).is_valid())
         {
-            PyErr_WriteUnraisable(callable.ptr());
+            if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) == 0)
+            {
+                PyErr_WriteUnraisable(callable.ptr());
+                break;
+            }
+            PyErr_Clear();
+            isInterrupted = true;
+        }
+        if (isInterrupted)
+        {
+            PyErr_SetInterrupt();
         }
     };
 }

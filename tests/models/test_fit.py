@@ -481,3 +481,41 @@ def test_inductor_gives_the_resident_outputs(kernels, models):
     for layer in (*model.layers, *resident.layers):
         layer.compile(fullgraph=True)
     assert_same(model, resident)
+
+
+def test_ctrl_c_while_weights_leave_takes_effect_once_they_are_sealed(models, monkeypatch):
+    model, resident = models
+    handle = fit(model, 24 * MIB)
+    run(model)
+    group_class = type(handle._model()._groups.all[0])
+    seal = group_class.seal
+
+    def interrupt_once(_group):
+        monkeypatch.setattr(group_class, "seal", seal)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(group_class, "seal", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, 12 * MIB)
+    for layer in (*model.layers, *resident.layers):
+        layer.register_forward_pre_hook(lambda module, _: module.up.weight.mul_(2) is None or None)
+        write_in_forward(layer)
+    assert_same(model, resident)
+
+
+@pytest.mark.filterwarnings("ignore:RNN module weights")
+@torch.no_grad()
+def test_recurrent_layers_and_running_statistics(kernels):
+    class Stateful(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.recurrent, self.norm = nn.LSTM(256, 256), nn.BatchNorm1d(256)
+
+        def forward(self, value):
+            return self.norm(self.recurrent(value)[0])
+
+    model, value = nn.Sequential(*(Stateful() for _ in range(10))), torch.randn(4, 256).cuda()
+    resident = copy.deepcopy(model).cuda()
+    assert fit(model, TIGHT).stats()["streamed_bytes"] > 0
+    for is_training in (True, True, False):
+        assert torch.equal(model.train(is_training)(value), resident.train(is_training)(value))
