@@ -73,11 +73,11 @@ def offload_groups(level: str, model: Any, offloaded: list[str]) -> Any:
     chosen = torch.nn.Module()
     chosen.blocks = torch.nn.ModuleList(map(model.get_submodule, offloaded))
     chosen.forward = model.forward
+    if level == "block_level":
+        # Unless the module has a tensor outside its list, that level neither prefetches nor waits for its copies.
+        chosen.register_buffer("placeholder", torch.zeros(1))
     settings = {"use_stream": True, "record_stream": True, "non_blocking": True, "exclude_kwargs": ["past_key_values"]}
     apply_group_offloading(chosen, DEVICE, offload_type=level, num_blocks_per_group=1, **settings)
-    # Its first pass finds the order. That one does not wait for its own copies, so its output may be wrong.
-    chosen(input_ids=torch.zeros(1, 1, dtype=torch.long, device=DEVICE))
-    torch.cuda.synchronize()
     return chosen
 
 
