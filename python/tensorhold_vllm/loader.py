@@ -16,7 +16,7 @@ from tensorhold_vllm import check_version
 # One batch is read while vLLM copies the one before into the model. Each leaves the link idle for about 4 ms, so they
 # are large where there is room, as there is before vLLM makes its cache.
 _LEAST_BATCH_BYTES = 512 << 20
-_MOST_BATCH_BYTES = 4 << 30
+_MOST_BATCH_BYTES = 2 << 30
 
 
 class Loader(default_loader.DefaultModelLoader):  # type: ignore[misc]

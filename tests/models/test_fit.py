@@ -380,6 +380,7 @@ def test_gradients_follow_weights_that_can_be_trained(models):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch no longer has TorchScript")
 def test_layers_of_torchscript(models):
     model, resident = models
     for each in models:
