@@ -2,6 +2,7 @@
 
 #include "streaming/model.h"
 #include "support/graph.h"
+#include "support/sanitizer.h"
 #include "support/standIn.h"
 
 namespace tensorhold::test
@@ -220,7 +221,10 @@ TEST_P(StreamerFaults, InTheDestructorWaitForTheWorkAllTheSame)
         true);
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, StreamerFaults, testing::Values(CUDA_ERROR_UNKNOWN, CUDA_ERROR_OUT_OF_MEMORY),
+// The sanitizers are slow, so they get only the error that takes the most paths.
+INSTANTIATE_TEST_SUITE_P(Each, StreamerFaults,
+    testing::ValuesIn(kIsSanitized ? std::vector{CUDA_ERROR_OUT_OF_MEMORY}
+                                   : std::vector{CUDA_ERROR_UNKNOWN, CUDA_ERROR_OUT_OF_MEMORY}),
     [](auto const& each) { return each.param == CUDA_ERROR_UNKNOWN ? "Unknown" : "OutOfMemory"; });
 
 } // namespace

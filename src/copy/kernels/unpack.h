@@ -91,8 +91,8 @@ public:
             [&](FloatLayout layout)
             {
                 FieldReader reader{getPayload(), thread};
-                auto const lowestCodeBits = inEachLane(
-                    1U << (layout.mantissaBits + 1), layout.getPackedValueBits(), layout.valuesPerWord);
+                auto const lowestCodeBits
+                    = inEachLane(1U << (layout.mantissaBits + 1), layout.getPackedValueBits(), layout.valuesPerWord);
                 TENSORHOLD_UNROLL
                 for (std::uint32_t word = 0; word < kQuadsPerThread * 4; ++word)
                 {
