@@ -3,6 +3,9 @@ find_package(GTest REQUIRED)
 add_subdirectory(standin)
 add_subdirectory(support)
 
+# These start first, in the reverse of this order, so that no core is idle while a long test runs alone at the end.
+set(long_tests pythonTests memoryTests groupTests tagTests modelTests docsTests allocatorTests)
+
 # tensorhold_register_test(<name> [HOST_ONLY | GPU_ONLY] COMMAND <command>...)
 #
 # Gives a command to ctest as <name>.standin and <name>.gpu, each labelled with the driver that it runs on.
@@ -19,10 +22,13 @@ function(tensorhold_register_test name)
         LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tensorhold_standin>)
     set(gpu_environment TENSORHOLD_TEST_DRIVER=set:gpu)
     set(host_environment CUDA_VISIBLE_DEVICES=set:)
+    list(FIND long_tests ${name} rank)
+    math(EXPR cost "100 * (${rank} + 1)")
     foreach(label IN LISTS labels)
         add_test(NAME ${name}.${label} COMMAND ${arg_COMMAND})
         set_tests_properties(${name}.${label} PROPERTIES
             LABELS ${label}
+            COST ${cost}
             TIMEOUT 300
             ENVIRONMENT_MODIFICATION "${${label}_environment}")
     endforeach()

@@ -13,6 +13,4 @@ set_property(TEST docsTests.standin docsTests.gpu APPEND PROPERTY ENVIRONMENT_MO
     # The PyTorch shim is compiled once, for these tests and the allocator's.
     TENSORHOLD_CACHE_DIR=set:${PROJECT_BINARY_DIR}/tests/allocator/cache
     CUDA_HOME=set:${CUDAToolkit_BIN_DIR}/..)
-# The longest test, so it starts first.
-set_property(TEST docsTests.standin PROPERTY COST 100)
 set_property(TEST docsTests.standin docsTests.gpu PROPERTY TIMEOUT 600)
