@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import tensorhold
-from tensorhold.torch._memory import empty, streamed_address_of, tag_of
+from tensorhold.torch._memory import bytes_of, empty, streamed_address_of, tag_of
 from tensorhold.torch._tenants import tenants_of
 
 _Module = TypeVar("_Module")
@@ -123,7 +123,7 @@ def _rehouse(tensors: list[Any], device: Any, tag: str | None) -> None:
 
     old = tensors[0].untyped_storage()
     new = empty((old.nbytes(),), torch.uint8, device, tag)
-    tensorhold.copy(torch.empty(0, dtype=torch.uint8, device=old.device).set_(old), new)
+    tensorhold.copy(bytes_of(old), new)
     for tensor in tensors:
         view = torch.empty(0, dtype=tensor.dtype, device=device)
         tensor.data = view.set_(new.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())

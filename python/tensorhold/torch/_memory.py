@@ -30,6 +30,20 @@ def empty(shape: Sequence[int], dtype: Any, device: Any, tag: str | None) -> Any
     return torch.empty(0, dtype=dtype, device=block.device).set_(storage, 0, shape)
 
 
+def bytes_of(storage: Any, begin: int = 0, size: int | None = None) -> Any:
+    """A stretch of a storage, or all of it, as a tensor of bytes."""
+    import torch
+
+    shape = (storage.nbytes() if size is None else size,)
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage, begin, shape)
+
+
+def stretch_of(tensor: Any) -> tuple[int, int]:
+    """Where in its storage the tensor begins, and how many bytes it covers from there."""
+    last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.storage_offset() * tensor.itemsize, (last + 1) * tensor.itemsize if tensor.numel() else 0
+
+
 def tag_of(storage: Any) -> str | None:
     """The tag that `empty` has put the storage under, if any."""
     return getattr(storage, _TAG, None)

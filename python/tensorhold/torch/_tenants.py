@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import tensorhold
 from tensorhold._sleep import tenants
-from tensorhold.torch._memory import tag_of
+from tensorhold.torch._memory import bytes_of, stretch_of, tag_of
 
 
 class _Guard:
@@ -97,12 +97,7 @@ class ModuleTenants:
 
 
 def _bytes_of(tensor: Any) -> Any:
-    """The stretch of its storage that the tensor lies in."""
-    import torch
-
-    length = 1 + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    begin, size = (count * tensor.element_size() for count in (tensor.storage_offset(), length))
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage(), begin, (size,))
+    return bytes_of(tensor.untyped_storage(), *stretch_of(tensor))
 
 
 def tenants_of(tag: str) -> ModuleTenants:

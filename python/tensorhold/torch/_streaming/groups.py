@@ -10,10 +10,10 @@ import torch
 
 import tensorhold
 from tensorhold._core import _Streamer
-from tensorhold.torch._memory import STREAMED_ADDRESS, streamed_address_of
+from tensorhold.torch._memory import STREAMED_ADDRESS, bytes_of, streamed_address_of
 from tensorhold.torch._streaming import guards
 from tensorhold.torch._streaming.blocks import Division
-from tensorhold.torch._streaming.spans import Span, alias_on, bytes_of, set_data
+from tensorhold.torch._streaming.spans import Span, alias_on, set_data
 
 _OUT_OF_TURN = (
     "This weight is streamed by tensorhold.torch.fit, and its bytes are on the GPU only during its module's forward or "

@@ -8,11 +8,12 @@ import torch
 import tensorhold
 import tensorhold.torch
 from tensorhold._core import _least_budget
+from tensorhold.torch._memory import bytes_of
 from tensorhold.torch._streaming.blocks import Division, divide, has_forward
 from tensorhold.torch._streaming.graphs import find_captured_graphs
 from tensorhold.torch._streaming.groups import Group, Groups
 from tensorhold.torch._streaming.room import choose_budget, find_free_bytes
-from tensorhold.torch._streaming.spans import Span, bytes_of, find_spans, move_spans
+from tensorhold.torch._streaming.spans import Span, find_spans, move_spans
 from tensorhold.torch._streaming.turns import ConversionCheck, Replacement, Turn
 
 _PAGE_BYTES = 2 << 20

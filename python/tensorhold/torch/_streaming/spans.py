@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import tensorhold
-from tensorhold.torch._memory import streamed_address_of
+from tensorhold.torch._memory import bytes_of, streamed_address_of, stretch_of
 from tensorhold.torch._streaming.unread import Unread, outline_of
 
 _GPU_ALIGNMENT = 512
@@ -74,9 +74,9 @@ def _check(name: str, tensor: Any) -> None:
 
 def _join_overlapping(tensors: Iterable[Any]) -> list[Span]:
     spans: list[Span] = []
-    for tensor in sorted(tensors, key=_begin_of):
-        begin = 0 if isinstance(tensor, Unread) else _begin_of(tensor)
-        end = begin + _size_of(tensor)
+    for tensor in sorted(tensors, key=lambda each: stretch_of(each)[0]):
+        begin, size = (0, tensor.nbytes) if isinstance(tensor, Unread) else stretch_of(tensor)
+        end = begin + size
         if not spans or begin >= spans[-1].begin + spans[-1].size:
             spans.append(Span([], begin, 0, tensor.device, True))
         spans[-1].tensors.append(tensor)
@@ -86,22 +86,6 @@ def _join_overlapping(tensors: Iterable[Any]) -> list[Span]:
         padding = span.begin % (_GPU_ALIGNMENT if span.origin.type == "cuda" else max(t.itemsize for t in span.tensors))
         span.begin, span.size = span.begin - padding, span.size + padding
     return spans
-
-
-def _begin_of(tensor: Any) -> int:
-    return int(tensor.storage_offset() * tensor.itemsize)
-
-
-def _size_of(tensor: Any) -> int:
-    if isinstance(tensor, Unread) or tensor.numel() == 0:
-        return int(tensor.nbytes)
-    last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return int((last + 1) * tensor.itemsize)
-
-
-def bytes_of(storage: Any, begin: int = 0, size: int | None = None) -> Any:
-    shape = (storage.nbytes() if size is None else size,)
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage, begin, shape)
 
 
 def alias_on(storage: Any, tensor: Any, shift: int = 0) -> Any:
