@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tensorhold VERSION 0.1.0 DESCRIPTION "The tensor memory runtime for GPU inference engines" LANGUAGES CXX)
+project(tensorhold VERSION 0.2.0 DESCRIPTION "The tensor memory runtime for GPU inference engines" LANGUAGES CXX)
 
 option(TENSORHOLD_BUILD_CLI "Build the tensorhold command" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORHOLD_INSTALL "Install the headers and the CMake package too" ${PROJECT_IS_TOP_LEVEL})

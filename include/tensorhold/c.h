@@ -84,7 +84,7 @@ typedef struct tensorhold_tag_stats
 
 /* ---- The library ---- */
 
-/* The release, such as "0.1.0". */
+/* The release, such as "0.2.0". */
 char const* tensorhold_version(void);
 /* The TENSORHOLD_C_VERSION that the library was built with. */
 int tensorhold_c_version(void);

@@ -37,8 +37,8 @@ cc -std=c99 "${strict[@]}" "${c_flags[@]}" -o "$scratch/fromC"
 expect_output 'sees 0 GPUs' env LD_LIBRARY_PATH="$(dirname "$(find "$prefix" -name libtensorhold.so)")" "$scratch/fromC"
 
 # Before 1.0, only the same minor version will do.
-! "$cmake" -S "$consumer" -B "$scratch/installed" -DWANTED_VERSION=0.0 &>"$scratch/log" || fail "it passed for 0.0"
-expect_output 'requested version "0.0"' cat "$scratch/log"
+! "$cmake" -S "$consumer" -B "$scratch/installed" -DWANTED_VERSION=0.1 &>"$scratch/log" || fail "it passed for 0.1"
+expect_output 'requested version "0.1"' cat "$scratch/log"
 
 # The component is refused, with the reason, where there is no PyTorch, and works where the build found one.
 with_torch=("$cmake" -S "$consumer" -B "$scratch/installed" -UWANTED_VERSION -DCOMPONENTS=torch)

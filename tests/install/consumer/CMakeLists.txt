@@ -5,7 +5,7 @@ project(consumer LANGUAGES CXX)
 if(TENSORHOLD_SOURCE)
     add_subdirectory(${TENSORHOLD_SOURCE} tensorhold EXCLUDE_FROM_ALL)
 else()
-    set(WANTED_VERSION 0.1 CACHE STRING "The version to ask for")
+    set(WANTED_VERSION 0.2 CACHE STRING "The version to ask for")
     find_package(tensorhold ${WANTED_VERSION} REQUIRED ${COMPONENTS})
 endif()
 

@@ -7,7 +7,7 @@ if(REPOSITORY)
     FetchContent_Declare(tensorhold GIT_REPOSITORY ${REPOSITORY} GIT_TAG main)
     FetchContent_MakeAvailable(tensorhold)
 else()
-    find_package(tensorhold 0.1 REQUIRED)
+    find_package(tensorhold 0.2 REQUIRED)
 endif()
 
 add_executable(example example.cpp)
