@@ -1,6 +1,7 @@
 #pragma once
 
-// Everything but what only kernels, tools or other libraries need: docs/api.md marks those headers.
+//! \file
+//! Includes every header but those that only kernels, tools or other libraries need.
 
 #include "tensorhold/copy/blocks.h"
 #include "tensorhold/copy/copy.h"

@@ -7,14 +7,16 @@
 #include <concepts>
 #include <cstdint>
 
-// Each function here acts in the order of `stream`, and checks its arguments before any byte moves.
-//
-// On return a pageable source may be reused and a pageable destination is complete. Work on other memory may still be
-// queued; memory of Tensorhold's may be freed meanwhile. A null stream is the default stream of the current device.
+//! \file
+//! Each function here acts in the order of `stream`, and checks its arguments before any byte moves.
+//!
+//! On return a pageable source may be reused and a pageable destination is complete. Work on other memory may still be
+//! queued; memory of Tensorhold's may be freed meanwhile. A null stream is the default stream of the current device.
 
 namespace tensorhold
 {
 
+//! Whether a copy may change the type of the elements.
 enum class Conversion : std::uint8_t
 {
     kNONE,   //!< The types must be equal.

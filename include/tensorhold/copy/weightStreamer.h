@@ -27,6 +27,7 @@ struct WeightGroup
     std::size_t slot{};
 };
 
+//! How a WeightStreamer gets its memory, and shares it with the rest of the program.
 struct StreamerOptions
 {
     //! Null is the process's pool of the current device. It must outlive the streamer and the graphs that use that.
@@ -40,6 +41,7 @@ struct StreamerOptions
     std::function<void()> afterRearranging{};
 };
 
+//! Where the weights of a WeightStreamer lie now, and how much it has transferred so far.
 struct StreamerStats
 {
     std::size_t budget{};
@@ -55,6 +57,7 @@ struct StreamerStats
     std::uint64_t rearrangements{}; //!< Times that groups changed places, for which the host waits.
 };
 
+//! What the caller has done with a group that it releases.
 enum class WeightUse : std::uint8_t
 {
     kREAD,

@@ -9,8 +9,11 @@
 namespace tensorhold
 {
 
+//! The bytes in a kibibyte.
 inline constexpr std::size_t kKiB = std::size_t{1} << 10;
+//! The bytes in a mebibyte.
 inline constexpr std::size_t kMiB = std::size_t{1} << 20;
+//! The bytes in a gibibyte.
 inline constexpr std::size_t kGiB = std::size_t{1} << 30;
 
 //! Reads "4096", "512MiB", "1.5 GiB" or "12GB", in any case. KiB to TiB and the bare K to T are powers of 1024; KB to

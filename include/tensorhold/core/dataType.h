@@ -48,6 +48,7 @@ enum class DataType : std::int32_t
 using DataTypeEnum = DataType;
 #endif
 
+//! The size of an element type, and its names here and in file formats.
 struct DataTypeInfo
 {
     DataType type;
@@ -111,6 +112,7 @@ namespace detail
 namespace common
 {
 
+//! Bits per element, also for a type narrower than a byte.
 [[nodiscard]] constexpr std::size_t getDTypeSizeInBits(DataType type)
 {
     return getDataTypeInfo(type).bits;
@@ -127,6 +129,7 @@ namespace common
     return bits / 8;
 }
 
+//! The short name of the type, such as "fp16".
 [[nodiscard]] inline std::string getDtypeString(DataType type)
 {
     return getDataTypeInfo(type).shortName;

@@ -11,6 +11,7 @@
 namespace tensorhold
 {
 
+//! How serious a message is, from least to most. The level kOFF silences the log.
 enum class LogLevel : std::int32_t
 {
     kTRACE,
@@ -24,6 +25,7 @@ enum class LogLevel : std::int32_t
 //! The least level that is written. Starts as `TENSORHOLD_LOG_LEVEL` (trace, debug, info, warning, error, off) says,
 //! or at kWARNING.
 [[nodiscard]] TENSORHOLD_API LogLevel getLogLevel() noexcept;
+//! Drops the messages below `level`, in the whole process.
 TENSORHOLD_API void setLogLevel(LogLevel level) noexcept;
 
 //! Gets each message of at least that level, from one thread at a time. It may be called with the library's locks held,

@@ -5,6 +5,7 @@
 namespace tensorhold
 {
 
+//! Where memory lies: on a GPU, in pageable or pinned host memory, or in managed memory (kUVM).
 enum class MemoryType : std::int32_t
 {
     kGPU = 0,
@@ -33,6 +34,7 @@ enum class MemoryType : std::int32_t
     return "unknown";
 }
 
+//! The result of getMemoryTypeName, as a constant.
 template <MemoryType kType>
 struct MemoryTypeString
 {

@@ -21,6 +21,7 @@ struct Dims
 };
 #endif
 
+//! The extents or the strides of a tensor.
 using Shape = Dims;
 
 //! Writes `(2, 3, 4)`, `()`, or `invalid` for a rank outside 0 to 8.

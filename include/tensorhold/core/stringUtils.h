@@ -62,6 +62,7 @@ template <typename T>
     return detail::formatList(items, count);
 }
 
+//! Writes a vector as arr2str writes an array.
 template <typename T, typename Allocator>
 [[nodiscard]] std::string vec2str(std::vector<T, Allocator> const& items)
 {

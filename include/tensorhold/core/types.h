@@ -13,9 +13,12 @@
 namespace tensorhold
 {
 
+//! A signed count or index.
 using SizeType32 = std::int32_t;
+//! The index of a token in a vocabulary.
 using TokenIdType = std::int32_t;
 
+//! Shared objects by name.
 template <typename T>
 using StringPtrMap = std::unordered_map<std::string, std::shared_ptr<T>>;
 
@@ -23,6 +26,7 @@ using StringPtrMap = std::unordered_map<std::string, std::shared_ptr<T>>;
 template <typename Pointer>
 using PointerElementType = typename std::remove_reference_t<Pointer>::element_type;
 
+//! Shares the object without its `const`.
 template <typename T>
 [[nodiscard]] std::shared_ptr<std::remove_const_t<T>> constPointerCast(std::shared_ptr<T> const& pointer) noexcept
 {

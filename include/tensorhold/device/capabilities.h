@@ -9,6 +9,7 @@
 namespace tensorhold
 {
 
+//! What one GPU is, and what it offers.
 struct DeviceCapabilities
 {
     std::string name;

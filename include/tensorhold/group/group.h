@@ -21,6 +21,7 @@ namespace detail::sharing
 class GroupState;
 } // namespace detail::sharing
 
+//! Whether a group's tensors get a multicast address, at which one store reaches every rank.
 enum class MulticastPolicy : std::uint8_t
 {
     kREQUIRE, //!< An allocation fails without it.

@@ -8,10 +8,11 @@
 #include <chrono>
 #include <thread>
 
-// Operations on a team's tensors, for kernels and, on a group of host memory, for plain C++.
-//
-// They order nothing. Pass a barrier after the ranks have written and before any reads, and again before the memory is
-// reused. Sums of floats may differ in their last bits between multicast and the fallback.
+//! \file
+//! Operations on a team's tensors, for kernels and, on a group of host memory, for plain C++.
+//!
+//! They order nothing. Pass a barrier after the ranks have written and before any reads, and again before the memory is
+//! reused. Sums of floats may differ in their last bits between multicast and the fallback.
 
 #ifdef __CUDACC__
 #define TENSORHOLD_TEAM_FUNCTION __host__ __device__ inline
@@ -26,6 +27,7 @@ namespace tensorhold
 namespace unicast
 {
 
+//! Writes every rank's copy, one after another.
 template <typename T>
 TENSORHOLD_TEAM_FUNCTION void store(TeamPointer<T> const& team, std::size_t index, Packet<T> const& packet)
 {
@@ -59,6 +61,7 @@ TENSORHOLD_TEAM_FUNCTION Packet<T> loadSum(TeamPointer<T> const& team, std::size
     return packet;
 }
 
+//! Adds to one element, not a packet, of every rank's copy, atomically. Fails if the GPUs lack native atomics.
 template <typename T>
 TENSORHOLD_TEAM_FUNCTION void add(TeamPointer<T> const& team, std::size_t element, T value)
 {

@@ -4,11 +4,13 @@
 
 #include <vector>
 
-// A MulticastBuffer in the terms of TensorRT-LLM's `ipcNvlsMemory.h`.
+//! \file
+//! A MulticastBuffer in the terms of TensorRT-LLM's `ipcNvlsMemory.h`.
 
 namespace tensorhold
 {
 
+//! The addresses of an allocation: this rank's own, the multicast one, and that of each rank's copy.
 struct IpcNvlsHandle
 {
     std::size_t size{}; //!< The bytes that were granted.

@@ -10,7 +10,8 @@
 #include <cstring>
 #include <type_traits>
 
-// The `multimem` instructions, which exist from sm_90 on. inKernel.h chooses between them and their fallbacks.
+//! \file
+//! The `multimem` instructions, which exist from sm_90 on. inKernel.h chooses between them and their fallbacks.
 
 namespace tensorhold
 {
@@ -44,9 +45,11 @@ inline constexpr bool kSumsFp8 = false;
 namespace multimem
 {
 
+//! Whether `add` takes this type: float, double and the integers of 32 or 64 bits.
 template <typename T>
 inline constexpr bool kCanAdd = detail::kIsOneOf<T, float, double> || (std::is_integral_v<T> && sizeof(T) >= 4);
 
+//! Whether `loadSum` takes this type: those of kCanAdd, the 16-bit floats and FP8.
 template <typename T>
 inline constexpr bool kCanSum = kCanAdd<T> || detail::kIsOneOf<T, __half, __nv_bfloat16> || detail::kIsFp8<T>;
 

@@ -11,11 +11,13 @@
 #include <utility>
 #include <vector>
 
-// Tensors, given to other processes of the same user and host without a copy. Thread-safe.
+//! \file
+//! Tensors, given to other processes of the same user and host without a copy. Thread-safe.
 
 namespace tensorhold
 {
 
+//! What a ticket gives away, and to how many importers.
 struct ShareOptions
 {
     //! Needed for a block of a DevicePool: importers can read and write whatever else lies in its pages, now or later.
@@ -27,6 +29,7 @@ struct ShareOptions
     std::optional<StreamRef> stream{};
 };
 
+//! How long an importer waits for the exporter, and where it gets the tensors.
 struct OpenOptions
 {
     std::chrono::milliseconds timeout = std::chrono::seconds{60};

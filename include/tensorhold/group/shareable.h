@@ -34,7 +34,9 @@ protected:
     }
 };
 
+//! A tensor in GPU pages of its own, which can be shared without exposing anything else.
 using ShareableDeviceTensor = GenericTensor<ShareableAllocator<MemoryType::kGPU>>;
+//! The same in host memory.
 using ShareableHostTensor = GenericTensor<ShareableAllocator<MemoryType::kCPU>>;
 
 } // namespace tensorhold

@@ -2,11 +2,13 @@
 
 #include <cstdint>
 
-// Plain data for kernel arguments. inKernel.h has the operations.
+//! \file
+//! Plain data for kernel arguments. inKernel.h has the operations.
 
 namespace tensorhold
 {
 
+//! The most ranks that one TeamPointer reaches.
 inline constexpr int kMostTeamRanks = 16;
 
 //! An address for `multimem` instructions alone. It is a type of its own because an ordinary store to it, or a

@@ -12,7 +12,8 @@
 #include <optional>
 #include <utility>
 
-// DLPack 1.3, both ways and without copies. Only this header needs <dlpack/dlpack.h>; the library does not.
+//! \file
+//! DLPack 1.3, both ways and without copies. Only this header needs <dlpack/dlpack.h>; the library does not.
 
 namespace tensorhold
 {

@@ -16,13 +16,15 @@
 #include <string>
 #include <utility>
 
-// Translates between DLPack's descriptions and Tensorhold's. Nothing here owns memory.
+//! \file
+//! Translates between DLPack's descriptions and Tensorhold's. Nothing here owns memory.
 
 static_assert(DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 3, "Tensorhold needs DLPack 1.3 or a later 1.x");
 
 namespace tensorhold
 {
 
+//! The version of DLPack that exported tensors state.
 inline constexpr DLPackVersion kDLPackVersion{1, 3};
 
 namespace detail

@@ -7,8 +7,9 @@
 #include <memory>
 #include <optional>
 
-// Stream order and lifetime of memory that is shared with another library. Nothing here blocks the host unless it says
-// so. A bare default-stream handle means that of the current device.
+//! \file
+//! Stream order and lifetime of memory that is shared with another library. Nothing here blocks the host unless it says
+//! so. A bare default-stream handle means that of the current device.
 
 namespace tensorhold
 {
@@ -47,8 +48,9 @@ private:
     int mDevice = -1; //!< That of the fence.
 };
 
-//! Keeps the owner of another library's memory until the mark's work is done, or all work queued on `device`.
+//! Keeps the owner of another library's memory until the mark's work is done.
 TENSORHOLD_API void keepUntil(std::shared_ptr<void const> owner, StreamMark const& mark);
+//! Keeps the owner of another library's memory until all work that is now queued on `device` is done.
 TENSORHOLD_API void keepUntilIdle(std::shared_ptr<void const> owner, int device);
 
 //! Drops kept owners whose work is done. With `wait`, blocks the host and drops them all. For an owner that waits for a

@@ -9,7 +9,8 @@
 #include <thread>
 #include <vector>
 
-// Header-only, so that the library links no MPI.
+//! \file
+//! Header-only, so that the library links no MPI.
 
 namespace tensorhold
 {

@@ -1,6 +1,7 @@
 #pragma once
 
-// Adapters for TensorRT 10 and 11. Only these headers need TensorRT's; the library does not.
+//! \file
+//! Adapters for TensorRT 10 and 11. Only these headers need TensorRT's; the library does not.
 
 #include "tensorhold/interop/tensorrt/bindTensors.h"
 #include "tensorhold/interop/tensorrt/engineFileReader.h"

@@ -15,7 +15,8 @@
 #include <utility>
 #include <vector>
 
-// The PyTorch bridge is all in headers, since it must be compiled against the PyTorch that it runs with.
+//! \file
+//! The PyTorch bridge is all in headers, since it must be compiled against the PyTorch that it runs with.
 
 namespace tensorhold
 {

@@ -15,8 +15,10 @@
 namespace tensorhold
 {
 
+//! The keys and values that a safetensors file holds beside its tensors.
 using Metadata = std::map<std::string, std::string>;
 
+//! A stored tensor, as its file's header describes it.
 struct TensorInfo
 {
     std::string name;
@@ -42,18 +44,21 @@ struct TensorPart
     std::vector<Slice> slices{};
 };
 
+//! A part to load into new memory.
 struct LoadRequest
 {
     TensorPart part;
     std::optional<DataType> type{}; //!< Converted to, as by `copy`.
 };
 
+//! A part to load into memory that the caller has.
 struct LoadTarget
 {
     TensorPart part;
     TensorRef destination; //!< Of the part's shape, or (1) for a scalar, in any memory and with any strides.
 };
 
+//! How a load reads its files.
 struct LoadOptions : TransferOptions
 {
     //! Bypasses the page cache, which is quicker for files that are not in it. Ignored, with a warning, where the file

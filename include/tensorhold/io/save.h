@@ -4,19 +4,22 @@
 
 #include <limits>
 
-// A save reads any memory and strides, after the work queued on `stream`. It writes temporary files and renames them,
-// so a failure or a crash leaves the earlier checkpoint whole. Of several saves to one path at once, the last to finish
-// remains.
+//! \file
+//! A save reads any memory and strides, after the work queued on `stream`. It writes temporary files and renames them,
+//! so a failure or a crash leaves the earlier checkpoint whole. Of several saves to one path at once, the last to
+//! finish remains.
 
 namespace tensorhold
 {
 
+//! A tensor to save, with the name that it gets in the file.
 struct NamedTensor
 {
     std::string name;
     TensorRef tensor;
 };
 
+//! What a checkpoint holds beside its tensors, and how it is split into files.
 struct SaveOptions : TransferOptions
 {
     Metadata metadata{};

@@ -73,12 +73,11 @@ protected:
     static void deallocateImpl(PointerType block, std::size_t bytes);
 };
 
-// The next three make one driver allocation or registration for each block. A free waits for Tensorhold's queued copies
-// of the block, leaves it in place for as long as a graph holds a captured one, and throws Error unless the block is
-// live.
-
 //! Page-locked host memory, which every device can reach. It counts against the limit in pinned.h. A forked child
 //! shares it.
+//!
+//! Each block is one allocation or registration of the driver's. A free waits for Tensorhold's queued copies of the
+//! block, leaves it in place for as long as a graph holds a captured one, and throws Error unless the block is live.
 class TENSORHOLD_API PinnedAllocator : public BaseAllocator<PinnedAllocator, MemoryType::kPINNED>
 {
     friend BaseAllocator;
@@ -88,7 +87,7 @@ protected:
     static void deallocateImpl(PointerType block, std::size_t bytes);
 };
 
-//! Managed memory.
+//! Managed memory. Each block is one driver allocation, and is freed as those of PinnedAllocator are.
 class TENSORHOLD_API UVMAllocator : public BaseAllocator<UVMAllocator, MemoryType::kUVM>
 {
     friend BaseAllocator;
@@ -98,7 +97,8 @@ protected:
     static void deallocateImpl(PointerType block, std::size_t bytes);
 };
 
-//! Memory of the current device, usable on any stream at once.
+//! Memory of the current device, usable on any stream at once. Each block is one driver allocation, and is freed as
+//! those of PinnedAllocator are.
 class TENSORHOLD_API CudaAllocator : public BaseAllocator<CudaAllocator, MemoryType::kGPU>
 {
     friend BaseAllocator;
@@ -190,10 +190,15 @@ private:
     std::size_t mCapacityBytes;
 };
 
+//! Lends pageable host memory.
 using CpuBorrowingAllocator = BorrowingAllocator<MemoryType::kCPU>;
+//! Lends GPU memory.
 using GpuBorrowingAllocator = BorrowingAllocator<MemoryType::kGPU>;
+//! Lends pinned memory.
 using PinnedBorrowingAllocator = BorrowingAllocator<MemoryType::kPINNED>;
+//! Lends managed memory.
 using ManagedBorrowingAllocator = BorrowingAllocator<MemoryType::kUVM>;
+//! Lends memory of the pinned pool.
 using PinnedPoolBorrowingAllocator = BorrowingAllocator<MemoryType::kPINNEDPOOL>;
 
 } // namespace tensorhold

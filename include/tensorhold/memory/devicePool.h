@@ -39,6 +39,7 @@ enum class HoldOn : std::int32_t
     kADDRESS, //!< The address and contents, as a kernel argument in a graph does. Those outlast a sleep.
 };
 
+//! Where a DevicePool gets its pages, and how many it may have.
 struct PoolOptions
 {
     static constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
@@ -50,6 +51,7 @@ struct PoolOptions
     std::optional<std::size_t> limit{};
 };
 
+//! What a DevicePool holds now, and what it has done so far.
 struct PoolStats
 {
     std::size_t liveBytes{};     //!< What live blocks asked for.

@@ -145,6 +145,7 @@ typename PoolAllocator<Allocator>::PoolType& PoolAllocator<Allocator>::getPool()
 template <>
 TENSORHOLD_API MemoryPool<PinnedAllocator>& PoolAllocator<PinnedAllocator>::getPool();
 
+//! Allocates from the process's pool of pinned memory.
 using PinnedPoolAllocator = PoolAllocator<PinnedAllocator>;
 
 } // namespace tensorhold

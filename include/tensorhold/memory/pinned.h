@@ -7,12 +7,14 @@
 namespace tensorhold
 {
 
+//! The pinned memory of the whole process.
 struct PinnedStats
 {
     std::size_t bytes{}; //!< All that Tensorhold has pinned, with pool chunks, staging and PinGuards.
     std::size_t peakBytes{};
 };
 
+//! How much is pinned now, and the most that has been.
 [[nodiscard]] TENSORHOLD_API PinnedStats getPinnedStats();
 
 //! The most bytes to pin. By default `TENSORHOLD_PINNED_LIMIT`, or no limit. A request beyond it first trims, and then

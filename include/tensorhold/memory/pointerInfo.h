@@ -8,6 +8,7 @@
 namespace tensorhold
 {
 
+//! The kind of memory at an address, and its GPU.
 struct PointerInfo
 {
     MemoryType type;

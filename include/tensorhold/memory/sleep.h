@@ -11,6 +11,7 @@
 namespace tensorhold
 {
 
+//! What becomes of a tag's contents while it sleeps.
 enum class SleepContents : std::int32_t
 {
     kKEEP, //!< In pinned memory, packed without loss.

@@ -70,6 +70,7 @@ private:
     detail::TagId mOuter;
 };
 
+//! What a tag holds in one kind of memory.
 struct TagUsage
 {
     std::size_t liveBytes{}; //!< Without those that sleep.
@@ -78,6 +79,7 @@ struct TagUsage
     std::size_t reservedBytes{};
 };
 
+//! A tag's options and state, and what it holds in each kind of memory.
 struct TagStats
 {
     std::string name;

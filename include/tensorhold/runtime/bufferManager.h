@@ -20,6 +20,12 @@ namespace tensorhold
 
 //! Allocates, fills and copies buffers and tensors, in the order of one stream. Thread-safe. Copies of a manager share
 //! its stream, and what it allocates may outlive it.
+//!
+//! New memory is uninitialised. Without a GPU, allocating any but pageable host memory throws Error.
+//!
+//! A fill or copy covers the buffer's live bytes. It is queued on the stream if GPU memory takes part, though pageable
+//! memory is finished with on return. Otherwise it is done at once, after the stream's earlier work if managed memory
+//! takes part. One that the host would have to wait for throws Error while the stream is capturing.
 class TENSORHOLD_API BufferManager
 {
 public:
@@ -39,8 +45,6 @@ public:
     BufferManager& operator=(BufferManager const&) = default;
 
     [[nodiscard]] CudaStream const& getStream() const;
-
-    // New memory is uninitialised. Without a GPU, all of these but `cpu` throw Error.
 
     //! From the DevicePool of the stream's device. Allocated and freed in stream order.
     [[nodiscard]] IBufferPtr gpu(std::size_t size, DataType type = kBYTE_TYPE) const;
@@ -66,10 +70,6 @@ public:
     [[nodiscard]] ITensorPtr allocate(MemoryType memoryType, Dims dims, DataType type = kBYTE_TYPE) const;
     [[nodiscard]] IBufferPtr emptyBuffer(MemoryType memoryType, DataType type = kBYTE_TYPE) const;
     [[nodiscard]] ITensorPtr emptyTensor(MemoryType memoryType, DataType type = kBYTE_TYPE) const;
-
-    // A fill or copy covers the buffer's live bytes. It is queued on the stream if GPU memory takes part, though
-    // pageable memory is finished with on return. Otherwise it is done at once, after the stream's earlier work if
-    // managed memory takes part. One that the host would have to wait for throws Error while the stream is capturing.
 
     void setZero(IBuffer& buffer) const;
     //! Sets each byte to the low byte of `value`.
@@ -113,8 +113,8 @@ public:
         return tensor;
     }
 
-    // Bytes of the pool behind `gpu`, which all managers of a device share. 0 without a GPU.
-
+    //! This and the next two give bytes of the pool behind `gpu`, which all managers of a device share, or 0 without a
+    //! GPU.
     [[nodiscard]] std::size_t memoryPoolReserved() const;
     [[nodiscard]] std::size_t memoryPoolUsed() const;
     [[nodiscard]] std::size_t memoryPoolFree() const;

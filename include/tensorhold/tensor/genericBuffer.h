@@ -188,11 +188,17 @@ private:
     Allocator mAllocator;
 };
 
+//! A buffer in GPU memory that is allocated and freed in the order of a stream.
 using DeviceBuffer = GenericBuffer<CudaAllocatorAsync>;
+//! A buffer in GPU memory that comes straight from the driver.
 using StaticDeviceBuffer = GenericBuffer<CudaAllocator>;
+//! A buffer in pageable host memory.
 using HostBuffer = GenericBuffer<HostAllocator>;
+//! A buffer in pinned memory of its own.
 using PinnedBuffer = GenericBuffer<PinnedAllocator>;
+//! A buffer in the pool of pinned memory.
 using PinnedPoolBuffer = GenericBuffer<PinnedPoolAllocator>;
+//! A buffer in managed memory.
 using UVMBuffer = GenericBuffer<UVMAllocator>;
 
 } // namespace tensorhold

@@ -88,11 +88,17 @@ private:
     Shape mShape{};
 };
 
+//! A tensor in GPU memory that is allocated and freed in the order of a stream.
 using DeviceTensor = GenericTensor<CudaAllocatorAsync>;
+//! A tensor in GPU memory that comes straight from the driver.
 using StaticDeviceTensor = GenericTensor<CudaAllocator>;
+//! A tensor in pageable host memory.
 using HostTensor = GenericTensor<HostAllocator>;
+//! A tensor in pinned memory of its own.
 using PinnedTensor = GenericTensor<PinnedAllocator>;
+//! A tensor in the pool of pinned memory.
 using PinnedPoolTensor = GenericTensor<PinnedPoolAllocator>;
+//! A tensor in managed memory.
 using UVMTensor = GenericTensor<UVMAllocator>;
 
 } // namespace tensorhold

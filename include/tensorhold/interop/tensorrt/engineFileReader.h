@@ -4,7 +4,9 @@
 #include "tensorhold/interop/tensorrt/types.h"
 #include "tensorhold/io/rawFile.h"
 
-// IStreamReaderV2 came with TensorRT 10.7.
+//! \file
+//! It is empty before TensorRT 10.7, which brought IStreamReaderV2.
+
 #if NV_TENSORRT_MAJOR > 10 || NV_TENSORRT_MINOR >= 7
 
 namespace tensorhold::tensorrt

@@ -13,11 +13,13 @@
 
 static_assert(NV_TENSORRT_MAJOR >= 10, "Tensorhold needs TensorRT 10 or later");
 
-// With the target tensorhold::compat these conversions are implicit.
+//! \file
+//! With the target tensorhold::compat these conversions are implicit.
 
 namespace tensorhold::tensorrt
 {
 
+//! TensorRT's dimensions as a Shape.
 [[nodiscard]] inline Shape toShape(nvinfer1::Dims const& dims) noexcept
 {
     Shape shape{dims.nbDims, {}};
@@ -25,6 +27,7 @@ namespace tensorhold::tensorrt
     return shape;
 }
 
+//! A Shape as TensorRT's dimensions.
 [[nodiscard]] inline nvinfer1::Dims toDims(Shape const& shape) noexcept
 {
     nvinfer1::Dims dims{shape.nbDims, {}};
@@ -32,6 +35,7 @@ namespace tensorhold::tensorrt
     return dims;
 }
 
+//! TensorRT's element type as Tensorhold's.
 [[nodiscard]] constexpr DataType toDataType(nvinfer1::DataType type) noexcept
 {
     return static_cast<DataType>(static_cast<std::int32_t>(type));
