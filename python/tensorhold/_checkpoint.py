@@ -30,8 +30,11 @@ class TensorInfo(NamedTuple):
     """A stored tensor."""
 
     dtype: str
+    """The element type's name."""
     shape: tuple[int, ...]
+    """The extents. () is a scalar."""
     nbytes: int
+    """The size of the elements in the file."""
 
 
 def _to_ranges(name: str, shape: tuple[int, ...], key: Key) -> _Ranges:
@@ -82,8 +85,11 @@ class Checkpoint:
     def __init__(self, path: Path) -> None:
         self._files = _Files(os.fsencode(path))
         self.tensors = {row[0]: TensorInfo(*row[1:]) for row in self._files.tensors()}
+        """A `TensorInfo` for each name."""
         self.metadata = self._files.metadata()
+        """The keys and values that all files hold beside their tensors."""
         self.files = [os.fsdecode(file) for file in self._files.paths()]
+        """The paths of the files."""
 
     def __repr__(self) -> str:
         return f"<tensorhold.Checkpoint of {len(self.tensors)} tensors in {len(self.files)} files>"

@@ -55,6 +55,7 @@ class safe_open:  # noqa: N801 - the name of the class that it stands in for
         self._opened = None
 
     def keys(self) -> list[str]:
+        """The names of the tensors, sorted."""
         return sorted(self._checkpoint.tensors)
 
     def offset_keys(self) -> list[str]:
@@ -62,16 +63,19 @@ class safe_open:  # noqa: N801 - the name of the class that it stands in for
         return list(self._checkpoint.tensors)
 
     def metadata(self) -> dict[str, str] | None:
+        """The keys and values that the files hold beside their tensors, or None if there are none."""
         return dict(self._checkpoint.metadata) or None
 
     def get_tensor(self, name: str) -> Any:
+        """Reads one whole tensor."""
         return self.get_slice(name)[...]
 
     def get_tensors(self) -> dict[str, Any]:
-        """All of them, which is quicker than one by one."""
+        """Reads all tensors, which is quicker than one by one."""
         return read_tensors(self._checkpoint, self._checkpoint.tensors, self._device)
 
     def get_slice(self, name: str) -> "StoredTensor":
+        """The tensor, still in its file. The result has `get_shape()` and `get_dtype()`, and indexing it reads."""
         return StoredTensor(self._checkpoint, name, self._device)
 
     @property
