@@ -1,4 +1,4 @@
-# Shortcuts for the presets in CMakePresets.json. Each installs what it lacks first; see docs/building.md.
+# Shortcuts for the presets in CMakePresets.json. Each installs what it lacks first; see CONTRIBUTING.md.
 
 SHELL := bash
 JOBS ?= $(shell nproc)
@@ -15,7 +15,7 @@ $(TOOLS) cmake --preset $(1) --log-level=WARNING
 $(TOOLS) cmake --build --preset $(1) --parallel $(JOBS) --target all $(3)
 endef
 
-.PHONY: all examples run test test-gpu test-asan test-tsan test-install soak fuzz bench check-torch wheel lint format clean help
+.PHONY: all examples run test test-gpu test-asan test-tsan test-install soak fuzz bench check-torch wheel docs lint format clean help
 .NOTPARALLEL:
 
 all: ## Build the library and the command into build/release
@@ -31,7 +31,7 @@ run: ## Run the quickstart and replay a trace, on the GPU if there is one (MODEL
 	$(if $(MODEL),build/release/bin/tensorhold load -- "$${MODEL/#\~/$$HOME}")
 
 test: ## Run every test that needs no GPU
-	$(call build,test,test torch peers newest)
+	$(call build,test,test torch peers newest docs)
 	$(TOOLS) ctest --preset test --parallel $(JOBS)
 
 test-gpu: ## Run the tests on the real driver
@@ -76,13 +76,18 @@ wheel: ## Build and check the manylinux wheels, into dist/ (PYTHONS=cp312 for on
 	@scripts/provide.sh wheel
 	JOBS=$(JOBS) scripts/build-wheels.sh $(PYTHONS)
 
-lint: ## Check layers, formatting, Python, scripts and workflows, and run clang-tidy (FILES=... for only some sources)
-	@scripts/provide.sh test bench format lint
+docs: ## Build the manual into build/site/index.html, and fail on a broken link
+	@scripts/provide.sh docs
+	scripts/build-site.sh
+
+lint: ## Check layers, formatting, Python, scripts, workflows and the manual, and run clang-tidy (FILES=... for only some sources)
+	@scripts/provide.sh test bench format lint docs
 	scripts/check-layers.sh
 	$(TOOLS) scripts/format.sh --check
 	$(TOOLS) scripts/lint-python.sh
 	$(TOOLS) shellcheck --external-sources .ci/run scripts/*.sh tests/*/*.sh
 	scripts/lint-workflows.sh
+	scripts/build-site.sh
 	$(TOOLS) cmake --preset lint --log-level=WARNING
 	JOBS=$(JOBS) $(TOOLS) scripts/tidy.sh $(FILES)
 

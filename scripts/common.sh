@@ -5,7 +5,7 @@ repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=$repository/.tools
 unpacked=$tools/packages # Debian packages, unpacked without root
 # shellcheck disable=SC2034 # the scripts that source this use them
-ruff=$tools/ruff mypy=$tools/mypy packaging=$tools/packaging manylinux=$tools/manylinux
+ruff=$tools/ruff mypy=$tools/mypy mkdocs=$tools/mkdocs packaging=$tools/packaging manylinux=$tools/manylinux
 # The Pythons that wheels are built for. The last wheel has the stable ABI, and so serves every later Python too.
 # shellcheck disable=SC2034
 wheel_tags=(cp310 cp311 cp312)

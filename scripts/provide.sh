@@ -1,8 +1,8 @@
 #!/bin/bash
-# Usage: provide.sh [test] [torch] [bench] [peers] [newest] [format] [lint] [fuzz] [install] [wheel]
+# Usage: provide.sh [test] [torch] [bench] [peers] [newest] [format] [lint] [docs] [fuzz] [install] [wheel]
 # Installs what the build, and each group named, needs and this machine lacks. Whatever is found is used, however it
-# was installed, except that ruff, mypy, the packaging tools, the wheels' toolchain and the benchmarks' peers are always
-# the pinned ones. With nothing lacking it prints nothing and uses no network.
+# was installed, except that ruff, mypy, MkDocs, the packaging tools, the wheels' toolchain and the benchmarks' peers are
+# always the pinned ones. With nothing lacking it prints nothing and uses no network.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -38,6 +38,13 @@ packaging_wheels=(pip==26.3.1 build==1.6.1 packaging==26.4 pyproject-hooks==1.3.
 ruff_wheels=(ruff==0.17.8)
 mypy_wheels=(mypy==2.5.0 ast-serialize==0.13.1 librt==0.17.0 mypy-extensions==1.2.0 pathspec==1.1.1
     typing-extensions==4.16.0 'tomli==2.2.1; python_version < "3.11"')
+# What builds the manual's site, and then what those import. These releases all run on Python 3.10.
+mkdocs_wheels=(mkdocs==1.6.1 mkdocs-material==9.7.7 mkdocstrings==1.0.6 mkdocstrings-python==2.0.9 babel==2.19.0
+    backrefs==8.1 certifi==2026.10.19.post1 charset-normalizer==3.5.3 click==8.5.1 colorama==0.4.6 ghp-import==2.1.0
+    griffelib==2.3.0 idna==3.22 jinja2==3.1.6 markdown==3.10.3 markupsafe==3.0.4 mergedeep==1.3.4 mkdocs-autorefs==1.4.4
+    mkdocs-get-deps==0.2.2 mkdocs-material-extensions==1.3.1 packaging==26.4 paginate==0.5.7 pathspec==1.1.1
+    platformdirs==4.12.4 pygments==2.21.1 pymdown-extensions==11.0.2 python-dateutil==3.0.0 pyyaml-env-tag==1.1
+    pyyaml==6.0.5 requests==2.34.2 six==1.17.0 typing-extensions==4.16.0 tzdata==2026.6 urllib3==2.8.1 watchdog==6.0.0)
 # What pyproject.toml requires and what checks a wheel, and then what those import. Every Python from 3.10 on uses them.
 wheel_tool_wheels=(scikit-build-core==1.2.1 nanobind==3.1.0 apache-tvm-ffi==0.1.9 auditwheel==6.8.2 abi3audit==0.0.26
     abi3info==2026.9.25 attrs==26.1.0 cattrs==26.2.1 certifi==2026.10.19.post1 charset-normalizer==3.5.3
@@ -59,13 +66,14 @@ for group in "$@"; do
     bench) libraries[benchmark]=libbenchmark-dev commands[python3]=python3 ;;
     format) commands+=([clang-format-14]=clang-format-14 [python3]=python3) ;;
     lint) commands+=([clang-tidy-14]=clang-tidy-14 [shellcheck]=shellcheck [python3]=python3) ;;
+    docs) commands+=([doxygen]=doxygen [python3]=python3) ;;
     fuzz) commands+=([clang++-14]=clang-14) ;;
     install) commands+=([git]=git [python3]=python3) ;;
     wheel)
         [[ $(uname -m) == x86_64 ]] || die "manylinux wheels are built only on x86-64. Here, run: pip wheel ."
         commands+=([python3]=python3)
         ;;
-    *) die "unknown group '$group': the groups are test, torch, bench, peers, newest, format, lint, fuzz, install and wheel" ;;
+    *) die "unknown group '$group': the groups are test, torch, bench, peers, newest, format, lint, docs, fuzz, install and wheel" ;;
     esac
 done
 
@@ -231,9 +239,11 @@ provide_git
 [[ " $* " != *' torch '* ]] || provide_torch
 [[ " $* " != *' peers '* ]] || provide_pinned "$tools/peers" "${peer_wheels[@]}" --no-compile
 [[ " $* " != *' newest '* ]] || provide_pinned "$tools/newest" "${newest_wheels[@]}" --no-compile
-[[ " $* " != *' format '* && " $* " != *' lint '* ]] || provide_pinned "$ruff" "${ruff_wheels[@]}"
+[[ " $* " != *' format '* && " $* " != *' lint '* && " $* " != *' docs '* ]] ||
+    provide_pinned "$ruff" "${ruff_wheels[@]}"
 [[ " $* " != *' test '* && " $* " != *' lint '* ]] || provide_pinned "$mypy" "${mypy_wheels[@]}"
 [[ " $* " != *' lint '* ]] || provide_actionlint
+[[ " $* " != *' docs '* ]] || provide_pinned "$mkdocs" "${mkdocs_wheels[@]}" --no-compile
 [[ " $* " != *' install '* && " $* " != *' wheel '* ]] || provide_pinned "$packaging" "${packaging_wheels[@]}"
 [[ " $* " != *' wheel '* ]] || provide_wheel_tools
 [[ " $* " != *' fuzz '* ]] || compgen -G "$(clang++-14 -print-resource-dir)/lib/linux/libclang_rt.fuzzer-*" >/dev/null ||
