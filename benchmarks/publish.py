@@ -1,4 +1,4 @@
-"""Writes the tables of docs/performance.md, the README's figures and the chart from benchmarks/results."""
+"""Writes the tables of docs/reference/performance.md, the README's figures and the chart from benchmarks/results."""
 
 import argparse
 import re
@@ -39,11 +39,12 @@ def write_pages(found: dict[str, Result]) -> dict[Path, str]:
     results = {name: found[name] for name in SECTIONS if name in found}
     tables = {name: write_result(results[name]) if name in results else "*Not measured.*" for name in SECTIONS}
     panels = find_panels(results)
-    manual, readme = ROOT / "docs/performance.md", ROOT / "README.md"
+    sentences = {"gains": write_sentences(panels, of_gains=True), "headlines": write_sentences(panels, of_gains=False)}
+    manual, readme = ROOT / "docs/reference/performance.md", ROOT / "README.md"
     return {
         manual: fill_markers(manual, tables | {"peers ahead": write_peers_ahead(results)}),
-        readme: fill_markers(readme, {"headlines": write_sentences(panels)}),
-        ROOT / "docs/figures.svg": draw(panels),
+        readme: fill_markers(readme, sentences),
+        ROOT / "docs/images/figures.svg": draw(panels),
     }
 
 

@@ -11,8 +11,8 @@ TORCH_MODES = ("PyTorch", EXPANDABLE)
 POOL_PEERS = (*TORCH_MODES, "cudaMallocAsync", "RMM pool", "RMM arena")
 LOADERS = ("safetensors", "fastsafetensors", "Run:ai streamer")
 _COPIERS = ("cudaMemcpy", "cudaMemcpyAsync", "cudaMemcpyBatchAsync")
-_OFFLOADERS = ("accelerate", "Group offloading", "comfy-aimdo")
-_PEERS = {*POOL_PEERS, *LOADERS, *_COPIERS, *_OFFLOADERS, "cudaHostAlloc", "cuMemAlloc", "Allocating and copying"}
+OFFLOADERS = ("accelerate", "Group offloading", "comfy-aimdo")
+_PEERS = {*POOL_PEERS, *LOADERS, *_COPIERS, *OFFLOADERS, "cudaHostAlloc", "cuMemAlloc", "Allocating and copying"}
 
 
 def is_peer(column: str) -> bool:

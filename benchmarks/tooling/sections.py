@@ -7,7 +7,7 @@ _TORCH = ("torch",)
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    heading: str  # In docs/performance.md.
+    heading: str  # In docs/reference/performance.md.
     command: tuple[str, ...]  # From the repository's root. {build} stands for the build folder.
     packages: tuple[str, ...] = ()  # The Python distributions whose versions the result records.
     runs_by_default: bool = True

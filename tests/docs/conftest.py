@@ -4,12 +4,20 @@ import numpy as np
 import pytest
 from manual import ROOT, blocks
 from safetensors.numpy import save_file
+from support import BUILD, CACHE, run
 
 _TRAINING = """\
 import torch, tensorhold.torch
 assert tensorhold.torch.is_installed()
 torch.empty(1024, device="cuda")
 """
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("prefix")
+    run(CACHE["CMAKE_COMMAND"], "--install", BUILD, "--prefix", prefix)
+    return prefix
 
 
 @pytest.fixture

@@ -20,6 +20,12 @@ class Block:
     def place(self):
         return f"{self.page}#{self.anchor}"
 
+    @property
+    def file_name(self):
+        """A guide's block that the reader saves gives its name in its first line."""
+        named = re.match(r"(?:#|//) (\w+\.\w+)\n", self.text)
+        return named and named[1]
+
     def __str__(self):
         return f"{self.page}:{self.line}"
 
@@ -72,13 +78,16 @@ def spans(text):
 
 _FILES = [
     ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
     *sorted(ROOT.glob("docs/**/*.md")),
     ROOT / "benchmarks/README.md",
     ROOT / "traces/README.md",
 ]
 PAGES = {name: Page(name, (ROOT / name).read_text()) for name in (str(file.relative_to(ROOT)) for file in _FILES)}
+GUIDES = {name: page for name, page in PAGES.items() if name.startswith("docs/guides/")}
 BLOCKS = [block for page in PAGES.values() for block in page.blocks]
 
 
 def blocks(*languages):
-    return [block for block in BLOCKS if block.language in languages]
+    """Without those of the guides, which test_guides.py follows in order."""
+    return [block for block in BLOCKS if block.language in languages and block.page not in GUIDES]

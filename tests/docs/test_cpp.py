@@ -38,19 +38,13 @@ def source_of(block):
 
 
 def target_of(block):
-    return re.sub(r"\W", "_", str(block)) + ("_fragment" if is_fragment(block) else "")
+    return re.sub(r"\W", "_", f"{block}_{block.anchor}") + ("_fragment" if is_fragment(block) else "")
 
 
 def lines_for(block):
-    """The first CMake block of its page, or else of the page on building."""
-    return next(each for page in (block.page, "docs/building.md") for each in blocks("cmake") if each.page == page)
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    prefix = tmp_path_factory.mktemp("prefix")
-    run(CMAKE, "--install", BUILD, "--prefix", prefix)
-    return prefix
+    """The CMake block under its heading, or else that of the page on installation."""
+    places = (block.place, "docs/reference/installation.md#c")
+    return next(each for place in places for each in blocks("cmake") if each.place == place)
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +83,7 @@ def build(prefix, tmp_path_factory):
 
 @pytest.mark.parametrize("lines", blocks("cmake"), ids=str)
 def test_cmake_lines_build_an_example(lines, build):
-    build(next(each for page in (lines.page, "README.md") for each in blocks("cpp") if each.page == page), lines)
+    build(next(each for each in blocks("cpp") if lines_for(each) is lines), lines)
 
 
 @pytest.mark.parametrize("block", [each for each in blocks("cpp") if not is_for_nvcc(each)], ids=str)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 from context import CONTEXTS
-from manual import BLOCKS, PAGES, ROOT, Page, blocks
+from manual import BLOCKS, GUIDES, PAGES, ROOT, Page, blocks
 
 CHECKED_LANGUAGES = ("c", "cpp", "cmake", "text", "python", "sh", "csv")
 
@@ -42,5 +42,15 @@ def test_links_lead_somewhere(page):
     assert [link for link in page.links if is_broken(page, link)] == []
 
 
-def test_the_readme_links_to_every_page():
-    assert {name for name in PAGES if name.startswith("docs/")} - set(PAGES["README.md"].links) == set()
+def linked_from(name):
+    folder = os.path.dirname(name)
+    return {os.path.normpath(os.path.join(folder, link.partition("#")[0])) for link in PAGES[name].links}
+
+
+def test_an_index_links_to_every_page():
+    linked = linked_from("README.md") | linked_from("docs/index.md") | linked_from("docs/design/index.md")
+    assert {name for name in PAGES if name.startswith("docs/")} - linked == set()
+
+
+def test_the_readme_links_to_every_guide():
+    assert set(GUIDES) - linked_from("README.md") == set()

@@ -12,7 +12,7 @@ from support import BUILD, run
 
 TRACES = ("llm-finetune", "llm-generate", "moe-finetune", "vision-streams")
 CALL = "Nanoseconds a call in a later pass"
-PAGES = ("README.md", "docs/performance.md", "docs/figures.svg")
+PAGES = ("README.md", "docs/reference/performance.md", "docs/images/figures.svg")
 
 
 def python(*arguments):
@@ -28,8 +28,8 @@ def checkout(tmp_path):
     """A copy of the benchmarks, and of the pages that they write."""
     folder = tmp_path / "checkout"
     shutil.copytree(ROOT / "benchmarks", folder / "benchmarks")
-    (folder / "docs").mkdir()
     for page in PAGES:
+        (folder / page).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / page, folder / page)
     return folder
 
@@ -51,12 +51,12 @@ def calls(ours):
 
 def test_a_new_result_reaches_the_manual_the_readme_and_the_chart(checkout):
     assert record(checkout, calls(77)).returncode == 0
-    manual = (checkout / "docs/performance.md").read_text()
+    manual = (checkout / "docs/reference/performance.md").read_text()
     assert "*NVIDIA X1 80GB, driver 1.2; 3 cores; Tensorhold 9.*" in manual
     assert "| llm-generate | 77 | 900 | 800 |" in manual
     readme = " ".join((checkout / "README.md").read_text().split())
     assert "a free takes 77 ns" in readme and "takes 400 (X1)" in readme
-    texts = [each.text for each in ElementTree.parse(checkout / "docs/figures.svg").findall("{*}text")]
+    texts = [each.text for each in ElementTree.parse(checkout / "docs/images/figures.svg").findall("{*}text")]
     assert "less is better; X1|Tensorhold|77|The best on each|400|" in "|".join(texts)
     assert python(checkout / "benchmarks/publish.py", "--check").returncode == 0
 
@@ -68,10 +68,22 @@ def test_a_headline_without_one_of_its_peers_is_left_out(checkout):
     assert "Through PyTorch" not in (checkout / "README.md").read_text()
 
 
+def test_a_headline_takes_the_best_settings_of_each_peer(checkout):
+    title = "Milliseconds a token for a Llama of 16 GB"
+    times = {"Resident": 1, "Tensorhold": 5, "accelerate": 9, "Group offloading, a": 8, "Group offloading, b": 7}
+
+    def readme_after(times):
+        assert record(checkout, {title: {"Half streamed": times}}, "streaming").returncode == 0
+        return " ".join((checkout / "README.md").read_text().split())
+
+    assert "a token takes 5 ms, against 7 ms" in readme_after(times | {"comfy-aimdo": 10})
+    assert "a token takes" not in readme_after(times)
+
+
 def test_the_manual_says_where_a_peer_is_ahead(checkout):
     figures = {"a": {"Tensorhold": 2, "PyTorch": 3, "Reference": 1}, "b": {"Tensorhold": 2, "PyTorch": 2.01}}
     assert record(checkout, {"Some seconds": figures, "Some GB/s": figures}).returncode == 0
-    ahead = (checkout / "docs/performance.md").read_text().partition("end of peers ahead")[0]
+    ahead = (checkout / "docs/reference/performance.md").read_text().partition("end of peers ahead")[0]
     assert "| Some GB/s | 1 of 2 | a: 2, against 3 for PyTorch |" in ahead
     assert "Some seconds" not in ahead
 

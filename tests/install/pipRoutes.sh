@@ -16,7 +16,13 @@ pip_install() {
 }
 
 check_package() {
-    readme_example python >example.py
+    # The README's Python examples need PyTorch or vLLM, which this environment lacks.
+    cat >example.py <<'END'
+import tensorhold as th
+
+cache = th.zeros((32, 1024, 128), "bfloat16", "gpu")
+print(cache[:, :16].to("cpu", "float32"), th.stats()["gpu_live_bytes"])
+END
     run_on_stand_in venv/bin/python example.py
     expect_output peak_reserved_bytes run_on_stand_in \
         venv/bin/tensorhold replay --json "$repository/traces/llm-generate.csv.gz"
