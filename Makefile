@@ -1,4 +1,4 @@
-# Shortcuts for the presets in CMakePresets.json. Each installs what it lacks first; see CONTRIBUTING.md.
+# Shortcuts for the presets in CMakePresets.json. Each installs what it lacks first; see docs/design/building.md.
 
 SHELL := bash
 JOBS ?= $(shell nproc)

@@ -8,6 +8,7 @@ validation:
   unrecognized_links: warn
   anchors: warn
 
+# repository/ stands for the repository's root.
 nav:
   - Home: index.md
   - Guides:
@@ -35,8 +36,25 @@ nav:
       - reference/cpp-names.md
       - reference/c-names.md
       - reference/python-names.md
+      - repository/CHANGELOG.md
   - Design:
-      - design/index.md
+      - Overview: design/index.md
+      - repository/CONTRIBUTING.md
+      - design/memory.md
+      - design/pool.md
+      - design/sleep.md
+      - design/streaming.md
+      - design/copies.md
+      - design/files.md
+      - design/python.md
+      - design/sharing.md
+      - design/compatibility.md
+      - design/driver.md
+      - design/building.md
+      - design/packaging.md
+      - design/testing.md
+      - design/stand-in.md
+      - design/glossary.md
 
 theme:
   name: material

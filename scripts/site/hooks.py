@@ -64,7 +64,7 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
     lists = {"cpp": write_cpp(headers), "c": write_c(headers), "python": _write_python()}
     _generated.update({f"reference/{language}-names.md": text for language, text in lists.items()})
 
-    pending = set()
+    pending = {ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"}  # The navigation has these.
     for page in files.documentation_pages():
         pending |= _targets(DOCS / page.src_uri, page.content_string + _generated.get(page.src_uri, ""))
     while pending:
