@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-// Every environment variable that the library reads. docs/limits.md says what each one does.
+// Every environment variable that the library reads. docs/reference/safety.md says what each one does.
 
 namespace tensorhold::environment
 {

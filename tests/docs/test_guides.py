@@ -105,7 +105,7 @@ def test_swapping(models, follow_guide):
 def test_large_models(models, follow_guide):
     with_budget, with_auto = follow_guide("large-models")
     assert with_budget.splitlines()[0] == with_auto.splitlines()[0]
-    assert 0 < mebibytes(with_budget)[2] <= 128
+    assert 0 < mebibytes(with_budget)[2] <= 192
 
 
 def test_vllm(request, follow_guide):

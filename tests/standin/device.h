@@ -10,7 +10,7 @@ namespace tensorhold::standin
 inline constexpr std::size_t kMostDevices = 16;
 using DeviceSet = std::bitset<kMostDevices>;
 
-//! What the environment asks for, as docs/testing.md lists it. Needs no lock.
+//! What the environment asks for, as docs/design/stand-in.md lists it. Needs no lock.
 struct Settings
 {
     enum Support
