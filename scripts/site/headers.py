@@ -102,7 +102,7 @@ def _member(node: Element, scope: str) -> Declaration:
     elif kind == "typedef" and _text(node, "definition").startswith("using "):
         signature = _tidy(f"using {name} = {_text(node, 'type')}")
     elif kind == "typedef":
-        signature = _tidy(_text(node, "definition"))
+        signature = _tidy(_text(node, "definition")).replace("(* ", " (*").replace(") (", ")(")
     elif kind == "variable":
         words = [word for word in ("static", "constexpr") if node.get(word) == "yes"]
         declared = f"{_text(node, 'type').removeprefix('constexpr')} {name}{_text(node, 'argsstring')}"
