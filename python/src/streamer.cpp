@@ -4,6 +4,7 @@
 #include "tensorhold/copy/weightStreamer.h"
 #include "tensorhold/memory/devicePool.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
@@ -104,8 +105,8 @@ void bindStreamer(nb::module_& module)
             [](Streamer* self, GroupSizes const& groups, std::size_t budget, int device, std::size_t otherBytes,
                 bool yieldsMemory, nb::handle afterRearranging)
             {
-                StreamerOptions const options{
-                    &DevicePool::forDevice(device), otherBytes, yieldsMemory, callingFromAnywhere(afterRearranging)};
+                StreamerOptions const options{&DevicePool::forDevice(device), otherBytes, yieldsMemory,
+                    callingFromAnywhere(afterRearranging), true};
                 Unlocked const unlocked;
                 new (self) Streamer{
                     unlockingAtEnd(std::make_shared<WeightStreamer>(describeGroups(groups), budget, options)), device};
@@ -120,10 +121,12 @@ void bindStreamer(nb::module_& module)
             WithoutGil{})
         .def(
             "release",
-            [](Streamer const& self, std::size_t group, std::uintptr_t stream, bool isWritten) {
-                self.weights->release(group, self.toStream(stream), isWritten ? WeightUse::kWRITTEN : WeightUse::kREAD);
+            [](Streamer const& self, std::size_t group, std::uintptr_t stream, std::optional<bool> isWritten)
+            {
+                auto const known = isWritten == true ? WeightUse::kWRITTEN : WeightUse::kREAD;
+                return self.weights->release(group, self.toStream(stream), isWritten ? known : WeightUse::kUNKNOWN);
             },
-            WithoutGil{})
+            nb::arg("group"), nb::arg("stream"), nb::arg("is_written").none(), WithoutGil{})
         .def(
             "is_resident", [](Streamer const& self, std::size_t group) { return self.weights->isResident(group); },
             WithoutGil{})

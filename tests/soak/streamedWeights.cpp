@@ -28,7 +28,7 @@ public:
             groups.push_back({{TensorRef::of(contents.data(), DataType::kUINT8, bytesShape(contents.size()))}});
         }
         mLeastBudget = WeightStreamer::findLeastBudget(groups);
-        mStreamer.emplace(groups, drawBudget(), StreamerOptions{}, stream);
+        mStreamer.emplace(groups, drawBudget(), StreamerOptions{.checksWrites = random() % 2 == 0}, stream);
     }
 
     void read(std::size_t group, CudaStream const& stream)
@@ -45,7 +45,7 @@ public:
         auto const offset = mRandom() % mContents[group].size();
         mStreamer->acquire(group, stream);
         fillDevice(Span{mStreamer->getTensor(group, 0).data}.at(offset), ++mContents[group][offset], 1, stream);
-        mStreamer->release(group, stream, WeightUse::kWRITTEN);
+        mStreamer->release(group, stream, mRandom() % 2 == 0 ? WeightUse::kWRITTEN : WeightUse::kUNKNOWN);
     }
 
     void rearrange(std::size_t group)

@@ -202,6 +202,13 @@ void submit(void const* parameter, std::uint32_t blocks, Stream& stream)
             {
                 runBlock(*arguments, block, blocks);
             }
+            if constexpr (std::is_same_v<Arguments, FingerprintArguments>)
+            {
+                if (arguments->trapsOnChange && load<std::uint32_t>(arguments->hasChanged) != 0)
+                {
+                    ruinContexts(CUDA_ERROR_LAUNCH_FAILED);
+                }
+            }
         }});
 }
 

@@ -93,7 +93,7 @@ public:
     void ruin(CUresult result) override
     {
         Lock const lock;
-        gRuin = result;
+        ruinContexts(result);
     }
 
     std::uint64_t callCount(std::string_view function) override
@@ -143,6 +143,11 @@ void violate(CUresult result, std::string const& rule)
 {
     recordViolation(std::string{manualName(tFunction)} + ": " + rule);
     refuse(result);
+}
+
+void ruinContexts(CUresult result)
+{
+    gRuin = result;
 }
 
 void recordViolation(std::string const& text)

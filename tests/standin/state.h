@@ -52,6 +52,9 @@ void runCallback(CUhostFn function, void* argument);
 //! Refuses, and records a violation: a mistake that no correct program makes, and that fails the test.
 [[noreturn]] void violate(CUresult result, std::string const& rule);
 void recordViolation(std::string const& text);
+
+//! Makes all later calls fail, as a fault in a kernel does.
+void ruinContexts(CUresult result);
 [[nodiscard]] std::string describeRange(std::uint64_t address, std::size_t bytes);
 
 inline void need(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALUE)

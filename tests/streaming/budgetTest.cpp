@@ -2,6 +2,7 @@
 
 #include "streaming/model.h"
 #include "support/blockedStream.h"
+#include "support/standIn.h"
 
 namespace tensorhold::test
 {
@@ -63,6 +64,29 @@ TEST(Budget, ThatFitsEverythingStreamsAndPinsNothing)
     auto const stats = streamer.getStats();
     EXPECT_EQ(stats.residentBytes, model.groups.size() * kGroupBytes);
     EXPECT_EQ(stats.streamedBytes + stats.hostBytes + stats.loads + stats.sentBytes, 0);
+}
+
+TEST(Budget, ThatOnlyJustFitsEverythingBorrowsNoStaging)
+{
+    SKIP_UNLESS_STAND_IN("it limits the card's memory");
+    Model model{0};
+    for (int group = 0; group < 10; ++group)
+    {
+        model.addGroup({Bytes(kGroupBytes, 0)});
+    }
+    auto const whole = model.groups.size() * kPage;
+    auto& streamer = model.start((whole - model.findLeastBudget()) / kPage);
+    ASSERT_TRUE(model.listStreamed().empty());
+    auto const pagesBefore = liveObjects().pageBytes;
+    auto const createdBefore = callCount("cuMemCreate");
+    streamer.setBudget(model.findLeastBudget());
+    // Those of the ring, whose first page is the staging, and of the slot.
+    EXPECT_LE(callCount("cuMemCreate") - createdBefore, model.findLeastBudget() / kPage);
+    EXPECT_LT(liveObjects().pageBytes, pagesBefore);
+    EXPECT_TRUE(model.hasAllContents());
+    streamer.setBudget(whole);
+    EXPECT_TRUE(model.hasAllContents());
+    expectWithin(model, whole);
 }
 
 TEST(Budget, OnlyTakesGroupsOutAsItShrinks)

@@ -154,6 +154,24 @@ TEST_P(StreamerFaults, InAWriteBackLoseNothing)
         });
 }
 
+TEST_P(StreamerFaults, InACheckOfWritesLoseNothing)
+{
+    expectNoLoss(
+        [](Model& model)
+        {
+            model.options.checksWrites = true;
+            model.start();
+        },
+        [](Model& model)
+        {
+            model.run({1}, model.stream);
+            model.streamer->acquire(2, model.stream);
+            model.change(2, 1, model.stream);
+            model.streamer->release(2, model.stream, WeightUse::kUNKNOWN);
+            model.run({1}, model.stream);
+        });
+}
+
 TEST_P(StreamerFaults, InAChangeOfBudgetLoseNothing)
 {
     expectNoLoss(

@@ -39,6 +39,9 @@ struct StreamerOptions
     //! Called when groups may have changed places after the constructor, by the thread whose call or allocation has
     //! caused that. It may call the streamer's const methods, and must not throw. The destructor waits for it.
     std::function<void()> afterRearranging{};
+    //! For a caller that runs other people's kernels, and cannot know what they write. Each turn of a streamed group
+    //! then ends with a comparison of fingerprints, which reads the group once more. See WeightUse.
+    bool checksWrites{};
 };
 
 //! Where the weights of a WeightStreamer lie now, and how much it has transferred so far.
@@ -58,10 +61,18 @@ struct StreamerStats
 };
 
 //! What the caller has done with a group that it releases.
+//! What the work between `acquire` and `release` has done to a group.
 enum class WeightUse : std::uint8_t
 {
+    //! It has left the group as it was. With `checksWrites`, if that is untrue, the group's next `acquire` throws Error
+    //! before any work can read the stale bytes. So the host then stays within one pass of the GPU. In a graph, such a
+    //! write ends the context's work with an error, as a failed assertion in a kernel does.
     kREAD,
-    kWRITTEN //!< The work has changed the group. For a streamed one, the host later waits while it is packed again.
+    //! It has changed the group. For a streamed one, the host later waits while it is packed again.
+    kWRITTEN,
+    //! With `checksWrites`, `release` waits for the work and finds out, but in a capture this means kREAD. Without that
+    //! option it means kWRITTEN.
+    kUNKNOWN
 };
 
 //! Runs weights that exceed a budget of GPU memory. As many groups as fit stay resident. The others lie packed in
@@ -98,14 +109,15 @@ public:
     //! Throws Error if the budget has no room for it beside the groups that are held.
     void acquire(std::size_t group, StreamRef stream = {});
 
-    //! Ends one `acquire`, behind the work queued on `stream`. It does so even if it throws.
-    void release(std::size_t group, StreamRef stream = {}, WeightUse use = WeightUse::kREAD);
+    //! Ends one `acquire`, behind the work queued on `stream`. It does so even if it throws. Returns whether the turn
+    //! counts as a write.
+    bool release(std::size_t group, StreamRef stream = {}, WeightUse use = WeightUse::kREAD);
 
     //! Held groups stay where they are. Throws Error, and changes nothing, for a budget that is too small. For one that
     //! the pool cannot supply, it throws OutOfMemory and keeps the earlier one.
     //!
-    //! A budget that fits every group may have no room for staging. A change from or to such a budget borrows up to
-    //! 66 MiB from the driver for that, if the card has it, and gives it back before it returns.
+    //! A budget that only just fits every group has no room for the staging, of up to 66 MiB. On a change from such a
+    //! budget, the first groups leave unpacked to make that room.
     void setBudget(std::size_t bytes);
 
     //! Gives these groups the first claim to be resident, as for the model of a pipeline that runs next. Those that

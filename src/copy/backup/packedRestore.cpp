@@ -1,31 +1,11 @@
 #include "copy/backup/packedRestore.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <system_error>
 
 namespace tensorhold
 {
-namespace
-{
 
-void drawKey(std::span<std::byte> key)
-{
-    constexpr std::size_t kMostAtOnce = 256;
-    for (std::size_t offset = 0; offset < key.size(); offset += kMostAtOnce)
-    {
-        if (getentropy(&key[offset], kMostAtOnce) != 0)
-        {
-            fail("wake: getentropy: {}", std::generic_category().message(errno));
-        }
-    }
-}
-
-} // namespace
-
-PackedRestore::PackedRestore(
-    SavedPieces& saved, std::vector<Range> ranges, std::size_t spareBytes, std::span<std::byte> staging)
+PackedRestore::PackedRestore(SavedPieces& saved, std::vector<Range> ranges, std::size_t spareBytes, LentStaging staging)
     : mSaved{saved}
     , mPipeline{saved.device, staging}
     , mRanges{std::move(ranges)}
@@ -39,7 +19,7 @@ PackedRestore::PackedRestore(
     }
     if (!mSaved.control.empty())
     {
-        drawKey(mSaved.control.first(kernels::kKeyBytes));
+        BackupPipeline::drawKey(mSaved.control);
         mPipeline.prepareKernels(mSaved.control, largest, spareBytes);
     }
 }

@@ -10,9 +10,7 @@ namespace tensorhold
 class PackedRestore final : public Backup::Restore
 {
 public:
-    //! `staging` is GPU memory that it may use. See BackupPipeline.
-    PackedRestore(
-        SavedPieces& saved, std::vector<Range> ranges, std::size_t spareBytes, std::span<std::byte> staging = {});
+    PackedRestore(SavedPieces& saved, std::vector<Range> ranges, std::size_t spareBytes, LentStaging staging = {});
 
     void queueBelow(Address limit) override;
 

@@ -60,8 +60,7 @@ void dropPiecesIf(SavedPieces& saved, Address address, Predicate const& predicat
 
 } // namespace
 
-PackedSave::PackedSave(
-    SavedPieces& saved, std::vector<Range> const& ranges, Address savedBelow, std::span<std::byte> staging)
+PackedSave::PackedSave(SavedPieces& saved, std::vector<Range> const& ranges, Address savedBelow, LentStaging staging)
     : mSaved{saved}
     , mSavedEarlierBelow{savedBelow}
     , mPipeline{saved.device, staging}

@@ -13,9 +13,7 @@ namespace tensorhold
 class PackedSave final : public Backup::Save
 {
 public:
-    //! `staging` is GPU memory that it may use. See BackupPipeline.
-    PackedSave(
-        SavedPieces& saved, std::vector<Range> const& ranges, Address savedBelow, std::span<std::byte> staging = {});
+    PackedSave(SavedPieces& saved, std::vector<Range> const& ranges, Address savedBelow, LentStaging staging = {});
 
     Address advance() override;
 

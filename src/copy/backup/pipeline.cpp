@@ -2,8 +2,11 @@
 
 #include "core/sizeMath.h"
 
+#include <unistd.h>
+
 #include <cstring>
 #include <numeric>
+#include <system_error>
 
 namespace tensorhold
 {
@@ -18,6 +21,18 @@ std::size_t countTrackBytes(std::size_t largestPiece) noexcept
 }
 
 } // namespace
+
+void BackupPipeline::drawKey(std::span<std::byte> control)
+{
+    constexpr std::size_t kMostAtOnce = 256;
+    for (std::size_t offset = 0; offset < kernels::kKeyBytes; offset += kMostAtOnce)
+    {
+        if (getentropy(&control[offset], kMostAtOnce) != 0)
+        {
+            fail("no random key for fingerprints: getentropy: {}", std::generic_category().message(errno));
+        }
+    }
+}
 
 std::size_t BackupPipeline::findFreeBytes() const
 {
@@ -34,9 +49,9 @@ std::size_t BackupPipeline::countStagingBytes(std::size_t largestPiece) noexcept
 
 std::byte* BackupPipeline::findStaging(std::size_t bytes, std::size_t spareBytes)
 {
-    if (mLent.size() >= bytes)
+    if (mLent)
     {
-        return mLent.data();
+        return mLent->size() >= bytes ? mLent->data() : nullptr;
     }
     if (findFreeBytes() < bytes + spareBytes)
     {

@@ -12,6 +12,10 @@
 namespace tensorhold
 {
 
+//! GPU memory, which no work uses, from a caller that answers for a budget. A pipeline then takes no other, even if
+//! this is too small. Without it, a pipeline takes its staging from the driver.
+using LentStaging = std::optional<std::span<std::byte>>;
+
 //! The streams and the GPU memory of one save or restore. Two tracks take the pieces in turn, so that the link carries
 //! one's piece while a kernel works on the other's. Its end waits for both.
 class BackupPipeline
@@ -66,8 +70,11 @@ public:
     //! The GPU memory that it needs to pack or unpack pieces of up to that size.
     [[nodiscard]] static std::size_t countStagingBytes(std::size_t largestPiece) noexcept;
 
-    //! At first it can only copy. It takes its staging from `lent`, which no work uses, or else from the driver.
-    BackupPipeline(int device, std::span<std::byte> lent)
+    //! Fills the start of `control` with a new random key for fingerprints.
+    static void drawKey(std::span<std::byte> control);
+
+    //! At first it can only copy.
+    BackupPipeline(int device, LentStaging lent)
         : mDevice{device}
         , mLent{lent}
         , mTracks{Track{device}, Track{device}}
@@ -103,7 +110,7 @@ private:
     [[nodiscard]] std::byte* findStaging(std::size_t bytes, std::size_t spareBytes);
 
     int mDevice;
-    std::span<std::byte> mLent;
+    LentStaging mLent;
     std::optional<TemporaryPage> mStaging; //!< Before the tracks, so that it ends after their work.
     std::array<Track, 2> mTracks;
     std::size_t mTurns{};

@@ -2,7 +2,7 @@
 
 #include "copy/kernels/tiles.h"
 
-// A tile's fingerprint is four NH hashes under independent keys. docs/sleep.md has the chance of a collision.
+// A tile's fingerprint is four NH hashes under independent keys. docs/design/sleep.md has the chance of a miss.
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array has no device functions
 
 namespace tensorhold::kernels
@@ -21,6 +21,7 @@ struct FingerprintArguments
     struct Shared
     {
         std::uint64_t sums[kSumsPerBlock][kThreads];
+        std::uint64_t earlier[kSumsPerBlock]; //!< What the sums are compared with.
     };
 
     std::byte const* data;
@@ -29,6 +30,7 @@ struct FingerprintArguments
     std::byte* fingerprints; //!< One for each tile.
     //! If null, the fingerprints are written. Otherwise they are compared, and a difference sets this word to 1.
     std::byte* hasChanged;
+    bool trapsOnChange{}; //!< A difference also ends the context's work, as a failed assertion does.
 
     [[nodiscard]] std::uint32_t countBlocks() const noexcept
     {
@@ -43,9 +45,21 @@ TENSORHOLD_HOST_DEVICE std::uint64_t hashQuad(Quad const& data, Quad const& key)
         + std::uint64_t{data.at[2] + key.at[2]} * (data.at[3] + key.at[3]);
 }
 
+//! Where the fingerprints have the block's sum of that index, or null if the block has fewer.
+TENSORHOLD_HOST_DEVICE std::byte* findSum(
+    FingerprintArguments const& arguments, std::uint32_t firstTile, std::uint32_t index)
+{
+    bool const exists
+        = index < FingerprintArguments::kSumsPerBlock && firstTile + index / kHashes < countTiles(arguments.bytes);
+    return exists ? arguments.fingerprints + (firstTile * kHashes + index) * sizeof(std::uint64_t) : nullptr;
+}
+
 TENSORHOLD_HOST_DEVICE void hashOwnQuads(FingerprintArguments const& arguments, std::uint32_t firstTile,
     std::uint32_t thread, FingerprintArguments::Shared& shared)
 {
+    // This load crosses the link, so it starts before the work that can hide it.
+    auto const* const place = arguments.hasChanged != nullptr ? findSum(arguments, firstTile, thread) : nullptr;
+    auto const earlier = place != nullptr ? load<std::uint64_t>(place) : 0;
     std::uint64_t sums[FingerprintArguments::kSumsPerBlock]{};
     TENSORHOLD_NO_UNROLL
     for (std::uint32_t quad = 0; quad < kQuadsPerThread; ++quad)
@@ -77,6 +91,10 @@ TENSORHOLD_HOST_DEVICE void hashOwnQuads(FingerprintArguments const& arguments, 
     {
         shared.sums[index][thread] = sums[index];
     }
+    if (place != nullptr)
+    {
+        shared.earlier[thread] = earlier;
+    }
 }
 
 //! `together(phase)` calls `phase(thread)` for each thread of the block, and returns when all have finished.
@@ -99,8 +117,8 @@ TENSORHOLD_HOST_DEVICE void runTogether(FingerprintArguments const& arguments, s
     together(
         [&](std::uint32_t thread)
         {
-            if (thread >= FingerprintArguments::kSumsPerBlock
-                || firstTile + thread / kHashes >= countTiles(arguments.bytes))
+            auto* const place = findSum(arguments, firstTile, thread);
+            if (place == nullptr)
             {
                 return;
             }
@@ -109,14 +127,20 @@ TENSORHOLD_HOST_DEVICE void runTogether(FingerprintArguments const& arguments, s
             {
                 sum += shared.sums[thread][part];
             }
-            auto* const place = arguments.fingerprints + (firstTile * kHashes + thread) * sizeof(sum);
             if (arguments.hasChanged == nullptr)
             {
                 store(place, sum);
             }
-            else if (load<std::uint64_t>(place) != sum)
+            else if (shared.earlier[thread] != sum)
             {
                 store(arguments.hasChanged, std::uint32_t{1});
+#ifdef __CUDA_ARCH__
+                if (arguments.trapsOnChange)
+                {
+                    __threadfence_system();
+                    __trap();
+                }
+#endif
             }
         });
 }

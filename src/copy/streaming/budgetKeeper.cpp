@@ -9,12 +9,11 @@ namespace tensorhold::streaming
 {
 
 BudgetKeeper::BudgetKeeper(
-    GroupStore& store, std::vector<Demand> demands, std::size_t granularity, StreamerOptions const& options)
+    GroupStore& store, std::vector<Demand> demands, std::size_t granularity, std::size_t otherBytes)
     : mStore{store}
     , mDemands{std::move(demands)}
     , mGranularity{granularity}
-    , mOtherBytes{options.otherBytes}
-    , mKeepsRing{options.yieldsMemory}
+    , mOtherBytes{otherBytes}
 {
 }
 
@@ -138,13 +137,13 @@ std::vector<Demand> BudgetKeeper::fixHeldGroups(std::vector<Demand> demands) con
 
 std::size_t BudgetKeeper::findLeastBudget(std::vector<Demand> const& demands) const
 {
-    return BudgetPlanner{fixHeldGroups(demands), mGranularity, mKeepsRing}.getLeastBudget() + mOtherBytes;
+    return BudgetPlanner{fixHeldGroups(demands), mGranularity}.getLeastBudget() + mOtherBytes;
 }
 
 void BudgetKeeper::rearrange(
     std::vector<Demand> demands, std::size_t budget, bool keepsCopies, std::string_view purpose)
 {
-    BudgetPlanner const planner{fixHeldGroups(demands), mGranularity, mKeepsRing};
+    BudgetPlanner const planner{fixHeldGroups(demands), mGranularity};
     if (auto const least = planner.getLeastBudget() + mOtherBytes; budget < least)
     {
         fail("a budget of {} bytes ({}) is too small for {}: the least that would do is {} bytes ({})", budget,
@@ -162,7 +161,7 @@ void BudgetKeeper::rearrange(
 void BudgetKeeper::report(StreamerStats& stats) const
 {
     stats.budget = std::max(mBudget, mPresentBudget);
-    stats.leastBudget = BudgetPlanner{mDemands, mGranularity, mKeepsRing}.getLeastBudget() + mOtherBytes;
+    stats.leastBudget = BudgetPlanner{mDemands, mGranularity}.getLeastBudget() + mOtherBytes;
     stats.rearrangements = mRearrangements;
 }
 

@@ -13,8 +13,7 @@ class BudgetKeeper
 {
 public:
     //! `demands` name no held group. `otherBytes` of each budget are not the store's.
-    BudgetKeeper(
-        GroupStore& store, std::vector<Demand> demands, std::size_t granularity, StreamerOptions const& options);
+    BudgetKeeper(GroupStore& store, std::vector<Demand> demands, std::size_t granularity, std::size_t otherBytes);
 
     //! Throws Error, and changes nothing, if the budget is too small. Goes back to the earlier one, and throws
     //! OutOfMemory, if the pool cannot supply a larger one.
@@ -44,6 +43,12 @@ public:
         return mHolders.contains(group);
     }
 
+    //! It is held.
+    [[nodiscard]] std::size_t countHolders(std::size_t group) const
+    {
+        return mHolders.at(group);
+    }
+
     [[nodiscard]] bool isAnyHeld() const noexcept
     {
         return !mHolders.empty();
@@ -68,7 +73,6 @@ private:
     std::vector<Demand> mDemands;
     std::size_t mGranularity;
     std::size_t mOtherBytes;
-    bool mKeepsRing;
     std::size_t mBudget{};
     std::size_t mPresentBudget{}; //!< That of the plan. Lower after a yield, and the new one after a failed change.
     std::uint64_t mLastPreference{};

@@ -11,10 +11,9 @@
 namespace tensorhold::streaming
 {
 
-BudgetPlanner::BudgetPlanner(std::vector<Demand> demands, std::size_t granularity, bool keepsRing)
+BudgetPlanner::BudgetPlanner(std::vector<Demand> demands, std::size_t granularity)
     : mDemands{std::move(demands)}
     , mGranularity{granularity}
-    , mKeepsRing{keepsRing}
 {
     std::vector<std::size_t> sizes;
     std::ranges::transform(mDemands, std::back_inserter(sizes), &Demand::bytes);
@@ -24,9 +23,9 @@ BudgetPlanner::BudgetPlanner(std::vector<Demand> demands, std::size_t granularit
     {
         mUsualBytes = sizes[index];
     }
-    // The ring is also the staging for packing.
+    // The ring is also the staging for packing, and its pages hold the key for the check of writes.
     auto const largestPiece = std::min<std::size_t>(sizes.empty() ? 0 : sizes.front(), BackupPipeline::kLargestPiece);
-    mLeastRing = roundUp(BackupPipeline::countStagingBytes(largestPiece), mGranularity);
+    mLeastRing = roundUp(BackupPipeline::countStagingBytes(largestPiece) + kernels::kKeyBytes, mGranularity);
     rank();
     listChoices();
 }
@@ -104,7 +103,7 @@ BudgetPlan BudgetPlanner::plan(std::size_t budget) const
         choice = std::ranges::min_element(mChoices, {}, [this](Choice const& each) { return countLeastBytes(each); });
     }
 
-    BudgetPlan plan{std::vector<bool>(mDemands.size()), {}};
+    BudgetPlan plan{std::vector<bool>(mDemands.size()), {}, 0, mLeastRing};
     for (std::size_t place = 0; place < mRanking.size(); ++place)
     {
         auto const& demand = mDemands[mRanking[place]];
@@ -120,7 +119,7 @@ BudgetPlan BudgetPlanner::plan(std::size_t budget) const
     {
         plan.ringBytes = std::min(rest, 2 * findWantedRing(*choice, budget));
     }
-    else if (mKeepsRing && rest >= mLeastRing)
+    else if (rest >= mLeastRing)
     {
         plan.ringBytes = mLeastRing;
     }

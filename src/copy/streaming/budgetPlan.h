@@ -26,6 +26,7 @@ struct BudgetPlan
     std::vector<bool> isResident;
     std::map<std::size_t, std::size_t> slotBytes; //!< Of each slot that has a streamed group.
     std::size_t ringBytes{};
+    std::size_t leastRingBytes{}; //!< Enough to pack any group.
 };
 
 //! Chooses the resident groups.
@@ -35,13 +36,13 @@ struct BudgetPlan
 class BudgetPlanner
 {
 public:
-    //! `granularity` is that of pages. With `keepsRing`, a plan that streams nothing has the least ring all the same if
-    //! there is room, through which groups can be packed later on a full card.
-    BudgetPlanner(std::vector<Demand> demands, std::size_t granularity, bool keepsRing);
+    //! `granularity` is that of pages.
+    BudgetPlanner(std::vector<Demand> demands, std::size_t granularity);
 
     [[nodiscard]] std::size_t getLeastBudget() const;
 
-    //! `budget` is at least that.
+    //! `budget` is at least that. A plan that streams nothing has the least ring all the same if there is room, through
+    //! which groups can be packed later.
     [[nodiscard]] BudgetPlan plan(std::size_t budget) const;
 
 private:
@@ -60,7 +61,6 @@ private:
 
     std::vector<Demand> mDemands;
     std::size_t mGranularity;
-    bool mKeepsRing;
     std::size_t mLeastRing{};
     std::size_t mUsualBytes{}; //!< Groups above this size are under a third of all bytes.
     std::vector<std::size_t> mRanking;

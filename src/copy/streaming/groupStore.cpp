@@ -20,6 +20,11 @@ GroupStore::GroupStore(DevicePool& pool, std::span<std::size_t const> sizes, std
 
 GroupStore::~GroupStore()
 {
+    settleForGood();
+}
+
+void GroupStore::settleForGood() noexcept
+{
     bool isSettled = false;
     cleanUp(
         [&]
@@ -57,6 +62,7 @@ void GroupStore::vacate(BudgetPlan const& plan, std::span<Demand const> demands)
             && slot->second->plannedBytes <= planned->second;
         return isKept ? slot->second.get() : nullptr;
     };
+    auto const bytesBefore = countGpuBytes();
     for (std::size_t index = 0; index < mGroups.size(); ++index)
     {
         auto const& group = mGroups[index];
@@ -64,13 +70,14 @@ void GroupStore::vacate(BudgetPlan const& plan, std::span<Demand const> demands)
             = plan.isResident[index] ? group.isResident : group.slot.get() == findKeptSlot(demands[index].slot);
         if (group.slot && !stays)
         {
+            tryProvideStaging(plan, bytesBefore);
             evict(index);
         }
     }
     std::erase_if(mSharedSlots, [&](auto const& entry) { return findKeptSlot(entry.first) == nullptr; });
     if (plan.ringBytes != mPlannedRingBytes)
     {
-        mRing.drain();
+        settle();
         mRingPages.reset();
         mPlannedRingBytes = plan.ringBytes;
     }
@@ -100,7 +107,7 @@ void GroupStore::occupy(BudgetPlan const& plan, std::span<Demand const> demands,
         }
     }
     // The pages are taken now, before an allocator that keeps a cache finds them free.
-    provideRing();
+    provideRing(mPlannedRingBytes);
     for (std::size_t index = 0; index < mGroups.size(); ++index)
     {
         if (auto const& group = mGroups[index]; !group.isResident)
@@ -129,12 +136,46 @@ void GroupStore::evict(std::size_t group)
     mGroups[group].isResident = false;
 }
 
-void GroupStore::provideRing()
+void GroupStore::provideRing(std::size_t bytes)
 {
-    if (mPlannedRingBytes != 0)
+    if (bytes != 0 && !mRingPages)
     {
-        grow(mRingPages ? *mRingPages : mRingPages.emplace(mPool, mPlannedRingBytes), mPlannedRingBytes);
+        mRingPages.emplace(mPool, mPlannedRingBytes);
+        ++mRings;
     }
+    if (mRingPages)
+    {
+        grow(*mRingPages, bytes);
+    }
+}
+
+void GroupStore::tryProvideStaging(BudgetPlan const& plan, std::size_t mostGpuBytes)
+{
+    if (!getRingMemory().empty() || plan.ringBytes == 0 || countGpuBytes() + plan.leastRingBytes > mostGpuBytes)
+    {
+        return;
+    }
+    mRingPages.reset();
+    mPlannedRingBytes = plan.ringBytes;
+    try
+    {
+        provideRing(plan.leastRingBytes);
+    }
+    catch (OutOfMemory const&)
+    {
+        // Another has taken the pages, so one more group leaves unpacked.
+        mRingPages.reset();
+    }
+}
+
+std::byte* GroupStore::provideKeyMemory()
+{
+    provideRing(mPlannedRingBytes);
+    if (!mRingPages)
+    {
+        fail("WeightStreamer: an earlier error has left no staging; set the budget again");
+    }
+    return mRingPages->getMemory().data();
 }
 
 void GroupStore::grow(PageSet& pages, std::size_t bytes)
@@ -153,7 +194,7 @@ Slot& GroupStore::prepare(std::size_t group)
     {
         return slot;
     }
-    provideRing();
+    provideRing(mPlannedRingBytes);
     grow(slot.pages, slot.plannedBytes);
     mViews.map(group, slot.pages);
     if (mGroups[group].isResident)
@@ -194,7 +235,7 @@ void GroupStore::fillResident(std::size_t group)
 
 void GroupStore::save(std::size_t group)
 {
-    auto& [slot, isResident, packed, isSaved] = mGroups[group];
+    auto& [slot, isResident, packed, isSaved, saves] = mGroups[group];
     if (isSaved)
     {
         return;
@@ -211,6 +252,7 @@ void GroupStore::save(std::size_t group)
     {
     }
     isSaved = true;
+    ++saves;
 }
 
 void GroupStore::markWritten(std::size_t group) noexcept
@@ -225,12 +267,13 @@ SavedPieces const* GroupStore::findPacked(std::size_t group) const noexcept
 
 std::span<std::byte> GroupStore::getRingMemory() const noexcept
 {
-    return mRingPages ? mRingPages->getMemory() : std::span<std::byte>{};
+    auto const memory = mRingPages ? mRingPages->getMemory() : std::span<std::byte>{};
+    return memory.empty() ? memory : memory.subspan(kernels::kKeyBytes);
 }
 
 std::size_t GroupStore::countGpuBytes() const noexcept
 {
-    auto bytes = getRingMemory().size();
+    auto bytes = mRingPages ? mRingPages->getMemory().size() : 0;
     for (auto const& group : mGroups)
     {
         bytes += group.isResident ? group.slot->pages.getMemory().size() : 0;

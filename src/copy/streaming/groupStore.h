@@ -35,7 +35,7 @@ public:
     GroupStore(DevicePool& pool, std::span<std::size_t const> sizes, std::size_t granularity);
     GroupStore(GroupStore const&) = delete;
     GroupStore& operator=(GroupStore const&) = delete;
-    //! Waits for the work that has been released.
+    //! Calls `settleForGood`.
     ~GroupStore();
 
     //! The first half of moving the groups to where `plan` has them: it saves those that move, and frees their pages.
@@ -52,6 +52,17 @@ public:
     void save(std::size_t group);
     //! The group is its slot's occupant.
     void markWritten(std::size_t group) noexcept;
+
+    //! Whether the packed copy has the group's present bytes.
+    [[nodiscard]] bool isSaved(std::size_t group) const noexcept
+    {
+        return mGroups[group].isSaved;
+    }
+
+    [[nodiscard]] std::uint64_t countSaves(std::size_t group) const noexcept
+    {
+        return mGroups[group].saves;
+    }
 
     //! Null for a group that is all zeros, or that has changed since it was packed.
     [[nodiscard]] SavedPieces const* findPacked(std::size_t group) const noexcept;
@@ -80,8 +91,25 @@ public:
 
     [[nodiscard]] std::span<std::byte> getRingMemory() const noexcept;
 
+    //! GPU memory for a key of fingerprints, in the ring's pages. The plan streams some group. The contents last for as
+    //! long as `countRings` stays the same.
+    [[nodiscard]] std::byte* provideKeyMemory();
+
+    [[nodiscard]] std::uint64_t countRings() const noexcept
+    {
+        return mRings;
+    }
+
+    //! Of the pinned bytes that `report` gives.
+    [[nodiscard]] std::atomic<std::size_t>& getHostCounter() noexcept
+    {
+        return mHostBytes;
+    }
+
     //! Waits for all released work, and for what was sent ahead.
     void settle();
+    //! The same before memory is freed. If that fails, it waits for the whole device.
+    void settleForGood() noexcept;
 
     //! Fills in the bytes of memory.
     void report(StreamerStats& stats) const noexcept;
@@ -93,11 +121,15 @@ private:
         bool isResident{};
         std::unique_ptr<SavedPieces> packed; //!< Null before the first save.
         bool isSaved = true;                 //!< `packed` has the group's present bytes.
+        std::uint64_t saves{};
     };
 
     //! Saves the group, and takes its slot away.
     void evict(std::size_t group);
-    void provideRing();
+    void provideRing(std::size_t bytes);
+    //! A budget that only just fits every group has no ring. The first groups then leave unpacked, and this turns their
+    //! pages into the start of the new plan's ring, in which the others are packed.
+    void tryProvideStaging(BudgetPlan const& plan, std::size_t mostGpuBytes);
     void grow(PageSet& pages, std::size_t bytes);
     void fillResident(std::size_t group);
     [[nodiscard]] std::size_t countGpuBytes() const noexcept;
@@ -110,6 +142,7 @@ private:
     std::vector<Group> mGroups;
     std::map<std::size_t, std::shared_ptr<Slot>> mSharedSlots; //!< By their numbers.
     std::size_t mPlannedRingBytes{};
+    std::uint64_t mRings{};
     std::optional<PageSet> mRingPages;
     // These two end first, since they use the pages above.
     PageViews mViews;

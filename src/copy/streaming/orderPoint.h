@@ -33,6 +33,12 @@ public:
         }
     }
 
+    //! False before `moveTo` and after `await`.
+    [[nodiscard]] bool isPlaced() const noexcept
+    {
+        return mIsPlaced;
+    }
+
     //! Blocks the host. Not for a capture's.
     void await()
     {

@@ -20,6 +20,11 @@ void awaitQueuedWork(StreamScope const& scope) noexcept
 
 void Turns::acquire(std::size_t group, StreamScope const& scope)
 {
+    // That check is a whole pass old, so the host waits only if it is that far ahead.
+    if (mCheck != nullptr && !isStillInSlot(group) && mCheck->hasChanged(group))
+    {
+        settleWrites();
+    }
     if (mKeeper.needsPlace(group))
     {
         bool const hasSlot = mStore.findSlot(group) != nullptr;
@@ -61,6 +66,7 @@ void Turns::acquire(std::size_t group, StreamScope const& scope)
         }
         slot.occupant = group;
     }
+    beginCheck(group, scope);
     mKeeper.addHolder(group);
 }
 
@@ -73,6 +79,10 @@ void Turns::acquireInCapture(std::size_t group, StreamScope const& scope)
     {
         slot.occupant.reset();
         load(group, capture.ring, scope);
+        if (needsCheck(group))
+        {
+            mCheck->queueReference(group, scope);
+        }
         slot.lastUse.moveTo(scope.get());
         slot.occupant = group;
     }
@@ -90,6 +100,7 @@ StreamingGraphs::Capture& Turns::findCapture(StreamScope const& scope)
     {
         return *known;
     }
+    settleWrites();
     for (std::size_t group = 0; group < mGroupCount; ++group)
     {
         if (auto* const slot = mStore.findSlot(group); slot != nullptr && !mStore.isResident(group))
@@ -171,9 +182,91 @@ std::vector<SavedPieces const*> Turns::listUpcoming(std::size_t group, std::size
     return groups;
 }
 
-void Turns::release(std::size_t group, StreamScope const& scope, WeightUse use)
+bool Turns::needsCheck(std::size_t group) const noexcept
+{
+    return mCheck != nullptr && !mStore.isResident(group) && mStore.isSaved(group);
+}
+
+bool Turns::isStillInSlot(std::size_t group) const noexcept
+{
+    auto const* const slot = mStore.findSlot(group);
+    return slot != nullptr && !mStore.isResident(group) && slot->occupant == group;
+}
+
+void Turns::beginCheck(std::size_t group, StreamScope const& scope)
+{
+    if (!needsCheck(group) || mKeeper.isHeld(group))
+    {
+        return;
+    }
+    try
+    {
+        mCheck->queueReference(group, scope);
+        mStore.findSlot(group)->lastUse.moveTo(scope.get());
+    }
+    catch (...)
+    {
+        awaitQueuedWork(scope);
+        throw;
+    }
+}
+
+WeightUse Turns::endCheck(std::size_t group, StreamScope const& scope, WeightUse use)
+{
+    if (use == WeightUse::kWRITTEN || mCheck == nullptr)
+    {
+        return use == WeightUse::kREAD ? use : WeightUse::kWRITTEN;
+    }
+    if (use == WeightUse::kUNKNOWN)
+    {
+        mUnknownUntilChecked.insert(group);
+    }
+    // Only the last holder's turn is checked, since another may still be writing, and say so.
+    if (!needsCheck(group) || mKeeper.countHolders(group) > 1)
+    {
+        return WeightUse::kREAD;
+    }
+    mCheck->queueComparison(group, scope);
+    bool const isUnknown = mUnknownUntilChecked.erase(group) != 0 || mUnknownForGood.contains(group);
+    return isUnknown && !scope.isCapturing() && mCheck->hasChanged(group) ? WeightUse::kWRITTEN : WeightUse::kREAD;
+}
+
+void Turns::settleWrites()
+{
+    std::vector<std::size_t> changed;
+    for (std::size_t group = 0; mCheck != nullptr && group < mGroupCount; ++group)
+    {
+        if (mCheck->hasChanged(group))
+        {
+            changed.push_back(group);
+        }
+    }
+    std::string lost;
+    for (auto const group : changed)
+    {
+        mCheck->forgetChange(group);
+        mUnknownForGood.insert(group);
+        if (isStillInSlot(group) && !mGraphs.exist())
+        {
+            mStore.markWritten(group);
+        }
+        else
+        {
+            lost += formatText("{}{}", lost.empty() ? "" : ", ", group);
+        }
+    }
+    if (!lost.empty())
+    {
+        fail("WeightStreamer: a kernel has written streamed weights without saying so, in the groups {}. They have "
+             "their earlier contents again, and no work has read those since. Later writes to these groups are kept.",
+            lost);
+    }
+}
+
+bool Turns::release(std::size_t group, StreamScope const& scope, WeightUse use)
 {
     mKeeper.checkHeld(group);
+    auto found = use;
     try
     {
         // It still counts as held, so that a capture which did not bring it in is refused.
@@ -181,22 +274,31 @@ void Turns::release(std::size_t group, StreamScope const& scope, WeightUse use)
         auto& lastUse = scope.isCapturing() ? findCapture(scope).slots[slot].lastUse : slot->lastUse;
         // One point then stands for the releases on all streams.
         lastUse.holdBack(scope.get());
+        found = endCheck(group, scope, use);
         lastUse.moveTo(scope.get());
     }
     catch (...)
     {
         awaitQueuedWork(scope);
-        endTurn(group, use);
+        endTurn(group, findUseAfterFailure(use));
         throw;
     }
-    endTurn(group, use);
+    endTurn(group, found);
+    return found == WeightUse::kWRITTEN;
 }
 
 void Turns::releaseAfterDevice(std::size_t group, int device, WeightUse use)
 {
     mKeeper.checkHeld(group);
     detail::logFailure([device] { Fence::awaitDevice(device); });
-    endTurn(group, use);
+    endTurn(group, findUseAfterFailure(use));
+}
+
+WeightUse Turns::findUseAfterFailure(WeightUse use)
+{
+    // The turn has not been checked, and packing a group again does no harm.
+    bool const mayBeWritten = mCheck == nullptr ? use == WeightUse::kUNKNOWN : !mGraphs.exist();
+    return use == WeightUse::kWRITTEN || mayBeWritten ? WeightUse::kWRITTEN : WeightUse::kREAD;
 }
 
 void Turns::endTurn(std::size_t group, WeightUse use)
@@ -205,6 +307,10 @@ void Turns::endTurn(std::size_t group, WeightUse use)
     if (mStore.isResident(group))
     {
         return;
+    }
+    if (mCheck != nullptr && use == WeightUse::kWRITTEN)
+    {
+        mCheck->forgetChange(group);
     }
     auto& occupant = mStore.findSlot(group)->occupant;
     // A group that was acquired in a capture is not the occupant, even if that graph is gone by now.

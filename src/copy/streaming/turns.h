@@ -3,6 +3,7 @@
 #include "copy/streaming/budgetKeeper.h"
 #include "copy/streaming/orderOfUse.h"
 #include "copy/streaming/streamingGraphs.h"
+#include "copy/streaming/writeCheck.h"
 
 namespace tensorhold::streaming
 {
@@ -15,16 +16,22 @@ namespace tensorhold::streaming
 class Turns
 {
 public:
-    Turns(GroupStore& store, BudgetKeeper& keeper, std::size_t groupCount)
+    //! `check` is null if the caller's word on writes is taken.
+    Turns(GroupStore& store, BudgetKeeper& keeper, WriteCheck* check, std::size_t groupCount)
         : mStore{store}
         , mKeeper{keeper}
+        , mCheck{check}
         , mGroupCount{groupCount}
         , mOrder{groupCount}
     {
     }
 
     void acquire(std::size_t group, StreamScope const& scope);
-    void release(std::size_t group, StreamScope const& scope, WeightUse use);
+    bool release(std::size_t group, StreamScope const& scope, WeightUse use);
+
+    //! Waits for the checks of all turns so far. It keeps the undeclared writes that are still in their slots, and
+    //! throws Error, once, for those that are not.
+    void settleWrites();
 
     //! For a release whose stream is not known: waits for the whole device instead.
     void releaseAfterDevice(std::size_t group, int device, WeightUse use);
@@ -45,12 +52,24 @@ private:
     [[nodiscard]] std::span<std::byte> findRingMemory(bool isCaptured);
     //! The packed copies of the group, and of the streamed ones that are expected after it.
     [[nodiscard]] std::vector<SavedPieces const*> listUpcoming(std::size_t group, std::size_t ringBytes) const;
+    //! Queues what the check of this turn compares with. The stream has the group's bytes.
+    void beginCheck(std::size_t group, StreamScope const& scope);
+    //! Queues the check of the turn that ends, and returns kREAD or kWRITTEN for it.
+    [[nodiscard]] WeightUse endCheck(std::size_t group, StreamScope const& scope, WeightUse use);
+    [[nodiscard]] WeightUse findUseAfterFailure(WeightUse use);
+    [[nodiscard]] bool needsCheck(std::size_t group) const noexcept;
+    //! Whether a streamed group's slot still has what its last turn left there.
+    [[nodiscard]] bool isStillInSlot(std::size_t group) const noexcept;
     //! Removes a holder. Throws Error, at the end, for a write that cannot be kept.
     void endTurn(std::size_t group, WeightUse use);
 
     GroupStore& mStore;
     BudgetKeeper& mKeeper;
+    WriteCheck* mCheck;
     std::size_t mGroupCount;
+    // The host waits for the checks of these groups.
+    std::set<std::size_t> mUnknownUntilChecked; //!< They have been released with WeightUse::kUNKNOWN since their last.
+    std::set<std::size_t> mUnknownForGood;      //!< They were written in a turn that was said to read.
     OrderOfUse mOrder;
     StreamingGraphs mGraphs;
     bool mIsRingSplit{};

@@ -44,8 +44,9 @@ public:
         , source{PageSource::forDevice(pool.getDevice())}
         , layout{groups}
         , store{pool, layout.sizes, source->getGranularity()}
-        , keeper{store, layout.listDemands(source->getGranularity()), source->getGranularity(), options}
-        , turns{store, keeper, groups.size()}
+        , keeper{store, layout.listDemands(source->getGranularity()), source->getGranularity(), options.otherBytes}
+        , check{store, pool.getDevice(), groups.size()}
+        , turns{store, keeper, options.checksWrites ? &check : nullptr, groups.size()}
     {
     }
 
@@ -98,6 +99,7 @@ public:
     streaming::GroupLayout const layout;
     streaming::GroupStore store;
     streaming::BudgetKeeper keeper;
+    streaming::WriteCheck check;
     streaming::Turns turns;
     std::optional<streaming::MemoryOffer> offer;
 
@@ -166,7 +168,7 @@ std::size_t WeightStreamer::findLeastBudget(std::span<WeightGroup const> groups,
 {
     auto const granularity = PageSource::forDevice(findStreamersPool(options).getDevice())->getGranularity();
     auto demands = streaming::GroupLayout{groups}.listDemands(granularity);
-    return streaming::BudgetPlanner{std::move(demands), granularity, false}.getLeastBudget() + options.otherBytes;
+    return streaming::BudgetPlanner{std::move(demands), granularity}.getLeastBudget() + options.otherBytes;
 }
 
 WeightStreamer::WeightStreamer(
@@ -267,7 +269,7 @@ void WeightStreamer::acquire(std::size_t group, StreamRef stream)
     mState->change([&] { mState->turns.acquire(group, scope); });
 }
 
-void WeightStreamer::release(std::size_t group, StreamRef stream, WeightUse use)
+bool WeightStreamer::release(std::size_t group, StreamRef stream, WeightUse use)
 {
     mState->checkGroup(group, "release");
     std::optional<DeviceGuard> guard;
@@ -285,7 +287,7 @@ void WeightStreamer::release(std::size_t group, StreamRef stream, WeightUse use)
     }
     auto const lock = mState->lock();
     Pressure::Pause const pause;
-    mState->turns.release(group, *scope, use);
+    return mState->turns.release(group, *scope, use);
 }
 
 void WeightStreamer::setBudget(std::size_t bytes)
@@ -299,6 +301,7 @@ void WeightStreamer::setBudget(std::size_t bytes)
                 fail("WeightStreamer::setBudget: the budget cannot change while a graph uses the weights; destroy the "
                      "graph first");
             }
+            mState->turns.settleWrites();
             mState->keeper.setBudget(bytes);
         });
 }

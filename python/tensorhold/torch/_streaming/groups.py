@@ -1,6 +1,7 @@
 """The PyTorch side of a streamer's groups: their tensors are usable in their turn, and at no other time."""
 
 import contextlib
+import itertools
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
@@ -103,6 +104,9 @@ class Group:
         self.is_written = False  # In this turn, in a way that its tensors' versions may not show.
         self._classes: list[tuple[Any, guards.Classes]] = []  # Empty while its tensors have their own classes.
         self._version = 0
+        self._has_buffer = any(span.has_buffer for span in spans)
+        self._first_pass: int | None = None
+        self._writes_itself = False  # A pass has written it through its address.
 
     def open(self) -> None:
         streamer, stream = self.owner.streamer, self.owner.find_stream()
@@ -145,8 +149,12 @@ class Group:
                 self.seal()
             if not self.is_resident:
                 torch.clear_autocast_cache()  # It would collect a converted copy of the whole model on the GPU.
+        is_in_pass = self.owner.current_pass is not None
+        is_written = is_written or (self._writes_itself and is_in_pass)
+        use = True if is_written else None if self._is_doubtful() else False
         self.holders, self.is_written = self.holders - 1, False
-        streamer.release(self.index, stream, is_written)
+        if streamer.release(self.index, stream, use) and not is_written and is_in_pass:
+            self._writes_itself = True
 
     def seal(self) -> None:
         for weight in self.weights:
@@ -183,6 +191,14 @@ class Group:
         with torch._C.DisableTorchFunctionSubclass():
             self.close()
 
+    def _is_doubtful(self) -> bool:
+        """A kernel that writes through an address raises no version, so the streamer checks every turn. It can keep
+        such a write only if the host waits for the verdict, and raises otherwise. This tells where to wait."""
+        current = self.owner.current_pass
+        if self._first_pass is None:
+            self._first_pass = current
+        return self._has_buffer or current in (None, self._first_pass)
+
     def _enrol(self, weight: Weight, tensor: Any) -> guards.Classes:
         self._classes.append((tensor, classes := guards.classes_for(tensor.__class__)))
         vars(tensor)[guards.HOME] = weight
@@ -201,6 +217,8 @@ class Groups:
         self.all: list[Group] = []
         self.lock = threading.RLock()
         self.turns: list[list[Group]] = []  # The groups that each turn under way holds, the innermost last.
+        self.current_pass: int | None = None  # The number of the outermost turn, if that is a module's forward.
+        self._pass_numbers = itertools.count()
         # The streamer must not keep this object alive, since no collector sees that cycle.
         notice = weakref.WeakMethod(self._notice_moves)
         self._streamer: _Streamer | None = _Streamer(
@@ -218,8 +236,10 @@ class Groups:
     def find_stream(self) -> int:
         return int(torch._C._cuda_getCurrentRawStream(self.device.index))
 
-    def begin_turn(self, groups: list[Group]) -> None:
+    def begin_turn(self, groups: list[Group], is_forward: bool = False) -> None:
         self.lock.acquire()
+        if not self.turns:
+            self.current_pass = next(self._pass_numbers) if is_forward else None
         self.turns.append(held := [])
         try:
             for group in groups:

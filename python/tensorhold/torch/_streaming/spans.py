@@ -12,7 +12,7 @@ from tensorhold.torch._memory import bytes_of, streamed_address_of, stretch_of
 from tensorhold.torch._streaming.unread import Unread, outline_of
 
 _GPU_ALIGNMENT = 512
-# Below this a tensor is not worth a turn. That also covers statistics that kernels write without telling PyTorch.
+# Below this a tensor is not worth a turn.
 _LEAST_STREAMED_BYTES = 64 << 10
 
 set_data = torch._C.TensorBase.data.__set__
@@ -27,6 +27,7 @@ class Span:
     size: int
     origin: Any  # The device that the tensors came from.
     can_stream: bool
+    has_buffer: bool = False
 
     def is_unread(self) -> bool:
         return isinstance(self.tensors[0], Unread)
@@ -36,6 +37,7 @@ def find_spans(modules: Iterable[Any]) -> list[Span]:
     """In the modules' order. Refuses what cannot move before anything does."""
     by_storage: dict[int, dict[int, Any]] = collections.defaultdict(dict)
     state: set[int] = set()
+    buffers: set[int] = set()
     order: dict[int, int] = {}
     for root in modules:
         for prefix, module in root.named_modules():
@@ -45,12 +47,15 @@ def find_spans(modules: Iterable[Any]) -> list[Span]:
                     key = id(tensor) if isinstance(tensor, Unread) else tensor.untyped_storage()._cdata
                     by_storage[key][id(tensor)] = tensor
                     order.setdefault(id(tensor), len(order))
+                    if name in module._buffers:
+                        buffers.add(id(tensor))
                     # Caches and statistics are written in every pass.
                     if name in module._non_persistent_buffers_set or (name in module._buffers and tensor.dim() < 2):
                         state.add(id(tensor))
     spans = [span for tensors in by_storage.values() for span in _join_overlapping(tensors.values())]
     for span in spans:
         span.can_stream = span.size >= _LEAST_STREAMED_BYTES and state.isdisjoint(map(id, span.tensors))
+        span.has_buffer = not buffers.isdisjoint(map(id, span.tensors))
     return sorted(spans, key=lambda span: min(order[id(tensor)] for tensor in span.tensors))
 
 

@@ -65,7 +65,7 @@ class Turn(Replacement):
     def _begin(self) -> None:
         if self._announce is not None:
             self._announce()
-        self._owner.begin_turn(self._groups)
+        self._owner.begin_turn(self._groups, is_forward=True)
 
     def _end(self, result: Any) -> None:
         self._owner.end_turn()
