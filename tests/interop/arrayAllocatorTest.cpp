@@ -52,6 +52,18 @@ TEST_F(ArrayLibrary, ABlockReturnsToItsStreamAtOnceAndToOthersBehindTheWholeDevi
     }
 }
 
+TEST_F(ArrayLibrary, ABlockBehindAnotherStreamsIsAHitTheNextTime)
+{
+    CudaStream const own;
+    for (auto* const stream : {cudaStream_t{}, own.get()})
+    {
+        free(allocate(stream), stream);
+        auto* const hit = allocator.allocateIfHit(kLarge, 0, stream);
+        ASSERT_NE(hit, nullptr);
+        free({hit, kLarge}, stream);
+    }
+}
+
 TEST_F(ArrayLibrary, AStreamForEachJobDoesNotFillTheCard)
 {
     DevicePool::forDevice(0).resetPeaks();

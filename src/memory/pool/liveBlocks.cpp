@@ -32,7 +32,8 @@ namespace
 Address LiveBlocks::allocate(std::size_t bytes, std::size_t alignment, Timeline const& timeline, ArenaId arena,
     FrameworkNote note, HostWait& wait)
 {
-    auto const padding = alignment - kBlockAlignment;
+    // A little less would do, but then the free memory behind the block would begin unaligned, and could serve no hit.
+    auto const padding = alignment != kBlockAlignment ? alignment : 0;
     if (classOf(bytes) == kSMALL && classOf(roundUp(bytes, kBlockAlignment) + padding) == kLARGE)
     {
         bytes = kLargestSmallBlock + 1; // It will lie among the large blocks, whose table can list no small one.
