@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <system_error>
+#include <thread>
 
 namespace tensorhold::detail::sharing
 {
@@ -310,6 +311,19 @@ bool waitFor(std::span<pollfd> polls, Clock::time_point deadline)
         failSystem("waiting for another process");
     }
     return true;
+}
+
+bool waitAlertlyFor(std::span<pollfd> polls, Clock::time_point deadline)
+{
+    constexpr std::chrono::microseconds kAlertTime{200};
+    for (auto const end = std::min(deadline, Clock::now() + kAlertTime); Clock::now() < end; std::this_thread::yield())
+    {
+        if (poll(polls.data(), polls.size(), 0) > 0)
+        {
+            return true;
+        }
+    }
+    return waitFor(polls, deadline);
 }
 
 } // namespace tensorhold::detail::sharing

@@ -13,7 +13,7 @@
 #include <vector>
 
 // Unix sockets that carry descriptors. A descriptor gives access to memory and anyone may connect, so both ends check
-// the other's user, and then a token that they learnt by another way. Nothing here blocks but `waitFor`.
+// the other's user, and then a token that they learnt by another way. Nothing here blocks but the waits.
 
 namespace tensorhold::detail::sharing
 {
@@ -133,5 +133,9 @@ private:
 
 //! Returns when one of `polls` is ready or a signal came. False once `deadline` has passed.
 bool waitFor(std::span<pollfd> polls, Clock::time_point deadline = Clock::time_point::max());
+
+//! The same amid a run of messages. It stays awake for a moment first, since waking a thread takes longer than an
+//! answer.
+bool waitAlertlyFor(std::span<pollfd> polls, Clock::time_point deadline = Clock::time_point::max());
 
 } // namespace tensorhold::detail::sharing

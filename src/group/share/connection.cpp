@@ -87,7 +87,8 @@ Message Connection::ask(
         }
         bool const isDue = !isSent && mChannel.isTrusted();
         isSent = isSent || (isDue && mChannel.send(pack(request), sent) != Channel::Sent::kNO_ROOM);
-        if (auto poll = mChannel.getPoll(isDue && !isSent ? POLLIN | POLLOUT : POLLIN); !waitFor({&poll, 1}, deadline))
+        if (auto poll = mChannel.getPoll(isDue && !isSent ? POLLIN | POLLOUT : POLLIN);
+            !waitAlertlyFor({&poll, 1}, deadline))
         {
             fail("the exporting process did not answer within {} ms", timeout.count());
         }

@@ -167,7 +167,7 @@ void Server::serve()
             {
                 polls.push_back(importer.channel.getPoll());
             }
-            waitFor(polls);
+            waitAlertlyFor(polls);
             wasWell = true;
         }
         catch (std::exception const& error)
