@@ -123,6 +123,13 @@ _COPIES = [
     Bound("Microseconds for one contiguous copy", _CONTIGUOUS, at_most=1.05, of=["cudaMemcpyAsync"], or_plus=0.2),
 ]
 
+_BY_DMA = [f"{size} KiB blocks {way} GPU" for size in ("128", "1,024") for way in ("to", "from")]
+
+_BESIDE_A_MODEL = [
+    Bound(f"Milliseconds that {model} loses to 256 MiB of blocks", _BY_DMA, at_most=0.5)
+    for model in ("decoding", "a prefill")
+]
+
 _GROWTH = [Bound("Growth", ["Growing 16 GiB by 1 GiB while a kernel runs, ms"], at_most=5)]
 
 _SLEEP_TIMES = "Milliseconds for a model of 16 GB"
@@ -222,6 +229,7 @@ BOUNDS = {
     "vllm": _VLLM,
     "views": _VIEWS,
     "copies": _COPIES,
+    "blocks": _BESIDE_A_MODEL,
     "sleep": _SLEEP,
     "packing": _PACKING,
     "growth": _GROWTH,

@@ -26,6 +26,7 @@ SECTIONS = {
     "arrays": Section("CuPy and Numba", ("benchmarks/python/arrays.py",), ("cupy-cuda13x", "numba-cuda"), False),
     "views": Section("Views", ("{build}/benchmarks/viewBenchmark",)),
     "copies": Section("Copies", ("{build}/benchmarks/copyBenchmark",), _TORCH),
+    "blocks": Section("Copies", ("benchmarks/python/blocks_beside_model.py",), _TORCH),
     "sleep": Section("Sleep and swap", ("benchmarks/python/sleep.py",), _TORCH),
     "packing": Section("Sleep and swap", ("benchmarks/python/packing.py",)),
     "growth": Section("Growth and tags", ("benchmarks/python/growth.py",), _TORCH),

@@ -136,6 +136,37 @@ TEST_F(CopyBlocks, LongRunsGoByDmaAndScatteredBlocksByOneKernel)
     }
 }
 
+TEST_F(CopyBlocks, LargeScatteredBlocksGoInBatchesOfTransfersWhereTheStreamAllows)
+{
+    for (auto const route : {kUp, kDown})
+    {
+        Cache const from{route.from, Layout::kLAYER_FIRST, {2, 140, 128 * kKiB}};
+        Cache to{route.to, Layout::kLAYER_FIRST, {2, 140, 128 * kKiB}};
+        auto const batchesFor = [&](StreamRef on, auto const& afterQueuing)
+        {
+            auto const sourceIds = scattered(130, 140);
+            auto const destinationIds = scattered(130, 140);
+            auto const before = onStandIn() ? callCount("cuMemcpyBatchAsync") : 0;
+            copyBlocks(from.blocks, sourceIds, to.blocks, destinationIds, on);
+            afterQueuing();
+            require(cuCtxSynchronize());
+            to.expectBlocks(from, sourceIds, destinationIds);
+            EXPECT_TRUE(to.region.isAsExpected());
+            return onStandIn() ? callCount("cuMemcpyBatchAsync") - before : 0;
+        };
+        BlockedStream late;
+        EXPECT_EQ(batchesFor(late, [&] { late.release(); }), onStandIn() ? 2 : 0);
+        EXPECT_EQ(batchesFor({}, [] {}), 0);
+        CapturedGraph graph{stream};
+        auto const replay = [&]
+        {
+            graph.end();
+            graph.launch(stream);
+        };
+        EXPECT_EQ(batchesFor(stream, replay), 0);
+    }
+}
+
 TEST_F(CopyBlocks, MovesLongRunsBetweenAnyTwoLayouts)
 {
     auto ids = idsFrom(0, 17);

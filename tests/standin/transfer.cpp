@@ -109,6 +109,25 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUst
     return call([&] { copy(to, from, bytes, stream, Return::kWHEN_QUEUED); });
 }
 
+CUresult cuMemcpyBatchAsync(CUdeviceptr* to, CUdeviceptr* from, std::size_t* sizes, std::size_t count,
+    CUmemcpyAttributes* attributes, std::size_t* firstWithThem, std::size_t attributeCount, CUstream handle)
+{
+    return call(
+        [&]
+        {
+            need(handle != nullptr && handle != CU_STREAM_LEGACY && count > 0);
+            need(streamOf(handle)->captured.capture == nullptr, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+            need(attributeCount == 1 && out(firstWithThem) == 0
+                    && out(attributes).srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+                CUDA_ERROR_NOT_SUPPORTED);
+            // The driver promises no order, so this takes the least likely one.
+            for (auto index = count; index-- > 0;)
+            {
+                copy(to[index], from[index], sizes[index], handle, Return::kWHEN_QUEUED);
+            }
+        });
+}
+
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, void const* from, std::size_t bytes, CUstream stream)
 {
     return call([&] { copy(to, toAddress(from), bytes, stream, Return::kWHEN_QUEUED); });

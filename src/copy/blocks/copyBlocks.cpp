@@ -1,6 +1,7 @@
 #include "copy/blocks/blockPairs.h"
 #include "copy/gpu/gpuCopy.h"
 #include "copy/gpu/scratch.h"
+#include "copy/gpu/transferBatch.h"
 #include "memory/residency/awakeScope.h"
 #include "tensorhold/core/byteSize.h"
 #include "tensorhold/memory/sparseMemory.h"
@@ -18,6 +19,35 @@ using kernels::BlockLayer;
 //! Once the runs of adjacent blocks are this long on average, a DMA transfer for each is about as quick as a kernel.
 constexpr std::int64_t kLeastDmaOnLink = 2 * kMiB;
 constexpr std::int64_t kLeastDmaInDevice = 16 * kMiB;
+//! From here on a batch of transfers is at most an eighth slower than a kernel, and takes nothing from a running model.
+constexpr std::int64_t kLeastDmaInBatch = 128 * kKiB;
+
+//! A kernel's writes to the host hold up the model's own memory traffic, the more the more are in flight. This much
+//! fills the link.
+constexpr std::uint32_t kMostBytesInFlightToHost = 128 * kKiB;
+
+enum class Route : std::uint8_t
+{
+    kWITHIN_GPU,
+    kWITHIN_HOST,
+    kTO_GPU,
+    kTO_HOST
+};
+
+Route routeOf(BlockCache const& source, BlockCache const& destination) noexcept
+{
+    bool const isToHost = destination.getMemoryType() == MemoryType::kPINNED;
+    if (source.getMemoryType() == MemoryType::kPINNED)
+    {
+        return isToHost ? Route::kWITHIN_HOST : Route::kTO_GPU;
+    }
+    return isToHost ? Route::kTO_HOST : Route::kWITHIN_GPU;
+}
+
+Reach reachOf(Route route) noexcept
+{
+    return route == Route::kWITHIN_GPU ? Reach::kDEVICE : Reach::kLINK;
+}
 
 //! Both caches' layers, with those that are adjacent in both as one.
 struct Layers
@@ -77,7 +107,7 @@ bool forEachRun(BlockPairs pairs, bool canMerge, Visit const& visit)
 
 template <typename Arguments>
 void launchBlocks(std::span<BlockLayer const> layers, BlockPairs pairs, std::int64_t blockBytes, std::uint32_t word,
-    Reach reach, StreamScope const& scope)
+    Route route, StreamScope const& scope)
 {
     Arguments arguments;
     arguments.count = static_cast<std::uint32_t>(blockBytes / word * layers.size() * pairs.size());
@@ -87,16 +117,18 @@ void launchBlocks(std::span<BlockLayer const> layers, BlockPairs pairs, std::int
     std::ranges::copy(layers, arguments.layers);
     std::ranges::copy(pairs.sources, arguments.sourceIds);
     std::ranges::copy(pairs.destinations, arguments.destinationIds);
-    launch(arguments, blocksFor(arguments.count), reach, scope);
+    auto const items
+        = route == Route::kTO_HOST ? std::min(arguments.count, kMostBytesInFlightToHost / word) : arguments.count;
+    launch(arguments, blocksFor(items), reachOf(route), scope);
 }
 
-void queueKernels(Layers layers, BlockPairs pairs, Reach reach, StreamScope const& scope)
+void queueKernels(Layers layers, BlockPairs pairs, Route route, StreamScope const& scope)
 {
     using Few = kernels::FewBlockArguments;
     using Many = kernels::ManyBlockArguments;
     static_assert(kLeastDmaInDevice * Many::kMostLayers <= kernels::kMostItems, "a launch takes at least one pair");
 
-    if (needsKernelAddresses(reach, scope))
+    if (needsKernelAddresses(reachOf(route), scope))
     {
         for (auto& layer : layers.all)
         {
@@ -119,7 +151,7 @@ void queueKernels(Layers layers, BlockPairs pairs, Reach reach, StreamScope cons
         {
             auto const batch = left.takeFirst(most);
             auto const launchBatch = batch.size() <= Few::kMostPairs ? launchBlocks<Few> : launchBlocks<Many>;
-            launchBatch(some, batch, layers.blockBytes, word, reach, scope);
+            launchBatch(some, batch, layers.blockBytes, word, route, scope);
         }
     }
 }
@@ -128,28 +160,48 @@ void queueBlocks(BlockCache const& source, BlockCache const& destination, BlockP
 {
     Layers layers{source, destination};
     bool const canMerge = layers.haveAdjacentBlocks();
-    bool const crossesLink
-        = source.getMemoryType() == MemoryType::kPINNED || destination.getMemoryType() == MemoryType::kPINNED;
-    bool const isWithinHost = source.getMemoryType() == destination.getMemoryType() && crossesLink;
-    auto const leastDma = crossesLink && !isWithinHost ? kLeastDmaOnLink : kLeastDmaInDevice;
-    auto runsLeft = layers.blockBytes * std::ssize(pairs.sources) / leastDma;
-    if (!forEachRun(pairs, canMerge, [&runsLeft](BlockPairs /*run*/) { return --runsLeft >= 0; }))
+    auto const haveRunsOf = [&](std::int64_t averageBytes)
     {
-        queueKernels(std::move(layers), pairs, crossesLink ? Reach::kLINK : Reach::kDEVICE, scope);
-        return;
-    }
-    for (auto const& layer : layers.all)
+        auto runsLeft = layers.blockBytes * std::ssize(pairs.sources) / averageBytes;
+        return forEachRun(pairs, canMerge, [&runsLeft](BlockPairs /*run*/) { return --runsLeft >= 0; });
+    };
+    auto const forEachTransfer = [&](auto const& transfer)
     {
-        forEachRun(pairs, canMerge,
-            [&](BlockPairs run)
+        for (auto const& layer : layers.all)
+        {
+            forEachRun(pairs, canMerge,
+                [&](BlockPairs run)
+                {
+                    transfer(layer.first.source + run.sources[0] * layer.sourceStride,
+                        layer.first.destination + run.destinations[0] * layer.destinationStride,
+                        layers.blockBytes * std::ssize(run.sources));
+                    return true;
+                });
+        }
+    };
+    auto const route = routeOf(source, destination);
+    bool const crossesLink = route == Route::kTO_GPU || route == Route::kTO_HOST;
+    bool const hasGpuSide
+        = source.getMemoryType() == MemoryType::kGPU || destination.getMemoryType() == MemoryType::kGPU;
+    if (haveRunsOf(crossesLink ? kLeastDmaOnLink : kLeastDmaInDevice))
+    {
+        forEachTransfer(
+            [&](std::byte const* from, std::byte* to, std::int64_t bytes)
             {
-                queueCopy(CopyPlan::ofBytes(layer.first.source + run.sources[0] * layer.sourceStride,
-                              layer.first.destination + run.destinations[0] * layer.destinationStride,
-                              layers.blockBytes * std::ssize(run.sources)),
-                    {source.getMemoryType(), source.getDevice()},
+                queueCopy(CopyPlan::ofBytes(from, to, bytes), {source.getMemoryType(), source.getDevice()},
                     {destination.getMemoryType(), destination.getDevice()}, scope);
-                return true;
             });
+    }
+    else if (crossesLink && hasGpuSide && TransferBatch::worksOn(scope) && haveRunsOf(kLeastDmaInBatch))
+    {
+        TransferBatch batch{scope};
+        forEachTransfer(
+            [&batch](std::byte const* from, std::byte* to, std::int64_t bytes) { batch.add(from, to, bytes); });
+        batch.flush();
+    }
+    else
+    {
+        queueKernels(std::move(layers), pairs, route, scope);
     }
 }
 
