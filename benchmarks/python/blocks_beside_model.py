@@ -77,7 +77,7 @@ def measure(torch: Any, models: dict[str, Any], row: str, source: Any, destinati
     count = source.shape[1] // 2
     source_ids, destination_ids = (torch.randperm(2 * count)[:count] for _ in range(2))
     stream = torch.cuda.Stream()
-    ways = {
+    ways: dict[str, Callable[[], None]] = {
         OURS: partial(th.copy_blocks, source, source_ids, destination, destination_ids, stream),
         DMA: prepare_dma(source, source_ids, destination, destination_ids, stream),
     }

@@ -64,6 +64,16 @@ def test_a_block_that_writes_itself_cannot_be_captured(kernels):
         model(2)
 
 
+def test_a_block_that_wrote_itself_only_at_first_can_be_captured(kernels):
+    model = fit_caches("parameter")
+    for step in (1, None, None):
+        model(step)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        model(None)
+    graph.replay()
+    assert list_steps(model) == [[1]] * 12
+
+
 def test_a_write_that_only_a_graph_makes_stops_its_replay(kernels):
     run_python(f"""
         import runpy, pytest, torch, os

@@ -127,6 +127,27 @@ TEST_F(CheckedWrites, LeaveAGraphThatOnlyReadsAlone)
     EXPECT_TRUE(model.hasAllContents());
 }
 
+TEST_F(CheckedWrites, AreRefusedAtOnceWhileAGraphExists)
+{
+    CapturedGraph graph{model.stream};
+    model.run({1}, model.stream);
+    graph.end();
+    model.forgetReads();
+    EXPECT_THROW_WITH(scribble(1, 0), Error, "cannot be written while a graph");
+    graph.reset();
+    EXPECT_TRUE(model.hasAllContents());
+}
+
+TEST_F(CheckedWrites, AreNotSuspectedOfATurnThatOutlastsItsCapture)
+{
+    CapturedGraph graph{model.stream};
+    model.streamer->acquire(1, model.stream);
+    graph.end();
+    EXPECT_FALSE(model.streamer->release(1, model.stream));
+    graph.reset();
+    EXPECT_TRUE(model.hasAllContents());
+}
+
 TEST(UncheckedWrites, AreKeptWhereTheUseIsUnknown)
 {
     Model model{6};

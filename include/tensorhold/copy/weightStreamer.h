@@ -66,7 +66,8 @@ enum class WeightUse : std::uint8_t
 {
     //! It has left the group as it was. With `checksWrites`, if that is untrue, the group's next `acquire` throws Error
     //! before any work can read the stale bytes. So the host then stays within one pass of the GPU. In a graph, such a
-    //! write ends the context's work with an error, as a failed assertion in a kernel does.
+    //! write ends the context's work with an error, as a failed assertion in a kernel does. While a graph exists,
+    //! this means kUNKNOWN outside it.
     kREAD,
     //! It has changed the group. For a streamed one, the host later waits while it is packed again.
     kWRITTEN,

@@ -222,12 +222,14 @@ WeightUse Turns::endCheck(std::size_t group, StreamScope const& scope, WeightUse
         mUnknownUntilChecked.insert(group);
     }
     // Only the last holder's turn is checked, since another may still be writing, and say so.
-    if (!needsCheck(group) || mKeeper.countHolders(group) > 1)
+    // A group that was acquired in a capture is not in its slot outside that.
+    if (!needsCheck(group) || mKeeper.countHolders(group) > 1 || !(scope.isCapturing() || isStillInSlot(group)))
     {
         return WeightUse::kREAD;
     }
     mCheck->queueComparison(group, scope);
-    bool const isUnknown = mUnknownUntilChecked.erase(group) != 0 || mUnknownForGood.contains(group);
+    // A replay would read the packed copy without asking for the verdict.
+    bool const isUnknown = mUnknownUntilChecked.erase(group) != 0 || mUnknownForGood.contains(group) || mGraphs.exist();
     return isUnknown && !scope.isCapturing() && mCheck->hasChanged(group) ? WeightUse::kWRITTEN : WeightUse::kREAD;
 }
 

@@ -104,9 +104,9 @@ class Group:
         self.is_written = False  # In this turn, in a way that its tensors' versions may not show.
         self._classes: list[tuple[Any, guards.Classes]] = []  # Empty while its tensors have their own classes.
         self._version = 0
-        self._has_buffer = any(span.has_buffer for span in spans)
+        self._tends_to_write = any(span.has_buffer for span in spans)  # Or a pass has written it through its address.
         self._first_pass: int | None = None
-        self._writes_itself = False  # A pass has written it through its address.
+        self._has_just_written = False  # Its last turn in a pass did.
 
     def open(self) -> None:
         streamer, stream = self.owner.streamer, self.owner.find_stream()
@@ -149,12 +149,16 @@ class Group:
                 self.seal()
             if not self.is_resident:
                 torch.clear_autocast_cache()  # It would collect a converted copy of the whole model on the GPU.
-        is_in_pass = self.owner.current_pass is not None
-        is_written = is_written or (self._writes_itself and is_in_pass)
+        # A graph would most likely repeat such a write, so the streamer is to refuse the capture.
+        is_written = is_written or (
+            self._has_just_written and not self.is_resident and torch.cuda.is_current_stream_capturing()
+        )
         use = True if is_written else None if self._is_doubtful() else False
         self.holders, self.is_written = self.holders - 1, False
-        if streamer.release(self.index, stream, use) and not is_written and is_in_pass:
-            self._writes_itself = True
+        counts_as_write = streamer.release(self.index, stream, use)
+        if not (is_written or self.holders) and self.owner.current_pass is not None:
+            self._has_just_written = counts_as_write
+            self._tends_to_write |= counts_as_write
 
     def seal(self) -> None:
         for weight in self.weights:
@@ -197,7 +201,7 @@ class Group:
         current = self.owner.current_pass
         if self._first_pass is None:
             self._first_pass = current
-        return self._has_buffer or current in (None, self._first_pass)
+        return self._tends_to_write or current in (None, self._first_pass)
 
     def _enrol(self, weight: Weight, tensor: Any) -> guards.Classes:
         self._classes.append((tensor, classes := guards.classes_for(tensor.__class__)))
