@@ -1,7 +1,7 @@
 """Runs a language model, or a diffusion transformer, in less GPU memory than its weights take.
 
 pip install . torch transformers diffusers
-python examples/large_model.py text HuggingFaceTB/SmolLM2-135M-Instruct --budget 128MiB
+python examples/large_model.py text HuggingFaceTB/SmolLM2-135M-Instruct --budget 192MiB
 python examples/large_model.py image black-forest-labs/FLUX.1-schnell --budget 6GiB
 """
 
