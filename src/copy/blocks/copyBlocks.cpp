@@ -26,7 +26,7 @@ constexpr std::int64_t kLeastDmaInBatch = 128 * kKiB;
 //! fills the link.
 constexpr std::uint32_t kMostBytesInFlightToHost = 128 * kKiB;
 
-enum class Route : std::uint8_t
+enum class BlockRoute : std::uint8_t
 {
     kWITHIN_GPU,
     kWITHIN_HOST,
@@ -34,19 +34,19 @@ enum class Route : std::uint8_t
     kTO_HOST
 };
 
-Route routeOf(BlockCache const& source, BlockCache const& destination) noexcept
+BlockRoute routeOf(BlockCache const& source, BlockCache const& destination) noexcept
 {
     bool const isToHost = destination.getMemoryType() == MemoryType::kPINNED;
     if (source.getMemoryType() == MemoryType::kPINNED)
     {
-        return isToHost ? Route::kWITHIN_HOST : Route::kTO_GPU;
+        return isToHost ? BlockRoute::kWITHIN_HOST : BlockRoute::kTO_GPU;
     }
-    return isToHost ? Route::kTO_HOST : Route::kWITHIN_GPU;
+    return isToHost ? BlockRoute::kTO_HOST : BlockRoute::kWITHIN_GPU;
 }
 
-Reach reachOf(Route route) noexcept
+Reach reachOf(BlockRoute route) noexcept
 {
-    return route == Route::kWITHIN_GPU ? Reach::kDEVICE : Reach::kLINK;
+    return route == BlockRoute::kWITHIN_GPU ? Reach::kDEVICE : Reach::kLINK;
 }
 
 //! Both caches' layers, with those that are adjacent in both as one.
@@ -107,7 +107,7 @@ bool forEachRun(BlockPairs pairs, bool canMerge, Visit const& visit)
 
 template <typename Arguments>
 void launchBlocks(std::span<BlockLayer const> layers, BlockPairs pairs, std::int64_t blockBytes, std::uint32_t word,
-    Route route, StreamScope const& scope)
+    BlockRoute route, StreamScope const& scope)
 {
     Arguments arguments;
     arguments.count = static_cast<std::uint32_t>(blockBytes / word * layers.size() * pairs.size());
@@ -118,11 +118,11 @@ void launchBlocks(std::span<BlockLayer const> layers, BlockPairs pairs, std::int
     std::ranges::copy(pairs.sources, arguments.sourceIds);
     std::ranges::copy(pairs.destinations, arguments.destinationIds);
     auto const items
-        = route == Route::kTO_HOST ? std::min(arguments.count, kMostBytesInFlightToHost / word) : arguments.count;
+        = route == BlockRoute::kTO_HOST ? std::min(arguments.count, kMostBytesInFlightToHost / word) : arguments.count;
     launch(arguments, blocksFor(items), reachOf(route), scope);
 }
 
-void queueKernels(Layers layers, BlockPairs pairs, Route route, StreamScope const& scope)
+void queueKernels(Layers layers, BlockPairs pairs, BlockRoute route, StreamScope const& scope)
 {
     using Few = kernels::FewBlockArguments;
     using Many = kernels::ManyBlockArguments;
@@ -180,7 +180,7 @@ void queueBlocks(BlockCache const& source, BlockCache const& destination, BlockP
         }
     };
     auto const route = routeOf(source, destination);
-    bool const crossesLink = route == Route::kTO_GPU || route == Route::kTO_HOST;
+    bool const crossesLink = route == BlockRoute::kTO_GPU || route == BlockRoute::kTO_HOST;
     bool const hasGpuSide
         = source.getMemoryType() == MemoryType::kGPU || destination.getMemoryType() == MemoryType::kGPU;
     if (haveRunsOf(crossesLink ? kLeastDmaOnLink : kLeastDmaInDevice))
