@@ -50,22 +50,22 @@ HEADLINES = (
         gain="Waste almost no memory"),
     Headline("Pool through PyTorch, on four traces", "ns a call", "torch-pool", CALL, TRACES, TORCH_MODES,
         "Through PyTorch's `raw_alloc`, an allocation or a free takes {ours} ns, as the geometric mean over four "
-        "traces of real models. The quicker of PyTorch's own two modes on each takes {peer}"),
+        "traces of real models. The quicker of PyTorch's own two modes on each takes {peer} ns"),
     Headline("Pool from C++, on four traces", "ns a call", "pool", CALL, TRACES, POOL_PEERS,
         "From C++, a call takes {ours} ns, as the geometric mean over four traces. The quickest of PyTorch, RMM and "
-        "`cudaMallocAsync` on each takes {peer}"),
+        "`cudaMallocAsync` on each takes {peer} ns"),
     Headline("Pool, first pass on four traces", _FOOTPRINT, "pool", FIRST_FOOTPRINT, TRACES, POOL_PEERS,
         "From C++, a first pass over those traces reserves {ours} times the live bytes, and the tightest of those "
-        "peers {peer}"),
+        "peers {peer} times"),
     Headline("Pool, from 8 threads", "million calls a second", "pool", "Million calls a second",
         ("8 threads, each on its own stream",), POOL_PEERS),
     Headline("PyTorch, vision on four streams", _FOOTPRINT, "models", "Footprint", ("vision-streams",), TORCH_MODES,
         "Each of PyTorch's streams keeps its own peak, so vision models on four reserve {ours} times their live bytes, "
-        "and PyTorch's better mode {peer}"),
+        "and PyTorch's better mode {peer} times"),
     Headline("Pageable memory to the GPU", "GB/s", "copies", "Pageable memory, GB/s", ("Pageable to GPU",),
-        ("cudaMemcpy",), "Pageable memory reaches the GPU at {ours} GB/s, and with `cudaMemcpy` at {peer}"),
+        ("cudaMemcpy",), "Pageable memory reaches the GPU at {ours} GB/s, and with `cudaMemcpy` at {peer} GB/s"),
     Headline("Loading a cached checkpoint", "GB/s", "loading", CACHED, ("GB/s",), LOADERS,
-        "A cached checkpoint loads at {ours} GB/s, and with the quickest other loader at {peer}"),
+        "A cached checkpoint loads at {ours} GB/s, and with the quickest other loader at {peer} GB/s"),
     Headline("Scattered 4 KiB blocks to the GPU", "GB/s", "copies", "4,096 scattered blocks, GB/s",
         ("4 KiB blocks to GPU",), ("cudaMemcpyBatchAsync",)),
     Headline("Pinning 2 GiB", "GB/s", "copies", "Pinned memory", ("Pinning 2 GiB, GB/s",), ("cudaHostAlloc",)),
