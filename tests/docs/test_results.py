@@ -55,7 +55,7 @@ def test_a_new_result_reaches_the_manual_the_readme_and_the_chart(checkout):
     assert "*NVIDIA X1 80GB, driver 1.2; 3 cores; Tensorhold 9.*" in manual
     assert "| llm-generate | 77 | 900 | 800 |" in manual
     readme = " ".join((checkout / "README.md").read_text().split())
-    assert "a free takes 77 ns" in readme and "takes 400 (X1)" in readme
+    assert "a free takes 77 ns" in readme and "takes 400 ns (X1)" in readme
     texts = [each.text for each in ElementTree.parse(checkout / "docs/images/figures.svg").findall("{*}text")]
     assert "less is better; X1|Tensorhold|77|The best on each|400|" in "|".join(texts)
     assert python(checkout / "benchmarks/publish.py", "--check").returncode == 0
