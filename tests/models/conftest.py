@@ -1,9 +1,11 @@
 import contextlib
+import copy
 import gc
 import os
 
 import pytest
 import torch
+from fit_model import Model
 from host_kernels import HostKernels
 from support import ON_STAND_IN, need_driver
 
@@ -44,3 +46,12 @@ def device(request):
 def tag(request):
     """Tags last as long as the process, so each test has its own."""
     return request.node.name[-100:]
+
+
+@pytest.fixture
+def models(any_kernels):
+    """One on the CPU, and its copy on the GPU."""
+    torch.manual_seed(0)
+    model = Model()
+    with torch.no_grad():
+        yield model, copy.deepcopy(model).cuda()

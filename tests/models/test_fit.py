@@ -1,71 +1,18 @@
 """`fit` gives the resident model's results, whatever the program does with its weights."""
 
 import copy
-import gc
 import io
-import re
 import sys
 import threading
 
 import pytest
 import torch
+from fit_model import MIB, TIGHT, WIDTH, assert_same, run
 from support import ON_STAND_IN
 from torch import nn
 
 import tensorhold as th
 from tensorhold.torch import adopt, fit
-
-MIB = 1 << 20
-WIDTH = 512  # A layer has 2 MiB.
-TIGHT = 16 * MIB
-
-
-class Layer(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.up, self.down = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
-        self.fails = False
-
-    def forward(self, value):
-        value = value + self.down(self.up(value).relu())
-        if self.fails:
-            raise KeyError("in the middle")
-        return value
-
-
-class Model(nn.Module):
-    def __init__(self, count=12):
-        super().__init__()
-        self.embedding = nn.Embedding(1024, WIDTH)
-        self.layers = nn.ModuleList(Layer() for _ in range(count))
-        self.head = nn.Linear(WIDTH, 1024, bias=False)
-        self.head.weight = self.embedding.weight
-        self.register_buffer("scale", torch.rand(WIDTH), persistent=False)
-
-    def forward(self, tokens, order=None):
-        value = self.embedding(tokens) * self.scale
-        for index in range(len(self.layers)) if order is None else order:
-            value = self.layers[index](value)
-        return self.head(value + value @ self.layers[3].up.weight.T)
-
-
-@pytest.fixture
-def models(any_kernels):
-    """One on the CPU, and its copy on the GPU."""
-    torch.manual_seed(0)
-    model = Model()
-    with torch.no_grad():
-        yield model, copy.deepcopy(model).cuda()
-
-
-def run(model, **options):
-    return model(torch.tensor([[3, 1, 900]]).cuda(), **options).cpu()
-
-
-def assert_same(ours, theirs):
-    assert torch.equal(run(ours), run(theirs))
-    expected = theirs.state_dict()
-    assert all(torch.equal(each.cpu(), expected[name].cpu()) for name, each in ours.state_dict().items())
 
 
 @pytest.mark.parametrize("origin", ["cpu", "cuda"])
@@ -94,37 +41,6 @@ def test_a_steady_pass_sends_each_streamed_weight_once(models):
     assert moved["rearrangements"] == 0 and 0 < moved["sent_bytes"] < 0.9 * moved["loaded_bytes"]
 
 
-def test_a_budget_that_is_too_small_gives_the_least_that_would_do(models):
-    model, resident = models
-    with pytest.raises(th.Error, match="too small") as refusal:
-        fit(model, MIB)
-    assert not any(each.is_cuda for each in model.parameters()) and "forward" not in vars(model)
-    least = int(re.search(r"would do is (\d+) bytes", str(refusal.value))[1])
-    with pytest.raises(th.Error, match=str(least)):
-        fit(model, least - 1)
-    fit(model, least)
-    assert_same(model, resident)
-
-
-@pytest.mark.parametrize(("budget", "error"), [("lots", ValueError), (-1, ValueError), (1.5, TypeError)])
-def test_a_budget_that_is_no_size_is_refused(budget, error):
-    with pytest.raises(error):
-        fit(nn.Linear(2, 2), budget)
-
-
-def test_a_model_that_fits_is_left_as_pytorch_made_it_until_the_budget_shrinks(models):
-    model, resident = models
-    handle = fit(model)
-    assert handle.stats()["streamed_bytes"] == handle.stats()["host_bytes"] == 0
-    assert {type(each) for each in model.parameters()} == {nn.Parameter} and "forward" not in vars(model.layers[0])
-    for each in (model, resident):
-        each.layers[2].up.weight.data.mul_(3)
-    for budget in (TIGHT, 12 * MIB, "1GiB", TIGHT):
-        assert fit(model, budget) is handle
-        assert_same(model, resident)
-    assert handle.stats()["gpu_bytes"] <= handle.stats()["budget"] == TIGHT
-
-
 def test_an_exception_in_a_pass_leaves_nothing_held(models):
     model, resident = models
     fit(model, TIGHT)
@@ -135,54 +51,6 @@ def test_an_exception_in_a_pass_leaves_nothing_held(models):
         layer.fails = False
     fit(model, 12 * MIB)
     assert_same(model, resident)
-
-
-def write_in_forward(layer):
-    layer.up.register_forward_pre_hook(lambda module, _: module.weight.data.mul_(0.9) is None or None)
-
-
-def swap_data(layer):
-    old = layer.up.weight.data
-    layer.up.weight.data = old * 2
-    layer.up.weight.data = old
-
-
-WRITES = {
-    "in place": lambda layer: layer.up.weight.mul_(2),
-    "through data": lambda layer: setattr(layer.up.weight, "data", layer.up.weight.data.add_(0.01)),
-    "new data": lambda layer: setattr(layer.up.weight, "data", layer.down.weight.data * 2),
-    "a view": lambda layer: layer.up.weight.T[5].zero_(),
-    "an item": lambda layer: layer.up.weight.__setitem__((1, 2), 7),
-    "out": lambda layer: torch.neg(layer.down.weight, out=layer.up.weight.data),
-    "state_dict": lambda layer: layer.state_dict()["down.weight"].fill_(0.001),
-    "load_state_dict": lambda layer: layer.load_state_dict({k: v.cpu() / 2 for k, v in layer.state_dict().items()}),
-    "in forward": write_in_forward,
-    "without a version": lambda layer: torch._foreach_mul_([layer.up.weight, layer.down.weight], 2),
-    "old data put back": swap_data,
-    "old data put back in forward": lambda layer: layer.up.register_forward_pre_hook(lambda *_: swap_data(layer)),
-}
-
-
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize("write", WRITES)
-def test_a_write_is_kept(models, write, mode):
-    model, resident = models
-    fit(model, TIGHT)
-    with mode():
-        run(model)
-        for layer in (*model.layers[3:7], *resident.layers[3:7]):
-            WRITES[write](layer)
-        assert_same(model, resident)
-        assert_same(model, resident)
-
-
-def test_a_model_that_was_made_in_inference_mode(models):
-    with torch.inference_mode():
-        model, resident = copy.deepcopy(models[0]), copy.deepcopy(models[1])
-        fit(model, TIGHT)
-        for layer in (*model.layers, *resident.layers):
-            layer.up.weight.mul_(2)
-        assert_same(model, resident)
 
 
 def test_an_operation_on_several_streamed_weights(models):
@@ -284,49 +152,6 @@ def test_a_state_dict_reads_nothing_until_it_is_saved(models):
     assert_same(model, resident)
 
 
-@pytest.mark.parametrize("budget", [TIGHT, None])
-@pytest.mark.parametrize(("origin", "target"), [("cpu", None), ("cuda", None), ("cpu", "cuda")])
-def test_remove_gives_an_ordinary_model_and_all_memory_back(models, origin, target, budget):
-    model, resident = models
-    handle = fit(model.to(origin), budget)
-    for layer in (*model.layers, *resident.layers):
-        layer.down.weight.mul_(2)
-    view = model.layers[0].up.weight[0]
-    handle.remove(target), handle.remove()
-    assert th.stats()["gpu_reserved_bytes"] == 0
-    assert {each.device.type for each in (*model.parameters(), *model.buffers())} == {target or origin}
-    assert {type(each) for each in model.parameters()} == {nn.Parameter} and "forward" not in vars(model.layers[0])
-    assert_same(copy.deepcopy(model).cuda(), resident)
-    with pytest.raises(RuntimeError, match=r"removed|streamed by tensorhold"):
-        view.cpu()
-
-
-@pytest.mark.parametrize("budget", [TIGHT, None])
-def test_dropping_the_model_frees_its_memory(any_kernels, budget):
-    model = Model()
-    fit(model, budget)
-    run(model)
-    del model
-    gc.collect()
-    assert th.stats()["gpu_reserved_bytes"] == 0
-
-
-def test_a_failure_leaves_the_model_where_it_was(models, monkeypatch):
-    model, resident = models
-    copies, copy_bytes = [], th.copy
-
-    def copy_for_a_while(*args):
-        copies.append(copy_bytes(*args))
-        if len(copies) == 40:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(th, "copy", copy_for_a_while)
-    with pytest.raises(KeyboardInterrupt):
-        fit(model, TIGHT)
-    assert th.stats()["gpu_reserved_bytes"] == 0 and not any(each.is_cuda for each in model.parameters())
-    assert_same(model.cuda(), resident)
-
-
 def test_views_of_one_storage_and_a_model_that_is_one_layer(any_kernels):
     layer, flat = nn.Linear(WIDTH, WIDTH), torch.randn(8 * WIDTH * WIDTH)
     layer.weight = nn.Parameter(flat[3 : 3 + WIDTH * WIDTH].view(WIDTH, WIDTH).T)
@@ -370,15 +195,6 @@ def test_a_change_of_memory_format_is_refused(any_kernels):
     assert model.to(memory_format=torch.channels_last)[0].weight.stride(1) == 1
 
 
-def test_gradients_follow_weights_that_can_be_trained(models):
-    model, _ = models
-    model.head.weight.grad = torch.ones_like(model.head.weight)
-    handle = fit(model)
-    assert model.head.weight.grad.is_cuda
-    handle.remove()
-    assert model.head.weight.grad.is_cpu
-
-
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch no longer has TorchScript")
 def test_layers_of_torchscript(models):
@@ -395,22 +211,6 @@ def test_layers_of_torchscript(models):
 def test_a_pipeline_that_lists_one_module_twice(models):
     model, resident = models
     fit(type("Pipeline", (), {"components": {"first": model, "second": model}})(), TIGHT).remove("cuda")
-    assert_same(model, resident)
-
-
-@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
-def test_the_budget_cannot_shrink_under_a_graph_of_the_resident_model(models):
-    model, resident = models
-    with torch.cuda.graph(_unrelated := torch.cuda.CUDAGraph()):
-        pass
-    fit(model)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        pass
-    fit(model, "1GiB")
-    with pytest.raises(th.Error, match="CUDA graph"):
-        fit(model, TIGHT)
-    graph.reset()
-    fit(model, TIGHT)
     assert_same(model, resident)
 
 
@@ -481,26 +281,6 @@ def test_inductor_gives_the_resident_outputs(kernels, models):
     fit(model, TIGHT)
     for layer in (*model.layers, *resident.layers):
         layer.compile(fullgraph=True)
-    assert_same(model, resident)
-
-
-def test_ctrl_c_while_weights_leave_takes_effect_once_they_are_sealed(models, monkeypatch):
-    model, resident = models
-    handle = fit(model, 24 * MIB)
-    run(model)
-    group_class = type(handle._model()._groups.all[0])
-    seal = group_class.seal
-
-    def interrupt_once(_group):
-        monkeypatch.setattr(group_class, "seal", seal)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(group_class, "seal", interrupt_once)
-    with pytest.raises(KeyboardInterrupt):
-        fit(model, 12 * MIB)
-    for layer in (*model.layers, *resident.layers):
-        layer.register_forward_pre_hook(lambda module, _: module.up.weight.mul_(2) is None or None)
-        write_in_forward(layer)
     assert_same(model, resident)
 
 
