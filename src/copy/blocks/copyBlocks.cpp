@@ -19,7 +19,7 @@ using kernels::BlockLayer;
 //! Once the runs of adjacent blocks are this long on average, a DMA transfer for each is about as quick as a kernel.
 constexpr std::int64_t kLeastDmaOnLink = 2 * kMiB;
 constexpr std::int64_t kLeastDmaInDevice = 16 * kMiB;
-//! From here on a batch of transfers is at most an eighth slower than a kernel, and takes nothing from a running model.
+//! From here on a batch of transfers is nearly as quick as a kernel, and takes far less from a running model.
 constexpr std::int64_t kLeastDmaInBatch = 128 * kKiB;
 
 //! A kernel's writes to the host hold up the model's own memory traffic, the more the more are in flight. This much
