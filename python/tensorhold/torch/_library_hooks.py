@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensorhold.torch._loading import StoredTensor, read_tensors, safe_open
+from tensorhold.torch._read_queue import ReadQueue
 
 # By the module and the name of the function that each replaces.
 _Wrappers = dict[tuple[str, str], Callable[..., Any]]
@@ -39,6 +40,10 @@ class Load:
     def explain(self, reason: str) -> None:
         self.reason = self.reason or reason
 
+    @functools.cached_property
+    def queue(self) -> ReadQueue:
+        return ReadQueue(self.tag)
+
 
 _current: contextvars.ContextVar[Load | None] = contextvars.ContextVar("tensorhold_load", default=None)
 _wrapping = threading.Lock()
@@ -59,6 +64,7 @@ def hook_transformers(load: Load) -> None:
         ("modeling_utils", "load_state_dict"): _notice_pickles,
         ("modeling_utils", "caching_allocator_warmup"): _warm_up_unless_ours,
         ("core_model_loading", "_materialize_copy"): _read_for_transformers,
+        ("core_model_loading", "spawn_materialize"): _queue_for_transformers,
     }
     _hook(load, "transformers", (5, 17), (6, 0), wrappers)
 
@@ -143,6 +149,17 @@ def _read_for_transformers(materialize: Any, tensor: Any, device: Any = None, dt
         tensor = _read(vars(tensor)["load"], tensor.checkpoint, {tensor.name: dtype}, device)[tensor.name]
         return tensor if dtype is None else tensor.to(dtype)
     return materialize(tensor, device, dtype)
+
+
+def _queue_for_transformers(
+    spawn: Any, thread_pool: Any, tensor: Any, device: Any = None, dtype: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """Transformers reads four tensors at a time, so small ones, such as experts, would leave the loader half idle."""
+    load = vars(tensor).get("load") if isinstance(tensor, StoredTensor) else None
+    is_whole = not args and kwargs.get("sharding_op") is None
+    if load is None or load.defers or thread_pool is None or not is_whole:
+        return spawn(thread_pool, tensor, device, dtype, *args, **kwargs)
+    return load.queue.add(thread_pool, tensor, device, dtype)
 
 
 def _open_for_diffusers(load_state_dict: Any, checkpoint_file: Any, *args: Any, **kwargs: Any) -> Any:

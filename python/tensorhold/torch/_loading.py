@@ -92,6 +92,10 @@ class StoredTensor:
         self.checkpoint, self.name = checkpoint, name
         self._info, self._device = checkpoint._info(name), device
 
+    @property
+    def nbytes(self) -> int:
+        return self._info.nbytes
+
     def get_shape(self) -> list[int]:
         return list(self._info.shape)
 
