@@ -39,6 +39,29 @@ def release_unused(torch: Any) -> Usage:
     return read_usage(torch)
 
 
+@contextlib.contextmanager
+def cap_memory(torch: Any, baseline: Usage, most_bytes: int) -> Iterator[Usage]:
+    """Fills the card, so that no allocator can go beyond `most_bytes` above the baseline.
+
+    Yields the baseline with the filling added.
+    """
+    torch.cuda.empty_cache()
+    before = read_usage(torch)
+    room = most_bytes - (before.total - baseline.total)
+    if room < 0:
+        raise RuntimeError(f"the GPU memory in use is {-room:,} bytes above the cap already")
+    filling = torch.empty(torch.cuda.mem_get_info()[0] - room, dtype=torch.uint8, device="cuda")
+    after = read_usage(torch)
+    try:
+        yield Usage(
+            baseline.total + after.total - before.total,
+            baseline.outside_torch + after.outside_torch - before.outside_torch,
+        )
+    finally:
+        del filling
+        torch.cuda.empty_cache()
+
+
 @dataclasses.dataclass
 class Peak:
     """The most by which each field of `Usage` has exceeded a baseline."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from gpu_memory import release_unused, watch_peak
+from gpu_memory import cap_memory, release_unused, watch_peak
 from loading_worker import status_bytes
 from report import OURS, note, report_figure, report_samples, seconds
 from streaming_models import (
@@ -26,7 +26,7 @@ from streaming_models import (
     make_prefill,
     measure_pinned_rate,
 )
-from streaming_sizes import HALF, Sizes
+from streaming_sizes import CAP_MARGIN, HALF, Sizes
 from transformers import LlamaForCausalLM
 
 import tensorhold.torch
@@ -49,7 +49,6 @@ def report_budget(row: str, handle: Any, peak_bytes: int) -> None:
 
 
 def measure_decoding(sizes: Sizes) -> None:
-    pinned_rate = measure_pinned_rate()
     baseline = load_kernels(sizes)
     model = make_llama(sizes)
     resident = decode(sizes, model, baseline)
@@ -58,13 +57,14 @@ def measure_decoding(sizes: Sizes) -> None:
         resident.report(row, RESIDENT)
         handle = tensorhold.torch.fit(model, max(budget, least_budget))
         before = handle.stats()
-        streamed = decode(sizes, model, baseline)
+        with cap_memory(torch, baseline, before["budget"] + CAP_MARGIN) as capped:
+            streamed = decode(sizes, model, capped)
         after = handle.stats()
         streamed.report(row, OURS)
         # A weight that is not resident counts only if each step really brings it in, and then only once.
         moved = min(after["streamed_bytes"], (after["loaded_bytes"] - before["loaded_bytes"]) / len(streamed.logits))
         report_samples(RATES, row, OURS, [moved / each / GB for each in streamed.seconds])
-        report_figure(RATES, row, "A pinned copy", pinned_rate / GB)
+        report_figure(RATES, row, "A pinned copy", measure_pinned_rate() / GB)
         report_budget(row, handle, streamed.peak.outside_torch)
         check_same_bits(row, streamed.logits, resident.logits)
         least_budget = after["least_budget"]
@@ -94,18 +94,18 @@ def standard_error_of_median(samples: Sequence[float]) -> float:
 
 
 def measure_long_pass(sizes: Sizes, row: str, make_model: Callable[[Sizes], Any], run: Callable[[Any], Any]) -> None:
-    pinned_rate = measure_pinned_rate()
     release_unused(torch)
     resident = make_model(sizes)
-    expected = run(resident)
+    with watch_peak(torch, release_unused(torch)) as activations:
+        expected = run(resident)
     baseline = release_unused(torch)
     fitted = make_model(sizes)
     handle = tensorhold.torch.fit(fitted, sum(weight.nbytes for weight in resident.parameters()) // 4)
-    torch.cuda.empty_cache()
-    with watch_peak(torch, baseline) as peak:
-        outputs = [run(fitted) for _ in range(2)]
-    time_in_turns(LONG_PASSES, row, lambda: outputs.append(run(fitted)), partial(run, resident), sizes.long_rounds)
-    transfer_seconds = handle.stats()["streamed_bytes"] / pinned_rate
+    with cap_memory(torch, baseline, handle.stats()["budget"] + activations.total + CAP_MARGIN) as capped:
+        with watch_peak(torch, capped) as peak:
+            outputs = [run(fitted) for _ in range(2)]
+        time_in_turns(LONG_PASSES, row, lambda: outputs.append(run(fitted)), partial(run, resident), sizes.long_rounds)
+    transfer_seconds = handle.stats()["streamed_bytes"] / measure_pinned_rate()
     report_figure(LONG_PASSES, row, "A pinned copy of the streamed bytes", 1e3 * transfer_seconds)
     report_budget(row, handle, peak.outside_torch)
     check_same_bits(row, outputs, [expected] * len(outputs))
@@ -135,13 +135,14 @@ def measure_whole(sizes: Sizes, allocator: str) -> None:
 def measure_loading(sizes: Sizes, folder: Path) -> None:
     """Needs a fresh process, since the peak of the resident set is that of its whole life."""
     row = f"{HALF}, from the files"
-    baseline = load_kernels(sizes)
-    host_baseline, start = status_bytes("VmRSS"), time.perf_counter()
-    with watch_peak(torch, baseline) as loading_peak:
-        model = tensorhold.torch.from_pretrained(LlamaForCausalLM, folder, budget=sizes.decoding_budgets()[HALF])
-    note(f"from_pretrained took {time.perf_counter() - start:.1f} s")
+    baseline, budget = load_kernels(sizes), sizes.decoding_budgets()[HALF]
+    with cap_memory(torch, baseline, budget + CAP_MARGIN) as capped:
+        host_baseline, start = status_bytes("VmRSS"), time.perf_counter()
+        with watch_peak(torch, capped) as loading_peak:
+            model = tensorhold.torch.from_pretrained(LlamaForCausalLM, folder, budget=budget)
+        note(f"from_pretrained took {time.perf_counter() - start:.1f} s")
+        streamed = decode(sizes, model, capped, timed=0)
     handle = tensorhold.torch.fit(model)
-    streamed = decode(sizes, model, baseline, timed=0)
     stats = handle.stats()
     report_figure(HOST, row, OURS, (status_bytes("VmHWM") - host_baseline) / MIB)
     report_figure(HOST, row, "Pinned, by its own count", stats["host_bytes"] / MIB)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from gpu_memory import release_unused
+from gpu_memory import cap_memory, release_unused
 from streaming_models import DEVICE, check_same_bits, decode, load_kernels, make_empty_llama, make_llama, make_pinned
-from streaming_sizes import ALL, Sizes
+from streaming_sizes import ALL, CAP_MARGIN, Sizes
 
 Weights = dict[str, Any]
 # Takes a model and the names of its blocks that are on the host, in the order of use. Returns what to call instead.
@@ -57,7 +57,8 @@ class Reference:
             {name: host[name] if name.startswith(prefixes) else self.pinned[name].to(DEVICE) for name in host},
             assign=True,
         )
-        decoding = decode(self.sizes, offload(model, offloaded), baseline, **steps)
+        with cap_memory(torch, baseline, self.sizes.decoding_budgets()[row] + CAP_MARGIN) as capped:
+            decoding = decode(self.sizes, offload(model, offloaded), capped, **steps)
         decoding.report(row, column)
         check_same_bits(f"{column}: {row}", decoding.logits, self.logits)
 

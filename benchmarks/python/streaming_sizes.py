@@ -11,6 +11,7 @@ import numpy as np
 
 HALF, ALL = "Half streamed", "All streamed"
 WEIGHT_DEVIATION = 0.02
+CAP_MARGIN = 1 << 30  # By how much the cap on GPU memory exceeds a budget, for decoding's activations and rounding.
 
 _BF16_BYTES = 2
 _HEAD_SIZE = 128
