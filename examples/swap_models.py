@@ -1,6 +1,6 @@
 """Serves several Transformers models in turn, with CUDA graphs, in the GPU memory that one of them takes.
 
-pip install . torch transformers && python examples/swap_models.py
+pip install '.[torch]' transformers && python examples/swap_models.py
 """
 
 import argparse

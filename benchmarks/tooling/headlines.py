@@ -33,7 +33,8 @@ _BUSY = "Pool, first pass on 4 busy streams"
 HEADLINES = (
     Headline("Swapping two models of 16 GB", "ms", "sleep", "Milliseconds for a model of 16 GB",
         ("Swap, weights unchanged",), ("torch_memory_saver",),
-        "One model of 16 GB takes another's place on the GPU in {ours} ms, against {peer} ms with torch_memory_saver",
+        "One model of 16 GB takes another's place on the GPU in {ours} ms, if its weights have not changed since their "
+        "last sleep, against {peer} ms with torch_memory_saver",
         gain="Swap models"),
     Headline("from_pretrained, a model of 6.5 GB", "seconds", "pretrained", "Seconds for from_pretrained",
         ("Dense, 6.5 GB",), ("Transformers",),
@@ -45,12 +46,12 @@ HEADLINES = (
         "offloader in the same run",
         gain="Run models that do not fit", takes_any_settings=True),
     Headline("PyTorch, fine-tuning an LLM", _FOOTPRINT, "models", "Footprint", ("llm-finetune",), TORCH_MODES,
-        "Fine-tuning an LLM reserves {ours} times the memory that its tensors need, against {peer} times in the better "
-        "of PyTorch's two modes",
+        "Fine-tuning an LLM reserves {ours} times the memory that its tensors need, against {peer} times with "
+        "PyTorch's allocator at its best setting",
         gain="Waste almost no memory"),
     Headline("Pool through PyTorch, on four traces", "ns a call", "torch-pool", CALL, TRACES, TORCH_MODES,
         "Through PyTorch's `raw_alloc`, an allocation or a free takes {ours} ns, as the geometric mean over four "
-        "traces of real models. The quicker of PyTorch's own two modes on each takes {peer} ns"),
+        "traces of real models. PyTorch's allocator, at its best setting for each, takes {peer} ns"),
     Headline("Pool from C++, on four traces", "ns a call", "pool", CALL, TRACES, POOL_PEERS,
         "From C++, a call takes {ours} ns, as the geometric mean over four traces. The quickest of PyTorch, RMM and "
         "`cudaMallocAsync` on each takes {peer} ns"),
@@ -60,8 +61,8 @@ HEADLINES = (
     Headline("Pool, from 8 threads", "million calls a second", "pool", "Million calls a second",
         ("8 threads, each on its own stream",), POOL_PEERS),
     Headline("PyTorch, vision on four streams", _FOOTPRINT, "models", "Footprint", ("vision-streams",), TORCH_MODES,
-        "Each of PyTorch's streams keeps its own peak, so vision models on four reserve {ours} times their live bytes, "
-        "and PyTorch's better mode {peer} times"),
+        "Under PyTorch each stream keeps its own peak, so vision models that run on four streams reserve {ours} times "
+        "their live bytes, against {peer} times with PyTorch's allocator"),
     Headline("Pageable memory to the GPU", "GB/s", "copies", "Pageable memory, GB/s", ("Pageable to GPU",),
         ("cudaMemcpy",), "Pageable memory reaches the GPU at {ours} GB/s, and with `cudaMemcpy` at {peer} GB/s"),
     Headline("Loading a cached checkpoint", "GB/s", "loading", CACHED, ("GB/s",), LOADERS,

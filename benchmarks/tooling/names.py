@@ -12,7 +12,9 @@ POOL_PEERS = (*TORCH_MODES, "cudaMallocAsync", "RMM pool", "RMM arena")
 LOADERS = ("safetensors", "fastsafetensors", "Run:ai streamer")
 _COPIERS = ("cudaMemcpy", "cudaMemcpyAsync", "cudaMemcpyBatchAsync")
 OFFLOADERS = ("accelerate", "Group offloading", "comfy-aimdo")
-_PEERS = {*POOL_PEERS, *LOADERS, *_COPIERS, *OFFLOADERS, "cudaHostAlloc", "cuMemAlloc", "Allocating and copying"}
+_ALLOCATORS = ("cudaHostAlloc", "cuMemAlloc", "Allocating and copying", "The library's own")
+_IN_ENGINES = ("torch_memory_saver", "Transformers", "vLLM", "InstantTensor", "safetensors' prefetch")
+_PEERS = {*POOL_PEERS, *LOADERS, *_COPIERS, *OFFLOADERS, *_ALLOCATORS, *_IN_ENGINES}
 
 
 def is_peer(column: str) -> bool:
