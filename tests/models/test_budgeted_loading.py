@@ -24,6 +24,18 @@ def folders(tmp_path_factory):
     return root
 
 
+@pytest.fixture(autouse=True)
+def kernel_devices(monkeypatch):
+    """The devices for which Transformers has chosen kernels from the Hub. None is fetched."""
+    devices = []
+
+    def note(_model, device, **_options):
+        devices.append(getattr(device, "type", device))
+
+    monkeypatch.setattr("transformers.integrations.hub_kernels._kernels_kernelize", note, raising=False)
+    return devices
+
+
 @torch.no_grad()
 def logits_of(model):
     return model(torch.tensor([[1, 5, 9, 2, 7]]).cuda()).logits.cpu()
@@ -63,6 +75,17 @@ def test_loads_the_ordinary_model_without_holding_it(folders, name, dtype, any_k
     assert torch.equal(logits_of(ours), logits_of(theirs))
     ours.save_pretrained(tmp_path)
     assert_same_state(cls.from_pretrained(tmp_path, **options), theirs)
+
+
+def test_gets_the_kernels_of_the_resident_model(folders, any_kernels, kernel_devices):
+    pytest.importorskip("kernels")
+    cls = transformers.AutoModelForCausalLM
+    theirs = cls.from_pretrained(folders / "dense", device_map="cuda", use_kernels=True)
+    ours = from_pretrained(cls, folders / "dense", budget="16MiB", use_kernels=True)
+    assert ours.use_kernels and kernel_devices == ["cuda", "cuda"]
+    assert_same_state(ours, theirs)
+    cls.from_pretrained(folders / "dense", use_kernels=True)
+    assert kernel_devices[-1] == "cpu"
 
 
 def test_generates_the_resident_tokens_and_keeps_a_merged_lora(folders, kernels):

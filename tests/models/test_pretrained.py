@@ -111,6 +111,13 @@ def test_shards_types_variants_and_fused_experts(folders, name, options, device,
     assert torch.equal(logits_of(ours), logits_of(theirs))
 
 
+def test_experts_share_their_loads(folders, monkeypatch, read_names):
+    loads, load_into = [], th.Checkpoint.load_into
+    monkeypatch.setattr(th.Checkpoint, "load_into", lambda *args, **options: loads.append(load_into(*args, **options)))
+    from_pretrained(transformers.AutoModelForCausalLM, folders / "experts", device_map="cpu")
+    assert len(loads) == 1 and len(read_names) > 24
+
+
 def test_a_pickle_or_an_unknown_release_loads_the_ordinary_way_with_one_line(folders, read_names, capsys, monkeypatch):
     cls = transformers.LlamaForCausalLM
 

@@ -12,15 +12,17 @@ import functools
 import importlib
 import inspect
 import os
+import pkgutil
 import re
 import threading
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensorhold.torch._loading import StoredTensor, read_tensors, safe_open
 from tensorhold.torch._read_queue import ReadQueue
 
-# By the module and the name of the function that each replaces.
+# By the module, or "module:Class", and the name of the function that each replaces.
 _Wrappers = dict[tuple[str, str], Callable[..., Any]]
 
 # An attribute of a tensor that diffusers has mapped from a file, and not yet read.
@@ -63,6 +65,7 @@ def hook_transformers(load: Load) -> None:
         ("modeling_utils", "safe_open"): _open_for_transformers,
         ("modeling_utils", "load_state_dict"): _notice_pickles,
         ("modeling_utils", "caching_allocator_warmup"): _warm_up_unless_ours,
+        ("modeling_utils:PreTrainedModel", "set_use_kernels"): _choose_kernels,
         ("core_model_loading", "_materialize_copy"): _read_for_transformers,
         ("core_model_loading", "spawn_materialize"): _queue_for_transformers,
     }
@@ -79,6 +82,13 @@ def hook_diffusers(load: Load) -> None:
     _hook(load, "diffusers", (0, 44), (1, 0), wrappers)
 
 
+class _Hooked(functools.partial[Any]):
+    """A wrapper with the function that it replaces. In a class it is a method."""
+
+    def __get__(self, instance: Any, _owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+
 def _hook(
     load: Load,
     library: str,
@@ -92,14 +102,14 @@ def _hook(
         known = "from {}.{} to before {}.{}".format(*oldest, *end)
         load.explain(f"{library} {version} is not among the releases that Tensorhold knows, {known}")
         return
-    modules = {module: importlib.import_module(f"{library}.{module}") for module, _ in wrappers}
-    if lacking := [name for module, name in wrappers if not hasattr(modules[module], name)]:
+    owners = {place: pkgutil.resolve_name(f"{library}.{place}") for place, _ in wrappers}
+    if lacking := [name for place, name in wrappers if not hasattr(owners[place], name)]:
         load.explain(f"{library} {version} has no {lacking[0]}, where Tensorhold would step in")
         return
     with _wrapping:
-        for (module, name), wrapper in wrappers.items():
-            if not isinstance(original := getattr(modules[module], name), functools.partial):
-                setattr(modules[module], name, functools.partial(wrapper, original))
+        for (place, name), wrapper in wrappers.items():
+            if not isinstance(original := getattr(owners[place], name), _Hooked):
+                setattr(owners[place], name, _Hooked(wrapper, original))
     load.libraries.add(library)
 
 
@@ -107,6 +117,23 @@ def _warm_up_unless_ours(warm_up: Any, *args: Any, **kwargs: Any) -> None:
     """It has PyTorch cache the model's size, none of which the tensors under a tag or a budget could use."""
     if (load := _current.get()) is None or (load.tag is None and not load.defers):
         warm_up(*args, **kwargs)
+
+
+def _choose_kernels(set_use_kernels: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+    """Transformers chooses kernels for the device of a model's first parameter, and other kernels round differently.
+
+    Under a budget the weights are not on the GPU yet, so an empty parameter that is comes first during the choice.
+    """
+    import torch
+
+    if (load := _current.get()) is None or not load.defers:
+        return set_use_kernels(model, *args, **kwargs)
+    own = model._parameters
+    model._parameters = {"_tensorhold_device": torch.nn.Parameter(torch.empty(0, device="cuda")), **own}
+    try:
+        return set_use_kernels(model, *args, **kwargs)
+    finally:
+        model._parameters = own
 
 
 def _notice_pickles(load_state_dict: Any, checkpoint_file: Any, *args: Any, **kwargs: Any) -> Any:
