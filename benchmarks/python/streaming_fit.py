@@ -59,12 +59,13 @@ def measure_decoding(sizes: Sizes) -> None:
         before = handle.stats()
         with cap_memory(torch, baseline, before["budget"] + CAP_MARGIN) as capped:
             streamed = decode(sizes, model, capped)
+            pinned_rate = measure_pinned_rate()
         after = handle.stats()
         streamed.report(row, OURS)
         # A weight that is not resident counts only if each step really brings it in, and then only once.
         moved = min(after["streamed_bytes"], (after["loaded_bytes"] - before["loaded_bytes"]) / len(streamed.logits))
         report_samples(RATES, row, OURS, [moved / each / GB for each in streamed.seconds])
-        report_figure(RATES, row, "A pinned copy", measure_pinned_rate() / GB)
+        report_figure(RATES, row, "A pinned copy", pinned_rate / GB)
         report_budget(row, handle, streamed.peak.outside_torch)
         check_same_bits(row, streamed.logits, resident.logits)
         least_budget = after["least_budget"]
@@ -105,7 +106,8 @@ def measure_long_pass(sizes: Sizes, row: str, make_model: Callable[[Sizes], Any]
         with watch_peak(torch, capped) as peak:
             outputs = [run(fitted) for _ in range(2)]
         time_in_turns(LONG_PASSES, row, lambda: outputs.append(run(fitted)), partial(run, resident), sizes.long_rounds)
-    transfer_seconds = handle.stats()["streamed_bytes"] / measure_pinned_rate()
+        pinned_rate = measure_pinned_rate()
+    transfer_seconds = handle.stats()["streamed_bytes"] / pinned_rate
     report_figure(LONG_PASSES, row, "A pinned copy of the streamed bytes", 1e3 * transfer_seconds)
     report_budget(row, handle, peak.outside_torch)
     check_same_bits(row, outputs, [expected] * len(outputs))

@@ -151,8 +151,8 @@ def make_pinned(size: int) -> Any:
 
 
 def measure_pinned_rate() -> float:
-    """The bytes a second of a copy to the GPU."""
-    host = make_pinned(1 << 30)
+    """The bytes a second of a copy to the GPU. Call it before a cap ends: releasing the filling slows transfers."""
+    host = make_pinned(512 << 20)
     card = torch.empty_like(host, device=DEVICE)
     torch.cuda.synchronize()
     return float(host.nbytes / statistics.median(seconds(lambda: card.copy_(host)) for _ in range(5)))

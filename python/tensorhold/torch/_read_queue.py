@@ -10,7 +10,7 @@ from tensorhold import Checkpoint
 from tensorhold.torch._loading import StoredTensor, read_tensors
 
 # The loader gives each 4 MiB to a thread, so a few batches of this size keep all its threads busy.
-_BATCH_BYTES = 32 << 20
+_BATCH_BYTES = 24 << 20
 # Sources that wait for a conversion take room beside its results, so reading further ahead would raise the peak.
 _BATCHES_AHEAD = 4
 
