@@ -60,9 +60,9 @@ def test_neighbours_share_a_load_and_can_be_taken_in_any_order(file, add, loads)
     assert loads == [NAMES[start : start + 3] for start in range(0, len(NAMES), 3)]
 
 
-def test_it_reads_only_four_loads_ahead(file, add, loads, executor):
+def test_it_reads_only_three_loads_ahead(file, add, loads, executor):
     takers = [add(file, name) for name in NAMES]
-    for index, expected in (0, 5), (2, 5), (3, 6):
+    for index, expected in (0, 4), (2, 4), (3, 5):
         takers[index]()
         executor.submit(list).result()  # The earlier jobs are done now.
         assert len(loads) == expected

@@ -12,7 +12,7 @@ from tensorhold.torch._loading import StoredTensor, read_tensors
 # The loader gives each 4 MiB to a thread, so a few batches of this size keep all its threads busy.
 _BATCH_BYTES = 24 << 20
 # Sources that wait for a conversion take room beside its results, so reading further ahead would raise the peak.
-_BATCHES_AHEAD = 4
+_BATCHES_AHEAD = 3
 
 
 @dataclasses.dataclass
