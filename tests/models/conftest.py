@@ -43,6 +43,19 @@ def device(request):
 
 
 @pytest.fixture
+def loads(monkeypatch):
+    """For each call of our loader: the tensors' names, with the kind of device that each goes to."""
+    seen, load_into = [], th.Checkpoint.load_into
+
+    def record(self, destinations, **options):
+        seen.append({name: tensor.device.type for name, tensor in destinations.items()})
+        load_into(self, destinations, **options)
+
+    monkeypatch.setattr(th.Checkpoint, "load_into", record)
+    return seen
+
+
+@pytest.fixture
 def tag(request):
     """Tags last as long as the process, so each test has its own."""
     return request.node.name[-100:]

@@ -51,23 +51,18 @@ def assert_same_state(ours, theirs):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
 @pytest.mark.parametrize("name", ["dense", "experts"])
-def test_loads_the_ordinary_model_without_holding_it(folders, name, dtype, any_kernels, monkeypatch, tmp_path):
+def test_loads_the_ordinary_model_without_holding_it(folders, name, dtype, any_kernels, loads, tmp_path):
     cls, options = (
         transformers.AutoModelForCausalLM,
         {"dtype": dtype, "experts_implementation": "eager", "attn_implementation": "eager"},
     )
-    budget, destinations, load_into = (8 + 2 * dtype.itemsize) * MIB, [], th.Checkpoint.load_into
-
-    def note(self, tensors, **options):
-        destinations.extend(each.device.type for each in tensors.values())
-        load_into(self, tensors, **options)
-
-    monkeypatch.setattr(th.Checkpoint, "load_into", note)
+    budget = (8 + 2 * dtype.itemsize) * MIB
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     with torch.inference_mode():
         ours = from_pretrained(cls, folders / name, budget=budget, **options)
-    assert set(destinations) == {"cuda"} and torch.cuda.max_memory_allocated() - before < budget / 3
+    destinations = {kind for load in loads for kind in load.values()}
+    assert destinations == {"cuda"} and torch.cuda.max_memory_allocated() - before < budget / 3
     stats = fit(ours).stats()
     assert stats["streamed_bytes"] > 0 and stats["peak_gpu_bytes"] <= budget and ours.device.type == "cuda"
     theirs = cls.from_pretrained(folders / name, **options).cuda()

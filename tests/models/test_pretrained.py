@@ -16,17 +16,8 @@ TOKENS = torch.tensor([[1, 5, 9, 2, 7]])
 SMALL = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
-@pytest.fixture(autouse=True)
-def read_names(monkeypatch):
-    """The tensors that went through our loader."""
-    names, load_into = [], th.Checkpoint.load_into
-
-    def count(self, destinations, **options):
-        names.extend(destinations)
-        load_into(self, destinations, **options)
-
-    monkeypatch.setattr(th.Checkpoint, "load_into", count)
-    return names
+def names_in(loads):
+    return [name for load in loads for name in load]
 
 
 def tensors_of(model):
@@ -66,11 +57,11 @@ def need_hub(name):
         ("T5ForConditionalGeneration", "google-t5/t5-small"),
     ],
 )
-def test_real_models(kind, name, device, read_names, capsys):
+def test_real_models(kind, name, device, loads, capsys):
     need_hub(name)
     cls = getattr(transformers, kind)
     ours, theirs = from_pretrained(cls, name, device_map=device), cls.from_pretrained(name, device_map=device)
-    assert len(read_names) == len(list(ours.parameters())) and "tensorhold" not in capsys.readouterr().err
+    assert len(names_in(loads)) == len(list(ours.parameters())) and "tensorhold" not in capsys.readouterr().err
     assert_same_tensors(ours, theirs)
     assert torch.equal(logits_of(ours), logits_of(theirs))
 
@@ -101,24 +92,22 @@ def folders(tmp_path_factory):
     ],
     ids=str,
 )
-def test_shards_types_variants_and_fused_experts(folders, name, options, device, read_names):
+def test_shards_types_variants_and_fused_experts(folders, name, options, device, loads):
     cls = transformers.AutoModelForCausalLM
     theirs = cls.from_pretrained(folders / name, device_map=device, **options)
-    assert not read_names
+    assert not names_in(loads)
     ours = from_pretrained(cls, folders / name, device_map=device, **options)
-    assert len(read_names) >= len(list(ours.parameters()))
+    assert len(names_in(loads)) >= len(list(ours.parameters()))
     assert_same_tensors(ours, theirs)
     assert torch.equal(logits_of(ours), logits_of(theirs))
 
 
-def test_experts_share_their_loads(folders, monkeypatch, read_names):
-    loads, load_into = [], th.Checkpoint.load_into
-    monkeypatch.setattr(th.Checkpoint, "load_into", lambda *args, **options: loads.append(load_into(*args, **options)))
+def test_experts_share_their_loads(folders, loads):
     from_pretrained(transformers.AutoModelForCausalLM, folders / "experts", device_map="cpu")
-    assert len(loads) == 1 and len(read_names) > 24
+    assert len(loads) == 1 and len(names_in(loads)) > 24
 
 
-def test_a_pickle_or_an_unknown_release_loads_the_ordinary_way_with_one_line(folders, read_names, capsys, monkeypatch):
+def test_a_pickle_or_an_unknown_release_loads_the_ordinary_way_with_one_line(folders, loads, capsys, monkeypatch):
     cls = transformers.LlamaForCausalLM
 
     def reason_for(folder):
@@ -128,10 +117,10 @@ def test_a_pickle_or_an_unknown_release_loads_the_ordinary_way_with_one_line(fol
 
     assert "'pytorch_model.bin' is no safetensors file" in reason_for(folders / "pickled")
     from_pretrained(cls, folders / "dense", device_map="cpu")  # So that the functions are wrapped.
-    read_names.clear()
+    loads.clear()
     monkeypatch.setattr(_library_hooks.importlib.import_module("transformers"), "__version__", "6.0.0")
     assert "transformers 6.0.0 is not among" in reason_for(folders / "dense")
-    assert not read_names
+    assert not names_in(loads)
 
 
 @pytest.mark.parametrize("name", ["dense", "experts"])
@@ -173,13 +162,13 @@ def image_of(pipeline):
 
 
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16])
-def test_a_diffusers_pipeline_and_model(pipeline_folder, dtype, device, read_names):
+def test_a_diffusers_pipeline_and_model(pipeline_folder, dtype, device, loads):
     from diffusers import DiffusionPipeline, UNet2DModel
 
     options = {"dtype": dtype, "device_map": None if device == "cpu" else device}
     ours = from_pretrained(DiffusionPipeline, pipeline_folder, **options)
     theirs = DiffusionPipeline.from_pretrained(pipeline_folder, **options)
-    assert len(read_names) == len(ours.unet.state_dict()) + len(ours.vqvae.state_dict())
+    assert len(names_in(loads)) == len(ours.unet.state_dict()) + len(ours.vqvae.state_dict())
     assert_same_tensors(ours.unet, theirs.unet)
     assert_same_tensors(ours.vqvae, theirs.vqvae)
     if dtype is None:

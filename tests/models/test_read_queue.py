@@ -27,18 +27,9 @@ def file(tmp_path):
     return write(tmp_path / "model.safetensors")
 
 
-@pytest.fixture
-def loads(monkeypatch):
-    """The names in each load. A batch has room for three tensors."""
+@pytest.fixture(autouse=True)
+def _batches_of_three(monkeypatch):
     monkeypatch.setattr(_read_queue, "_BATCH_BYTES", 3 * 4 * ELEMENTS)
-    seen, load_into = [], th.Checkpoint.load_into
-
-    def record(self, destinations, **options):
-        seen.append(list(destinations))
-        load_into(self, destinations, **options)
-
-    monkeypatch.setattr(th.Checkpoint, "load_into", record)
-    return seen
 
 
 @pytest.fixture
@@ -57,7 +48,7 @@ def test_neighbours_share_a_load_and_can_be_taken_in_any_order(file, add, loads)
     takers = {name: add(file, name) for name in NAMES}
     for name in NAMES[1::2] + NAMES[::2]:
         assert torch.equal(takers[name](), values_of(name))
-    assert loads == [NAMES[start : start + 3] for start in range(0, len(NAMES), 3)]
+    assert list(map(list, loads)) == [NAMES[start : start + 3] for start in range(0, len(NAMES), 3)]
 
 
 def test_it_reads_only_three_loads_ahead(file, add, loads, executor):
@@ -68,14 +59,14 @@ def test_it_reads_only_three_loads_ahead(file, add, loads, executor):
         assert len(loads) == expected
 
 
-def test_a_tensor_that_is_handed_over_is_not_kept(file, add, loads):
+def test_a_tensor_that_is_handed_over_is_not_kept(file, add):
     first, second = add(file, NAMES[0]), add(file, NAMES[1])
     taken = weakref.ref(first())
     assert taken() is None
     assert torch.equal(second(), values_of(NAMES[1]))
 
 
-def test_each_request_gets_its_own_file_device_and_type(file, add, loads, tmp_path):
+def test_each_request_gets_its_own_file_device_and_type(file, add, tmp_path):
     other = write(tmp_path / "other.safetensors", offset=0.5)
     takers = [
         add(file, NAMES[0], dtype=torch.bfloat16),
@@ -90,12 +81,12 @@ def test_each_request_gets_its_own_file_device_and_type(file, add, loads, tmp_pa
     assert on_meta.is_meta
 
 
-def test_a_request_that_comes_after_reading_has_begun_is_served(file, add, loads):
+def test_a_request_that_comes_after_reading_has_begun_is_served(file, add):
     assert torch.equal(add(file, NAMES[0])(), values_of(NAMES[0]))
     assert torch.equal(add(file, NAMES[1])(), values_of(NAMES[1]))
 
 
-def test_a_failed_load_raises_for_each_of_its_tensors(file, add, loads, tmp_path):
+def test_a_failed_load_raises_for_each_of_its_tensors(file, add, tmp_path):
     takers = [add(file, name) for name in NAMES[-3:]]
     with (tmp_path / "model.safetensors").open("r+b") as opened:
         opened.truncate(4096)

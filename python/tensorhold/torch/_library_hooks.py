@@ -122,7 +122,7 @@ def _warm_up_unless_ours(warm_up: Any, *args: Any, **kwargs: Any) -> None:
 def _choose_kernels(set_use_kernels: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     """Transformers chooses kernels for the device of a model's first parameter, and other kernels round differently.
 
-    Under a budget the weights are not on the GPU yet, so an empty parameter that is comes first during the choice.
+    Under a budget no weight is on the GPU yet. So during the choice, the first parameter is an empty one on the GPU.
     """
     import torch
 
@@ -156,6 +156,11 @@ class _OpenedForLoad(safe_open):
         return stored
 
 
+def _load_of(tensor: Any) -> Load | None:
+    """None unless the tensor is a slice of an `_OpenedForLoad`."""
+    return vars(tensor).get("load") if isinstance(tensor, StoredTensor) else None
+
+
 def _open_for_transformers(ordinary_open: Any, *args: Any, **kwargs: Any) -> Any:
     if (load := _current.get()) is None or "transformers" not in load.libraries:
         return ordinary_open(*args, **kwargs)
@@ -172,8 +177,8 @@ def _read(load: Load, checkpoint: Any, dtypes: dict[str, Any], device: Any, prog
 
 
 def _read_for_transformers(materialize: Any, tensor: Any, device: Any = None, dtype: Any = None) -> Any:
-    if isinstance(tensor, StoredTensor) and "load" in vars(tensor):
-        tensor = _read(vars(tensor)["load"], tensor.checkpoint, {tensor.name: dtype}, device)[tensor.name]
+    if (load := _load_of(tensor)) is not None:
+        tensor = _read(load, tensor.checkpoint, {tensor.name: dtype}, device)[tensor.name]
         return tensor if dtype is None else tensor.to(dtype)
     return materialize(tensor, device, dtype)
 
@@ -182,7 +187,7 @@ def _queue_for_transformers(
     spawn: Any, thread_pool: Any, tensor: Any, device: Any = None, dtype: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     """Transformers reads four tensors at a time, so small ones, such as experts, would leave the loader half idle."""
-    load = vars(tensor).get("load") if isinstance(tensor, StoredTensor) else None
+    load = _load_of(tensor)
     is_whole = not args and kwargs.get("sharding_op") is None
     if load is None or load.defers or thread_pool is None or not is_whole:
         return spawn(thread_pool, tensor, device, dtype, *args, **kwargs)
